@@ -1,0 +1,1 @@
+"""A self-hosted runtime for fleets of LLM agents that live for months."""

@@ -1,0 +1,1 @@
+"""The two kinds of agent: a model loop and a Python workflow."""

@@ -1,0 +1,53 @@
+"""What an agent is: the keys of its file and its instructions."""
+
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, Field, JsonValue, model_validator
+
+from wakeful.memory.spec import MemorySpec
+from wakeful.names import check_name
+from wakeful.policy.spec import PolicySpec
+from wakeful.spec import Many, Spec
+from wakeful.triggers.spec import TriggerSpec
+
+MEMORY_TOOLS = ("remember", "recall")
+"""Every agent has these without listing them."""
+
+LISTED_BUILT_INS = ("sleep", "wait_for", "ask_human")
+"""A model agent has these if its `tools` lists them."""
+
+DELEGATE = "delegate"
+"""A model agent has this if it has `delegates`."""
+
+BUILT_INS = (*MEMORY_TOOLS, *LISTED_BUILT_INS, DELEGATE)
+
+
+class BudgetSpec(Spec):
+    max_steps: Annotated[int, Field(gt=0, strict=True)] = 100
+    """How many times one run may call its model."""
+
+
+class Agent(Spec):
+    """An agent's definition, as read from its file or declared in code."""
+
+    name: Annotated[str, AfterValidator(lambda name: check_name("agent", name))]
+    instructions: str = ""
+    description: str = ""
+    model: str | None = None
+    fallback: Many[str] = ()
+    settings: dict[str, JsonValue] = {}
+    workflow: str | None = None
+    tools: Many[str] = ()
+    delegates: Many[str] = ()
+    triggers: Many[TriggerSpec] = ()
+    policy: PolicySpec = PolicySpec()
+    memory: MemorySpec = MemorySpec()
+    budget: BudgetSpec = BudgetSpec()
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if self.workflow is not None:
+            for key in ("model", "fallback", "settings", "delegates", "budget"):
+                if getattr(self, key) != type(self).model_fields[key].default:
+                    raise ValueError(f'"{key}" is for a model agent, and this one has "workflow"')
+        return self

@@ -1,0 +1,1 @@
+"""Sessions, the claim loop and the effect door."""

@@ -1,0 +1,1 @@
+"""Facts that agents share, kept in scopes."""

@@ -1,0 +1,1 @@
+"""Talks to model providers in Wakeful's own message format."""

@@ -1,0 +1,111 @@
+"""Wakeful's own format for a conversation with a model. Replies are stored in it for good."""
+
+from collections.abc import Callable, Mapping, Sequence
+from enum import StrEnum
+from typing import Any, Protocol
+
+from msgspec import Struct
+
+
+class _Part(Struct, frozen=True, omit_defaults=True, kw_only=True, tag_field="type"):
+    # Whatever the provider needs back with this part, such as its id and signature, unchanged.
+    # It is sent only to the provider that wrote it.
+    native: dict[str, Any] | None = None
+
+
+class Text(_Part, frozen=True, tag="text"):
+    text: str
+
+
+class Reasoning(_Part, frozen=True, tag="reasoning"):
+    text: str
+
+
+class ToolCall(_Part, frozen=True, tag="call"):
+    id: str
+    tool: str
+    # Text, if the model wrote something that is not a JSON object. Such a call is never run.
+    arguments: dict[str, Any] | str
+
+
+class Usage(Struct, frozen=True, omit_defaults=True):
+    input: int = 0
+    output: int = 0
+    cache_read: int = 0
+    cache_write: int = 0
+
+
+class Reply(Struct, frozen=True, omit_defaults=True):
+    """One whole answer of a model. It has some text or a call, and no two calls share an id."""
+
+    parts: tuple[Text | Reasoning | ToolCall, ...]
+    model: str
+    usage: Usage = Usage()
+    native: dict[str, Any] | None = None
+
+    @property
+    def text(self) -> str:
+        return "\n\n".join(part.text for part in self.parts if isinstance(part, Text))
+
+    @property
+    def calls(self) -> tuple[ToolCall, ...]:
+        return tuple(part for part in self.parts if isinstance(part, ToolCall))
+
+
+class Prompt(Struct, frozen=True):
+    """Words from a person, a trigger or the runtime."""
+
+    text: str
+
+
+class ToolResult(Struct, frozen=True):
+    call: str
+    tool: str
+    value: Any
+    failed: bool = False
+
+
+Message = Prompt | Reply | ToolResult
+
+
+class ToolSchema(Struct, frozen=True):
+    name: str
+    description: str
+    parameters: dict[str, Any]
+
+
+class Request(Struct, frozen=True):
+    """In `messages`, each reply is followed at once by one result for each of its calls."""
+
+    instructions: str
+    messages: Sequence[Message]
+    tools: Sequence[ToolSchema] = ()
+    settings: Mapping[str, Any] = {}
+    # The run's input, and how many of its model calls came before: a script's place.
+    message: str = ""
+    ordinal: int = 0
+
+
+class Trouble(StrEnum):
+    """The kinds of failed model call. The agent loop gives each its own response."""
+
+    RATE_LIMIT = "rate_limit"
+    BILLING = "billing"
+    OVERFLOW = "overflow"
+    OUTAGE = "outage"
+    AUTH = "auth"  # a key that is missing or refused
+    REJECTED = "rejected"  # a request that the provider will never accept
+    CUT_OFF = "cut_off"  # a reply that stopped at the output limit
+    MALFORMED = "malformed"  # a reply that is empty or cannot be read
+
+
+class ModelError(Exception):
+    def __init__(self, trouble: Trouble, message: str, *, retry_after: int | None = None) -> None:
+        super().__init__(message)
+        self.trouble = trouble
+        self.retry_after = retry_after  # milliseconds
+
+
+class Model(Protocol):
+    async def reply(self, request: Request, on_text: Callable[[str], None]) -> Reply:
+        """Ask once, passing on text as it arrives. Every failure is a `ModelError`."""

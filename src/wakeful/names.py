@@ -1,0 +1,43 @@
+"""Rules for the names that people choose, and help when they mistype one."""
+
+import difflib
+import re
+from collections.abc import Iterable
+
+from wakeful.errors import InvalidInput
+
+LONGEST_LABEL = 200
+
+_NAME = re.compile(r"\w[\w.-]{0,63}")
+_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+def check_name(what: str, name: str) -> str:
+    """For agents, triggers and fleets, whose names appear in paths and in `AGENT/KEY`."""
+    if not _NAME.fullmatch(name):
+        raise InvalidInput(
+            f"the {what} name {name[:80]!r} must be 1 to 64 letters, digits, dots, dashes or "
+            "underscores"
+        )
+    return name
+
+
+def check_label(what: str, label: str) -> str:
+    """For session keys, users and the like: any one short line of text."""
+    if not 0 < len(label) <= LONGEST_LABEL or _UNPRINTABLE.search(label):
+        raise InvalidInput(
+            f"the {what} {label[:80]!r} must be 1 to {LONGEST_LABEL} characters, "
+            "with no control characters"
+        )
+    return label
+
+
+def unknown(what: str, name: str, known: Iterable[str]) -> str:
+    """Say that a name is unknown, and offer the nearest known one or a short list of them."""
+    spellings = {choice.casefold(): choice for choice in sorted(known)}
+    message = f'unknown {what} "{name[:LONGEST_LABEL]}"'
+    if near := difflib.get_close_matches(name[:LONGEST_LABEL].casefold(), spellings, n=1):
+        return f'{message}; did you mean "{spellings[near[0]]}"?'
+    if 0 < len(spellings) <= 12:
+        return f"{message}; expected one of: {', '.join(spellings.values())}"
+    return message

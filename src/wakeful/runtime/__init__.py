@@ -1,0 +1,1 @@
+"""Wires the parts together, and offers them as the Python API."""

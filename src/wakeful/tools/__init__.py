@@ -1,0 +1,1 @@
+"""The operator's Python tools, and the built-in ones."""

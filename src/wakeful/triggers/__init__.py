@@ -1,0 +1,1 @@
+"""Wakes agents on schedules."""
