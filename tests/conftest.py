@@ -1,0 +1,96 @@
+"""What every test shares: real databases, and an environment that leads nowhere else."""
+
+import os
+import re
+from unittest import mock
+
+import pytest
+
+from tests.servers.postgres import PostgresServer
+from tests.servers.process import NotInstalled
+
+REQUIRE_SERVERS = os.environ.get("WAKEFUL_REQUIRE_SERVERS") == "1"
+
+# Matched by shape, so that a provider added to Pydantic AI is covered too.
+OUTSIDE_SETTING = re.compile(
+    r"WAKEFUL_(DATABASE_URL|MODEL)"
+    r"|.*_(API_KEY|API_BASE|BASE_URL|ENDPOINT|TOKEN)"
+    r"|(ANTHROPIC|AWS|AZURE|GOOGLE|OLLAMA|OPENAI)_.*"
+    r"|PG[A-Z]+"
+)
+
+
+def remove_outside_settings():
+    for name in filter(OUTSIDE_SETTING.fullmatch, list(os.environ)):
+        del os.environ[name]
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "postgres: uses a PostgreSQL server")
+    config.addinivalue_line("markers", "local_model: uses the real local model")
+    # Collection and fixtures of wider scope run before any test's own fixtures.
+    remove_outside_settings()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "postgres_server" in item.fixturenames:
+            item.add_marker("postgres")
+        if "local_model" in item.fixturenames:
+            item.add_marker("local_model")
+
+
+def refuse_skip(report):
+    """Where every server is promised, a skip would hide a test that never ran."""
+    if REQUIRE_SERVERS and report.skipped and not hasattr(report, "wasxfail"):
+        _, _, reason = report.longrepr
+        report.outcome = "failed"
+        report.longrepr = f"{reason} (WAKEFUL_REQUIRE_SERVERS=1 allows no skips)"
+    return report
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport():
+    return refuse_skip((yield))
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_make_collect_report():
+    return refuse_skip((yield))
+
+
+@pytest.fixture(autouse=True)
+def private_environment():
+    """No test sees a real provider or database, or the variables that another test set."""
+    with mock.patch.dict(os.environ):
+        remove_outside_settings()
+        yield
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    """The server behind `postgres_url`, one for each process. A test may stop and start it."""
+    try:
+        # Syncing guards against the loss of the machine, which no test can stage.
+        server = PostgresServer(fsync=False)
+    except NotInstalled as reason:
+        pytest.skip(str(reason))
+    with server:
+        yield server
+
+
+@pytest.fixture
+def postgres_url(postgres_server):
+    """An empty PostgreSQL database of the test's own."""
+    postgres_server.start()  # An earlier test may have left it stopped.
+    with postgres_server.database() as url:
+        yield url
+
+
+@pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.postgres)])
+def database_url(request, tmp_path_factory):
+    """An empty database of each kind in turn."""
+    if request.param == "postgres":
+        return request.getfixturevalue("postgres_url")
+    return f"sqlite:///{tmp_path_factory.mktemp('sqlite') / 'wakeful.db'}"
