@@ -1,4 +1,4 @@
-"""What every test shares: real databases, and an environment that leads nowhere else."""
+"""What every test shares: real servers, and an environment that leads nowhere else."""
 
 import os
 import re
@@ -6,6 +6,7 @@ from unittest import mock
 
 import pytest
 
+from tests.servers.local_model import LocalModel
 from tests.servers.postgres import PostgresServer
 from tests.servers.process import NotInstalled
 
@@ -94,3 +95,14 @@ def database_url(request, tmp_path_factory):
     if request.param == "postgres":
         return request.getfixturevalue("postgres_url")
     return f"sqlite:///{tmp_path_factory.mktemp('sqlite') / 'wakeful.db'}"
+
+
+@pytest.fixture(scope="session")
+def local_model():
+    """A real chat model: use `.name` as the model, with `.environment` set."""
+    try:
+        model = LocalModel()
+    except NotInstalled as reason:
+        pytest.skip(str(reason))
+    with model:
+        yield model
