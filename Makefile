@@ -1,0 +1,47 @@
+# Every target installs what it needs; Python 3.11 or newer is enough to begin.
+
+BIN := .venv/bin
+JOBS ?= auto
+
+# The targets call .venv by name, whichever environment the shell has active.
+unexport VIRTUAL_ENV UV_PROJECT_ENVIRONMENT
+
+.PHONY: help run test lint soak bench servers install install-dev
+
+help: ## List these targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' Makefile
+
+# Not every shell expands the tilde in REPO=~/path.
+run: install ## Serve the starter; REPO=path has it read another git repository
+	@if [ -n "$$REPO" ]; then \
+	    case $$REPO in "~/"*) REPO=$$HOME/$${REPO#??} ;; esac; \
+	    STARTER_REPO=$$(CDPATH= cd -- "$$REPO" 2>/dev/null && pwd) || \
+	        { echo "REPO=$$REPO is not a folder" >&2; exit 2; }; \
+	    export STARTER_REPO; \
+	fi; \
+	exec $(BIN)/wakeful -C examples/starter serve
+
+test: install-dev ## Run the tests, one process a core; JOBS=n chooses how many
+	$(BIN)/pytest --numprocesses $(JOBS) --maxprocesses 8 --dist worksteal
+
+lint: install-dev ## Check style, format, types and the direction of imports
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+soak: install-dev ## Run the simulator over 10,000 seeds
+	$(BIN)/python -m tests.simulator --seeds 10000
+
+bench: install-dev ## Run the benchmarks
+	$(BIN)/python -m benchmarks
+
+servers: ## Install PostgreSQL and a local model, whose tests otherwise skip; needs micromamba
+	@scripts/install-servers
+
+# --inexact leaves the development tools in place if they are there.
+install: ## Install Wakeful in .venv
+	@scripts/uv sync --frozen --inexact --no-dev
+
+install-dev: ## Install Wakeful and the development tools in .venv
+	@scripts/uv sync --frozen --inexact
