@@ -32,10 +32,16 @@ def check_label(what: str, label: str) -> str:
     return label
 
 
+def quoted(text: str) -> str:
+    """Someone's text for a message: in quotes, short, and harmless on a terminal."""
+    shown = text if len(text) <= 80 else f"{text[:80]}..."
+    return '"' + _UNPRINTABLE.sub(lambda found: repr(found[0])[1:-1], shown) + '"'
+
+
 def unknown(what: str, name: str, known: Iterable[str]) -> str:
     """Say that a name is unknown, and offer the nearest known one or a short list of them."""
     spellings = {choice.casefold(): choice for choice in sorted(known)}
-    message = f'unknown {what} "{name[:LONGEST_LABEL]}"'
+    message = f"unknown {what} {quoted(name)}"
     if near := difflib.get_close_matches(name[:LONGEST_LABEL].casefold(), spellings, n=1):
         return f'{message}; did you mean "{spellings[near[0]]}"?'
     if 0 < len(spellings) <= 12:
