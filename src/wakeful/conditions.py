@@ -4,16 +4,21 @@ import functools
 import json
 import re
 from collections.abc import Mapping
+from datetime import datetime
 from typing import Any
 
+from wakeful.clock import from_datetime, iso
 from wakeful.errors import InvalidInput
-from wakeful.names import unknown
+from wakeful.names import quoted, unknown
 
 # The parser recurses, so an expression is bounded before it gets there.
 LONGEST_EXPRESSION = 2000
 DEEPEST_EXPRESSION = 32
 
-_HOLE = re.compile(r"\{\{(.*?)\}\}", re.DOTALL)
+# A hole that is never closed matches too, so that the search stays linear.
+_HOLE = re.compile(r"\{\{(.*?)(\}\}|\Z)", re.DOTALL)
+_STRING = re.compile(r"""(['"])(?:\\.|(?!\1)[^\\])*\1""")
+_NOT_CEL = re.compile(r"\b(?:and|or|not)\b|(?<![=!<>])=(?!=)")
 _BOUND_BY_MACRO = re.compile(r"\.(?:all|exists|exists_one|map|filter)\(\s*(\w+)\s*,")
 _TYPE_NAMES = {"bool", "bytes", "double", "int", "list", "map", "null_type", "string", "uint"}
 
@@ -26,6 +31,8 @@ class ConditionError(InvalidInput):
 def _compile(expression: str) -> Any:
     import cel
 
+    if not expression:
+        raise ConditionError("the CEL expression is empty")
     depth = deepest = 0
     for character in expression[:LONGEST_EXPRESSION]:
         depth += (character in "([{") - (character in ")]}")
@@ -38,8 +45,17 @@ def _compile(expression: str) -> Any:
     try:
         return cel.compile(expression)
     except ValueError as error:
-        cause = str(error).partition("ERROR: <input>:")[2].partition("\n")[0]
-        raise ConditionError(f'"{expression}" is not valid CEL: {cause or error}') from None
+        cause = _syntax_cause(expression, str(error))
+        raise ConditionError(f"{quoted(expression)} is not valid CEL: {cause}") from None
+
+
+def _syntax_cause(expression: str, said: str) -> str:
+    if _NOT_CEL.search(_STRING.sub("", expression)):
+        return 'write "&&", "||", "!" and "==" for and, or, not and equals'
+    if "'<EOF>'" in said:
+        return "it ends too soon"
+    cause = said.partition("ERROR: <input>:")[2].partition("\n")[0].partition(" expecting ")[0]
+    return cause if cause and cause.isprintable() else "it has a character that CEL cannot read"
 
 
 def check_expression(expression: str, variables: tuple[str, ...]) -> str:
@@ -52,11 +68,15 @@ def check_expression(expression: str, variables: tuple[str, ...]) -> str:
 
 
 def check_template(template: str, variables: tuple[str, ...]) -> str:
-    for expression in _HOLE.findall(template):
-        check_expression(expression, variables)
-    if "{{" in _HOLE.sub("", template):
-        raise ConditionError('a "{{" is never closed with "}}"')
+    for hole in _HOLE.finditer(template):
+        check_expression(_inside(hole), variables)
     return template
+
+
+def _inside(hole: re.Match[str]) -> str:
+    if not hole[2]:
+        raise ConditionError('a "{{" is never closed with "}}"')
+    return hole[1]
 
 
 def evaluate(expression: str, values: Mapping[str, object]) -> Any:
@@ -80,9 +100,14 @@ def render(template: str, values: Mapping[str, object]) -> str:
     """Fill each hole once. What goes into a hole is never read as a template itself."""
 
     def fill(hole: re.Match[str]) -> str:
-        value = evaluate(hole[1], values)
+        value = evaluate(_inside(hole), values)
         if isinstance(value, str):
             return value
-        return json.dumps(value, ensure_ascii=False, sort_keys=True, default=str)
+        if isinstance(value, datetime):
+            return iso(from_datetime(value))
+        try:
+            return json.dumps(value, ensure_ascii=False, sort_keys=True, default=str)
+        except TypeError:
+            raise ConditionError(f"{quoted(hole[1])} gives a map with mixed keys") from None
 
     return _HOLE.sub(fill, template)

@@ -22,6 +22,7 @@ _SPELLINGS = {
 }
 _UNITS = {word: size for size, words in _SPELLINGS.items() for word in words.split()}
 _TERM = re.compile(r"(\d{1,15}(?:\.\d{1,9})?)\s*([a-z]+)(?:\s*,)?\s*(?:and\s+)?")
+_YEAR_FIRST = re.compile(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)(?:[T ](\d\d?)|$)")
 
 
 def parse_duration(value: object) -> int:
@@ -37,7 +38,9 @@ def parse_duration(value: object) -> int:
 
 def _sum_terms(written: str) -> int:
     text = written.lower()
-    if re.fullmatch(r"[\d.]+", text):
+    if re.fullmatch(r"\d+ ?M", written):
+        raise InvalidInput(f'"M" could mean minutes or months; write "{text[:60]}" or use days')
+    if re.fullmatch(r"\d{1,15}(\.\d{1,9})?", text):
         raise InvalidInput(f'the duration "{text}" has no unit; write "{text}s" or "{text}m"')
     total, position = 0.0, 0
     while (term := _TERM.match(text, position)) and term[2] in _UNITS:
@@ -62,9 +65,14 @@ def format_duration(length: int) -> str:
 
 def parse_time(value: object, zone: tzinfo = UTC) -> int:
     """Read an ISO 8601 time or a datetime. One without an offset is taken to be in `zone`."""
-    text = value.isoformat() if isinstance(value, date) else str(value).strip().upper()
+    text = value.isoformat() if isinstance(value, date) else " ".join(str(value).upper().split())
+    if start := _YEAR_FIRST.match(text):
+        year, month, day, hour = start.groups("0")
+        text = f"{year}-{month:0>2}-{day:0>2}T{hour:0>2}{text[start.end() :]}"
+    text = re.sub(r" ?(UTC|GMT|Z)$", "Z", text)
     try:
-        moment = datetime.fromisoformat(re.sub(r"\s*(UTC|GMT|Z)$", "Z", text))
+        # Python takes any character for the "T", and would read "2027-01-31+02:00" as 02:00.
+        moment = datetime.fromisoformat(text if "T" in text else "")
     except ValueError:
         raise InvalidInput(
             f'"{str(value)[:60]}" is not a time; write it like "2027-01-31T09:00Z"'

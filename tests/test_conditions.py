@@ -1,0 +1,62 @@
+import re
+
+import pytest
+
+from wakeful.conditions import ConditionError, check_expression, check_template, holds, render
+
+
+def refused(advice):
+    return pytest.raises(ConditionError, match=re.escape(advice))
+
+
+def test_a_condition_sees_its_values():
+    expression = check_expression("args.paths.exists(p, p.startsWith('/etc'))", ("args",))
+    assert holds(expression, {"args": {"paths": ["/tmp", "/etc/hosts"]}})
+    assert not holds(expression, {"args": {"paths": ["/tmp"]}})
+
+
+@pytest.mark.parametrize(
+    ("expression", "advice"),
+    [
+        ("arg.size > 1", 'unknown variable "arg"; did you mean "args"?'),
+        ("args.a and args.b", 'write "&&"'),
+        ("args.a = 1", '"=="'),
+        ("args.a == 'this or that' +", "ends too soon"),
+        (" ", "is empty"),
+        ("args\x1b", '"args\\x1b" is not valid CEL: it has a character'),
+        ("(" * 40 + "1" + ")" * 40, "32 levels"),
+        ("1+" * 1000 + "1", "2000 characters"),
+    ],
+)
+def test_a_wrong_expression_is_refused_before_it_is_needed(expression, advice):
+    with refused(advice):
+        check_expression(expression, ("args",))
+
+
+@pytest.mark.parametrize(
+    ("expression", "advice"),
+    [("args.size", "true or false"), ("args.b > 1", "absent"), ("args.size / 0 > 1", "zero")],
+)
+def test_a_condition_that_cannot_answer_is_an_error_and_not_false(expression, advice):
+    with refused(advice):
+        holds(expression, {"args": {"size": 1}})
+
+
+def test_holes_are_filled_with_text_times_or_json():
+    template = "{{ a }} {{ [1, true] }} {{ timestamp('2027-01-01T01:00:00+01:00') }} {x}}"
+    assert render(template, {"a": "é"}) == "é [1, true] 2027-01-01T00:00:00Z {x}}"
+
+
+def test_what_fills_a_hole_is_not_a_template():
+    assert render("{{ a }}", {"a": "{{ secret }}", "secret": "s"}) == "{{ secret }}"
+
+
+@pytest.mark.parametrize("template", ["{{ a }} {{ a }", "{{" * 100_000], ids=["one", "many"])
+def test_an_unclosed_hole_is_refused(template):
+    with refused("never closed"):
+        check_template(template, ("a",))
+
+
+def test_a_map_that_json_cannot_write_is_refused():
+    with refused("mixed keys"):
+        render("{{ {1: 1, 'a': 2} }}", {})
