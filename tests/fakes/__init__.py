@@ -1,0 +1,1 @@
+"""Loopback stand-ins for hosted services, as strict as the real ones. `service` has the API."""

@@ -1,0 +1,194 @@
+"""What the fake model services share: a server, a queue of answers and a record of requests.
+
+with FakeAnthropic() as fake:
+    fake.play(Answer(Think("hm"), Call("add", {"a": 1})), Failure(529), "Done.")
+    ...  # run with os.environ | fake.env, and the model fake.model
+    assert fake.requests[1]["messages"] and not fake.refusals
+"""
+
+import contextlib
+import itertools
+import json
+import threading
+from collections import deque
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+INPUT_TOKENS = 11
+OUTPUT_TOKENS = 7
+
+
+@dataclass
+class Think:
+    """Reasoning, which the service signs."""
+
+    text: str
+
+
+@dataclass
+class Call:
+    tool: str
+    arguments: dict | str = field(default_factory=dict)  # Text is streamed as it stands.
+    id: str | None = None  # By default the service makes one up.
+
+    @property
+    def written(self):
+        return self.arguments if isinstance(self.arguments, str) else json.dumps(self.arguments)
+
+
+class Answer:
+    """A streamed reply made of text, `Think` and `Call` parts. Its `end` is one of:
+
+    done, length, filter: the service's own ending for each;
+    error: an error event; early: the body ends with no ending; drop: the connection breaks.
+    With `hold`, a `threading.Event`, the ending waits until the event is set.
+    """
+
+    def __init__(self, *parts, end="done", hold=None):
+        assert end in ("done", "length", "filter", "error", "early", "drop")
+        self.parts, self.end, self.hold = parts, end, hold
+
+    @property
+    def has_calls(self):
+        return any(isinstance(part, Call) for part in self.parts)
+
+
+@dataclass
+class Failure(Exception):
+    """An HTTP error, in the service's own format unless `body` gives the exact text."""
+
+    status: int
+    message: str = "Something went wrong."
+    code: str | None = None
+    headers: dict = field(default_factory=dict)
+    body: str | None = None
+
+
+def require(condition, message):
+    if not condition:
+        raise Failure(400, message)
+
+
+def pieces(text):
+    return [text[start : start + 5] for start in range(0, len(text), 5)]
+
+
+class FakeService:
+    """`requests` has each request's JSON body; `refusals` says why any was not valid.
+
+    Each valid request takes the next thing queued by `play`: an `Answer`, a `Failure`, a string,
+    or a function from the request's body to one of those.
+    """
+
+    key = "fake-key-0123456789abcdef"
+
+    def __init__(self):
+        self.requests = []
+        self.refusals = []
+        self._queue = deque()
+        self._numbers = itertools.count(1)
+        self._holds = []
+        self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
+        self._server.service = self
+        self.url = f"http://127.0.0.1:{self._server.server_port}"
+
+    def __enter__(self):
+        threading.Thread(target=self._server.serve_forever, args=(0.005,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        for hold in self._holds:
+            hold.set()
+        self._server.shutdown()
+        self._server.server_close()
+
+    def play(self, *answers):
+        self._queue.extend(answers)
+
+    def new_id(self, prefix):
+        return f"{prefix}{next(self._numbers):06}"
+
+    def check(self, path, headers, body):
+        """Raise the `Failure` that the real service would answer with."""
+        raise NotImplementedError
+
+    def stream(self, path, body, answer):
+        """The events of the answer's parts, and the events of its ending."""
+        raise NotImplementedError
+
+    def error_body(self, failure):
+        raise NotImplementedError
+
+    def take(self, path, headers, raw):
+        try:
+            body = _parse(raw)
+            self.requests.append(body)
+            self.check(path, headers, body)
+            require(body.get("stream"), "This fake only streams.")
+            require(self._queue, "This fake has no answer left to play.")
+        except Failure as refusal:
+            self.refusals.append(refusal.message)
+            raise
+        answer = self._queue.popleft()
+        answer = answer(body) if callable(answer) else answer
+        if isinstance(answer, Failure):
+            raise answer
+        answer = Answer(answer) if isinstance(answer, str) else answer
+        if answer.hold:
+            self._holds.append(answer.hold)
+        return body, answer
+
+
+def _parse(raw):
+    try:
+        body = json.loads(raw)
+        json.dumps(body, ensure_ascii=False, allow_nan=False).encode()
+    except ValueError:
+        raise Failure(400, "The body is not valid JSON, or has a lone surrogate.") from None
+    return body
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def handle(self):
+        with contextlib.suppress(ConnectionError):  # Tests kill clients on purpose.
+            super().handle()
+
+    def do_POST(self):
+        service, path = self.server.service, self.path.partition("?")[0]
+        raw = self.rfile.read(int(self.headers["Content-Length"]))
+        try:
+            body, answer = service.take(path, self.headers, raw)
+        except Failure as failure:
+            text = (failure.body or json.dumps(service.error_body(failure))).encode()
+            headers = {"Content-Type": "application/json", "Content-Length": len(text)}
+            self._begin(failure.status, headers | failure.headers)
+            self.wfile.write(text)
+            return
+        events, ending = service.stream(path, body, answer)
+        self._begin(200, {"Content-Type": "text/event-stream", "Transfer-Encoding": "chunked"})
+        self._send(events)
+        if answer.hold:
+            answer.hold.wait()
+        if answer.end not in ("early", "drop"):
+            self._send(ending)
+        if answer.end != "drop":
+            self.wfile.write(b"0\r\n\r\n")
+
+    def _begin(self, status, headers):
+        self.send_response(status)
+        for name, value in (headers | {"Connection": "close"}).items():
+            self.send_header(name, str(value))
+        self.end_headers()
+
+    def _send(self, events):
+        for event in events:
+            name = f"event: {event['type']}\n" if "type" in event else ""
+            data = event if isinstance(event, str) else json.dumps(event)
+            chunk = f"{name}data: {data}\n\n".encode()
+            self.wfile.write(b"%x\r\n%s\r\n" % (len(chunk), chunk))
+
+    def log_message(self, *_):
+        pass
