@@ -1,0 +1,136 @@
+"""Finds a model by its name, `PROVIDER:MODEL` or `script:FILE`."""
+
+import asyncio
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from wakeful.errors import InvalidInput
+from wakeful.models import library
+from wakeful.models.messages import Model, ModelError, Reply, Request, Trouble
+from wakeful.models.script import ScriptFile
+from wakeful.models.settings import check_settings
+from wakeful.names import unknown
+
+if TYPE_CHECKING:
+    from wakeful.models.provider import ProviderModel
+
+__all__ = ["Models", "check_model", "check_settings"]
+
+# Copies of the library's names, so that checking a project need not load it. A test compares
+# them with the installed version, and the library is asked about any other name.
+PROVIDERS = frozenset(
+    """
+    alibaba anthropic azure azure-responses bedrock bedrock-mantle cerebras cloudflare cohere
+    crusoe deepseek fireworks github github-copilot google google-cloud google-interactions groq
+    heroku huggingface litellm meta mistral moonshotai nebius ollama openai openai-chat
+    openai-chatgpt openai-codex openai-responses openrouter otari ovhcloud sambanova snowflake
+    stav together vercel vllm xai zai
+    """.split()  # noqa: SIM905
+)
+NOT_FOR_CHAT = frozenset(
+    """
+    cloudflare-decisions elevenlabs google-decisions openai-decisions openrouter-decisions
+    sentence-transformers system-one typesafe voyageai
+    """.split()  # noqa: SIM905
+)
+
+_FAMILIES = {"claude": "anthropic", "gemini": "google", "gpt": "openai", "grok": "xai"}
+
+
+class Models:
+    """The models of one project. Each keeps its connections until `aclose`."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._models: dict[str, ScriptFile | _OnFirstUse] = {}
+
+    def get(self, name: str) -> Model:
+        """Never raises: whatever is wrong with the name or its setup comes out of `reply`."""
+        if (model := self._models.get(name)) is None:
+            provider, _, file = name.partition(":")
+            model = ScriptFile(self._folder, file) if provider == "script" else _OnFirstUse(name)
+            self._models[name] = model
+        return model
+
+    async def aclose(self) -> None:
+        for model in list(self._models.values()):
+            if isinstance(model, _OnFirstUse):
+                await model.aclose()
+
+
+class _OnFirstUse:
+    """Sets a provider's model up on a thread. A failed setup is tried again by the next call."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._lock = asyncio.Lock()
+        self._model: ProviderModel | None = None
+
+    async def reply(self, request: Request, on_text: Callable[[str], None]) -> Reply:
+        async with self._lock:
+            if (model := self._model) is None:
+                model = await asyncio.to_thread(self._set_up)
+                await model.open()
+                self._model = model
+        return await model.reply(request, on_text)
+
+    def _set_up(self) -> "ProviderModel":
+        try:
+            _check_name(self._name)
+        except InvalidInput as error:
+            raise ModelError(Trouble.REJECTED, str(error)) from None
+        with library.LOADING:
+            from wakeful.models.provider import ProviderModel
+
+            return ProviderModel(self._name)
+
+    async def aclose(self) -> None:
+        model, self._model = self._model, None
+        if model is not None:
+            await model.aclose()
+
+
+def check_model(name: str, folder: Path) -> None:
+    """Check a name, and a script's file, with no network or credentials."""
+    _check_name(name)
+    provider, _, file = name.partition(":")
+    if provider == "script":
+        ScriptFile(folder, file).load()
+
+
+def _check_name(name: str) -> None:
+    provider, colon, model = name.partition(":")
+    if not colon:
+        raise InvalidInput(f'the model "{name[:80]}" has no provider; {_example(name[:80])}')
+    if provider in NOT_FOR_CHAT:
+        raise InvalidInput(f'the provider "{provider}" has no chat models')
+    if provider != "script" and provider not in PROVIDERS and not _library_knows(provider):
+        message = unknown("provider", provider, {*PROVIDERS, "script"})
+        raise InvalidInput(message if message.endswith("?") else f"{message}; {_example(name)}")
+    if not model or model != model.strip():
+        what = "FILE" if provider == "script" else "MODEL"
+        raise InvalidInput(f'write the model as "{provider}:{model.strip() or what}"')
+
+
+def _example(name: str) -> str:
+    provider, slash, model = name.partition("/")
+    if slash and provider in PROVIDERS:
+        return f'did you mean "{provider}:{model}"?'
+    if name.lower().endswith((".yaml", ".yml")):
+        return f'did you mean "script:{name}"?'
+    for family, provider in _FAMILIES.items():
+        if name.lower().startswith(family):
+            return f'did you mean "{provider}:{name}"?'
+    return 'write PROVIDER:MODEL, such as "ollama:qwen3"'
+
+
+def _library_knows(provider: str) -> bool:
+    try:
+        with library.LOADING:
+            library.load("providers").infer_provider_class(provider)
+    except ImportError:
+        return True  # Only its package is missing, and the first call will say which.
+    except ValueError:
+        return False
+    return True

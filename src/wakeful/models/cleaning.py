@@ -1,0 +1,32 @@
+"""Makes text and arguments safe to store and to send, whoever wrote them."""
+
+from typing import Any
+
+import msgspec
+
+# Encoders further on recurse, and a reply that one of them refuses would spoil its session.
+DEEPEST_ARGUMENTS = 64
+
+
+def well_formed(text: str) -> str:
+    """Join surrogate pairs and replace lone surrogates, which UTF-8 cannot hold."""
+    if text.isascii():
+        return text
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def read_arguments(written: str) -> dict[str, Any] | str:
+    """The JSON object that a model wrote, or else its text."""
+    text = well_formed(written)
+    try:
+        value = msgspec.json.decode(text.strip() or "{}")
+    except (ValueError, RecursionError):
+        return text
+    return value if isinstance(value, dict) and _fits(value, DEEPEST_ARGUMENTS) else text
+
+
+def _fits(value: object, depth: int) -> bool:
+    if not isinstance(value, dict | list):
+        return True
+    items = value.values() if isinstance(value, dict) else value
+    return depth > 0 and all(_fits(item, depth - 1) for item in items)

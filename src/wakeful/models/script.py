@@ -1,0 +1,244 @@
+"""A model for tests, which plays a list of steps from the top for each run."""
+
+import bisect
+import functools
+import itertools
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+import msgspec
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    TypeAdapter,
+    ValidationError,
+    model_validator,
+)
+
+from wakeful import conditions
+from wakeful.documents import parse_yaml, read_text
+from wakeful.errors import InvalidInput, Problem, ProjectError
+from wakeful.models.cleaning import read_arguments, well_formed
+from wakeful.models.messages import (
+    ModelError,
+    Reply,
+    Request,
+    Text,
+    ToolCall,
+    ToolResult,
+    Trouble,
+)
+from wakeful.names import unknown
+from wakeful.spec import Duration, Spec
+
+_VARIABLES = ("message", "result", "results")
+_ONE_HOLE = re.compile(r"\{\{((?:(?!\}\}).)*)\}\}", re.DOTALL)
+
+
+def _map_strings(value: Any, change: Callable[[str], Any]) -> Any:
+    if isinstance(value, str):
+        return change(value)
+    if isinstance(value, dict):
+        return {key: _map_strings(item, change) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_map_strings(item, change) for item in value]
+    return value
+
+
+def _check_holes(value: Any) -> Any:
+    return _map_strings(value, lambda text: conditions.check_template(text, _VARIABLES))
+
+
+def _check_arguments(value: object) -> object:
+    if not isinstance(value, dict | str | None):
+        raise InvalidInput('"args" must be keys with values, or the text of a malformed call')
+    return _check_holes(value)
+
+
+def _check_when(expression: str) -> str:
+    return conditions.check_expression(expression, ("message",))
+
+
+def _check_trouble(name: object) -> object:
+    if name not in list(Trouble):
+        raise InvalidInput(unknown("error", str(name), Trouble))
+    return name
+
+
+_Arguments = Annotated[Any, AfterValidator(_check_arguments)]
+
+
+class Call(Spec):
+    call: str
+    args: _Arguments = None
+
+
+class Step(Spec):
+    when: Annotated[str, AfterValidator(_check_when)] | None = None
+    say: Annotated[str, AfterValidator(_check_holes)] | None = None
+    call: str | None = None
+    args: _Arguments = None
+    calls: tuple[Call, ...] = ()
+    error: Annotated[Trouble, BeforeValidator(_check_trouble)] | None = None
+    retry_after: Duration | None = None
+    repeat: Annotated[int, Field(gt=0)] = 1
+
+    @model_validator(mode="before")
+    @classmethod
+    def _text_is_said(cls, value: object) -> object:
+        return value if isinstance(value, dict | Step) else {"say": value}
+
+    @model_validator(mode="after")
+    def _does_one_thing(self) -> Self:
+        answers = self.say is not None or bool(self.call or self.calls)
+        if self.error and answers:
+            raise InvalidInput('"error" cannot share a step with "say", "call" or "calls"')
+        if self.call and self.calls:
+            raise InvalidInput('"calls" cannot share a step with "call"')
+        if self.args is not None and not self.call:
+            raise InvalidInput('"args" needs "call" beside it')
+        if self.retry_after is not None and not self.error:
+            raise InvalidInput('"retry_after" needs "error" beside it')
+        if not self.error and not answers:
+            raise InvalidInput('a step needs "say", "call", "calls" or "error"')
+        return self
+
+
+class Script:
+    """It keeps no place of its own, so any worker can go on with any run."""
+
+    def __init__(self, steps: Sequence[object], *, name: str = "script:steps") -> None:
+        self._name = name
+        self._steps = _validated(steps)
+        self._conditional = any(step.when for step in self._steps)
+        self._plan = functools.lru_cache(maxsize=1024)(self._make_plan)
+
+    async def reply(self, request: Request, on_text: Callable[[str], None]) -> Reply:
+        try:
+            step = self._step(request)
+            if step.error:
+                cause = f"{self._name}: scripted {step.error}"
+                raise ModelError(step.error, cause, retry_after=step.retry_after)
+            reply = Reply(_parts(step, request), self._name)
+        except InvalidInput as error:
+            raise ModelError(Trouble.REJECTED, f"{self._name}: {error}") from None
+        if not reply.parts:
+            raise ModelError(Trouble.MALFORMED, f"{self._name}: the reply was empty")
+        if text := reply.text:
+            on_text(text)
+        return reply
+
+    def _step(self, request: Request) -> Step:
+        steps, ends = self._plan(request.message if self._conditional else "")
+        if (index := bisect.bisect_right(ends, request.ordinal)) == len(steps):
+            raise InvalidInput(
+                f"the script has run out: this is model call {request.ordinal + 1} of the run, "
+                f"and it has steps for {ends[-1] if ends else 0}"
+            )
+        return steps[index]
+
+    def _make_plan(self, message: str) -> tuple[list[Step], list[int]]:
+        """The steps for a message, and how many calls are used up by the end of each."""
+        values = {"message": well_formed(message)}
+        steps = [
+            step for step in self._steps if not step.when or conditions.holds(step.when, values)
+        ]
+        return steps, list(itertools.accumulate(step.repeat for step in steps))
+
+
+def _validated(steps: Sequence[object]) -> list[Step]:
+    try:
+        return TypeAdapter(list[Step]).validate_python(steps)
+    except ValidationError as error:
+        fault = error.errors()[0]
+    cause = fault["msg"].removeprefix("Value error, ")
+    match fault["loc"]:
+        case int(index), *keys:
+            if fault["type"] == "extra_forbidden":
+                cause = unknown("key", str(keys[-1]), Step.model_fields)
+            elif keys and fault["type"] != "value_error":
+                cause = f'"{keys[-1]}": {cause}'
+            raise InvalidInput(f"step {index + 1} of the script: {cause}")
+    raise InvalidInput("a script must be a list of steps")
+
+
+def _parts(step: Step, request: Request) -> tuple[Text | ToolCall, ...]:
+    def fill(text: str) -> Any:
+        return _fill(text, request) if "{{" in text else text
+
+    parts: list[Text | ToolCall] = []
+    if say := step.say:
+        text = conditions.render(say, _values(request)) if "{{" in say else say
+        parts += [Text(text)] if text.strip() else []
+    calls = [(step.call, step.args)] if step.call else [(c.call, c.args) for c in step.calls]
+    for number, (tool, written) in enumerate(calls):
+        arguments = {} if written is None else _map_strings(written, fill)
+        if not isinstance(arguments, dict):
+            text = arguments if isinstance(arguments, str) else _json(arguments)
+            arguments = read_arguments(text)
+        parts.append(ToolCall(f"call_{request.ordinal}_{number}", tool, arguments))
+    return tuple(parts)
+
+
+def _fill(template: str, request: Request) -> Any:
+    values = _values(request)
+    if (hole := _ONE_HOLE.fullmatch(template)) is None:
+        return conditions.render(template, values)
+    expression = hole[1].strip()
+    value = values[expression] if expression in values else conditions.evaluate(expression, values)
+    return msgspec.to_builtins(value, str_keys=True)
+
+
+def _values(request: Request) -> dict[str, Any]:
+    """Reads back only as far as the latest reply."""
+    results = []
+    for message in reversed(request.messages):
+        if isinstance(message, Reply):
+            break
+        if isinstance(message, ToolResult):
+            results.append(message.value)
+    results.reverse()
+    return {
+        "message": well_formed(request.message),
+        "result": results[-1] if results else None,
+        "results": results,
+    }
+
+
+def _json(value: object) -> str:
+    return msgspec.json.encode(value).decode()
+
+
+class ScriptFile:
+    """A script in the project's folder, read again whenever the file changes."""
+
+    def __init__(self, folder: Path, file: str) -> None:
+        self._path = folder / file
+        self._file = file
+        self._loaded: tuple[object, Script] | None = None
+
+    def load(self) -> Script:
+        try:
+            status = self._path.stat()
+        except (OSError, ValueError) as error:
+            cause = getattr(error, "strerror", error)
+            problem = Problem(self._file, None, f"the script cannot be read: {cause}")
+            raise ProjectError([problem]) from None
+        version = status.st_mtime_ns, status.st_ctime_ns, status.st_size, status.st_ino
+        if self._loaded is None or self._loaded[0] != version:
+            document = parse_yaml(read_text(self._path, self._file), self._file)
+            if not document.value:
+                raise ProjectError([Problem(self._file, 1, "the script has no steps")])
+            steps = document.validate(list[Step])
+            self._loaded = version, Script(steps, name=f"script:{self._file}")
+        return self._loaded[1]
+
+    async def reply(self, request: Request, on_text: Callable[[str], None]) -> Reply:
+        try:
+            script = self.load()
+        except ProjectError as error:
+            raise ModelError(Trouble.REJECTED, str(error.problems[0])) from None
+        return await script.reply(request, on_text)

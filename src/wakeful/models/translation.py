@@ -1,0 +1,188 @@
+"""Translates between Wakeful's messages and Pydantic AI's."""
+
+import hashlib
+import json
+import re
+from typing import Any
+
+import pydantic_core
+from pydantic_ai import messages as ai
+from pydantic_ai.models import ModelRequestParameters
+from pydantic_ai.tools import ToolDefinition
+
+from wakeful.models.cleaning import read_arguments, well_formed
+from wakeful.models.messages import (
+    Prompt,
+    Reasoning,
+    Reply,
+    Request,
+    Text,
+    ToolCall,
+    ToolResult,
+    Usage,
+)
+
+# Stands in for blank text, which some providers refuse.
+BLANK = "(empty)"
+
+# What every provider accepts.
+_CALL_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
+_TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+
+# Tells the library that this conversation's stale reasoning is being dropped by the provider.
+_KEPT_DETAILS = ("input_transformations",)
+
+
+class Exchange:
+    """One request in the form that `model` accepts, and the way back for its answer."""
+
+    def __init__(self, request: Request, *, model: str, system: str) -> None:
+        self._request = request
+        self._model = model
+        self._system = system
+        self._ids_in_use: set[str] = set()
+        self._sent_ids: dict[str, str] = {}
+        self.history = self._history()
+        self.parameters = self._parameters()
+
+    def _history(self) -> list[ai.ModelMessage]:
+        history: list[ai.ModelMessage] = []
+        for message in self._request.messages:
+            if isinstance(message, Reply):
+                history.append(self._response(message))
+            elif history and isinstance(last := history[-1], ai.ModelRequest):
+                # Some chat templates insist that the two sides take turns.
+                last.parts = _joined(list(last.parts), self._request_part(message))
+            else:
+                history.append(ai.ModelRequest([self._request_part(message)]))
+        return history
+
+    def _parameters(self) -> ModelRequestParameters:
+        instructions = well_formed(self._request.instructions)
+        return ModelRequestParameters(
+            instruction_parts=[ai.InstructionPart(instructions)] if instructions.strip() else None,
+            function_tools=[
+                ToolDefinition(
+                    name=_sent_name(tool.name),
+                    description=well_formed(tool.description) or None,
+                    parameters_json_schema=json.loads(_json(tool.parameters)),
+                )
+                for tool in self._request.tools
+            ],
+        )
+
+    def _request_part(self, message: Prompt | ToolResult) -> ai.ModelRequestPart:
+        if isinstance(message, Prompt):
+            return ai.UserPromptPart(_visible(message.text))
+        return ai.ToolReturnPart(
+            _sent_name(message.tool),
+            _visible(message.value if isinstance(message.value, str) else _json(message.value)),
+            self._sent_ids.get(message.call, message.call),
+            outcome="failed" if message.failed else "success",
+        )
+
+    def _response(self, reply: Reply) -> ai.ModelResponse:
+        own = _api(reply.model) == _api(self._model)
+        parts: list[ai.ModelResponsePart] = []
+        for part in reply.parts:
+            native = {**part.native, "provider_name": self._system} if own and part.native else {}
+            match part:
+                case Reasoning() if own:
+                    parts.append(ai.ThinkingPart(part.text, **native))
+                case Text() if part.text.strip():
+                    parts.append(ai.TextPart(well_formed(part.text), **native))
+                case ToolCall(arguments=arguments):
+                    sent_id = self._sent_ids[part.id] = self._unique(part.id, own=own)
+                    sent = {"invalid_json": arguments} if isinstance(arguments, str) else arguments
+                    parts.append(
+                        ai.ToolCallPart(_sent_name(part.tool), _json(sent), sent_id, **native)
+                    )
+        if not own:
+            return ai.ModelResponse(parts)
+        return ai.ModelResponse(
+            parts,
+            model_name=reply.model.partition(":")[2],
+            provider_name=self._system,
+            provider_details=reply.native,
+        )
+
+    def _unique(self, call_id: str, *, own: bool) -> str:
+        """A replacement depends only on earlier calls, so prompt caches stay valid."""
+        usable = call_id.strip() and (own or _CALL_ID.fullmatch(call_id))
+        while not usable or call_id in self._ids_in_use:
+            call_id, usable = f"call_{_digest(f'{len(self._ids_in_use)} {call_id}')}", True
+        self._ids_in_use.add(call_id)
+        return call_id
+
+    def reply(self, response: ai.ModelResponse) -> Reply:
+        tools = {_sent_name(tool.name): tool.name for tool in self._request.tools}
+        parts: list[Text | Reasoning | ToolCall] = []
+        for part in response.parts:
+            match part:
+                case ai.TextPart() if part.content.strip():
+                    parts.append(Text(well_formed(part.content), native=_native(part)))
+                case ai.ThinkingPart():
+                    parts.append(Reasoning(well_formed(part.content), native=_native(part)))
+                case ai.ToolCallPart(args=args):
+                    call = ToolCall(
+                        self._unique(well_formed(part.tool_call_id or ""), own=True),
+                        tools.get(part.tool_name) or well_formed(part.tool_name),
+                        read_arguments(args if isinstance(args, str) else _json(args or {})),
+                        native=_native(part),
+                    )
+                    parts.append(call)
+        used, details = response.usage, response.provider_details or {}
+        return Reply(
+            tuple(parts),
+            self._model,
+            Usage(
+                used.input_tokens,
+                used.output_tokens,
+                used.cache_read_tokens,
+                used.cache_write_tokens,
+            ),
+            {key: details[key] for key in _KEPT_DETAILS if details.get(key)} or None,
+        )
+
+
+def _joined(
+    parts: list[ai.ModelRequestPart], part: ai.ModelRequestPart
+) -> list[ai.ModelRequestPart]:
+    if isinstance(last := parts[-1], ai.UserPromptPart) and isinstance(part, ai.UserPromptPart):
+        return [*parts[:-1], ai.UserPromptPart(f"{last.content}\n\n{part.content}")]
+    return [*parts, part]
+
+
+def _native(part: ai.TextPart | ai.ThinkingPart | ai.ToolCallPart) -> dict[str, Any] | None:
+    fields = {
+        "id": part.id,
+        "signature": part.signature if isinstance(part, ai.ThinkingPart) else None,
+        "provider_details": pydantic_core.to_jsonable_python(
+            part.provider_details, bytes_mode="base64"
+        ),
+    }
+    return {name: value for name, value in fields.items() if value} or None
+
+
+def _api(model: str) -> str:
+    provider = model.partition(":")[0]
+    return "openai" if provider == "openai-responses" else provider
+
+
+def _sent_name(tool: str) -> str:
+    """Providers refuse names such as `github.search`, even in a call that a model made up."""
+    if _TOOL_NAME.fullmatch(tool):
+        return tool
+    return f"{re.sub(r'[^A-Za-z0-9_-]', '_', tool)[:55]}_{_digest(tool)[:8]}"
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:24]
+
+
+def _json(value: object) -> str:
+    return well_formed(json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=str))
+
+
+def _visible(text: str) -> str:
+    return well_formed(text) if text.strip() else BLANK

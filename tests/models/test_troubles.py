@@ -1,0 +1,161 @@
+import os
+import socket
+import traceback
+
+import msgspec
+import pytest
+
+from tests.fakes.service import Answer, Call, Failure, Think
+from wakeful.models.messages import ModelError, Prompt, ToolResult, Trouble
+
+
+async def test_billing_rate_limits_and_overflow_are_never_confused(api):
+    about_tokens = "This exceeds the maximum context length you can afford: 900 tokens."
+    errors = [
+        await api.failure(Failure(402, about_tokens)),
+        await api.failure(Failure(429, about_tokens, headers={"Retry-After": "12"})),
+        await api.failure(Failure(400, "prompt is too long: 210000 tokens > 200000 maximum")),
+    ]
+    assert [(error.trouble, error.retry_after) for error in errors] == [
+        (Trouble.BILLING, None),
+        (Trouble.RATE_LIMIT, 12_000),
+        (Trouble.OVERFLOW, None),
+    ]
+    assert len(api.fake.requests) == 3, "the SDK must not retry"
+
+
+CASES = {
+    Trouble.BILLING: [
+        ("responses", Failure(429, "You exceeded your current quota.", "insufficient_quota")),
+        ("anthropic", Failure(400, "Your credit balance is too low to access the API.")),
+        ("chat", Failure(403, "Your team has used all available credits.")),
+    ],
+    Trouble.RATE_LIMIT: [
+        ("chat", Failure(429, "Limit 3 a minute. See billing.", "rate_limit_exceeded")),
+    ],
+    Trouble.OVERFLOW: [
+        ("responses", Failure(400, "Too much.", "context_length_exceeded")),
+        ("responses", Failure(400, "Your input exceeds the context window of this model.")),
+        ("chat", Failure(400, "This model's maximum context length is 8192 tokens.")),
+        ("chat", Failure(400, "The input token count (1200000) exceeds the maximum allowed.")),
+        ("ollama", Failure(400, "request (5000 tokens) exceeds the available context size")),
+        ("ollama", Failure(500, "Context size has been exceeded.")),
+        ("ollama", Failure(400, body='{"error": "the input length exceeds the context length"}')),
+        ("anthropic", Failure(400, "input length and `max_tokens` exceed context limit")),
+        ("anthropic", Failure(413, "Request exceeds the maximum allowed number of bytes.")),
+    ],
+    Trouble.OUTAGE: [
+        ("anthropic", Failure(529, "Overloaded")),
+        ("responses", Failure(500)),
+        ("chat", Failure(408)),
+        ("ollama", Failure(502, body="<html>\n\x1b[31mBad gateway</html>" * 900)),
+        ("chat", Failure(200, body="<html>Sign in to this network</html>")),
+        ("anthropic", Failure(200, body="<html>Sign in to this network</html>")),
+    ],
+    Trouble.AUTH: [("anthropic", Failure(403, "Your key may not use this."))],
+    Trouble.REJECTED: [
+        ("ollama", Failure(404, "model 'qwen3' not found")),
+        ("chat", Failure(400, "max_tokens is too large: at most 4096 completion tokens.")),
+    ],
+}
+
+
+@pytest.mark.parametrize("trouble", CASES)
+async def test_each_error_is_sorted_by_kind_and_told_in_one_line(apis, trouble):
+    for kind, failure in CASES[trouble]:
+        error = await apis[kind].failure(failure)
+        assert error.trouble == trouble, failure
+        assert str(error).startswith(f"{apis[kind].name}: ")
+        assert str(error).isprintable() and len(str(error)) <= 500
+        assert failure.body or failure.message in str(error)
+
+
+async def test_the_wait_is_read_from_either_header_and_bounded(apis):
+    for headers, wait in [
+        ({"retry-after-ms": "250", "Retry-After": "1"}, 250),
+        ({"Retry-After": "Wed, 21 Oct 2015 07:28:00 GMT"}, 0),
+        ({"Retry-After": "9" * 30}, 86_400_000),
+        ({"Retry-After": "soon"}, None),
+    ]:
+        assert (await apis["chat"].failure(Failure(503, headers=headers))).retry_after == wait
+
+
+async def test_an_unfinished_reply_is_never_returned_even_if_its_call_parses(api):
+    for end, trouble in {
+        "early": Trouble.OUTAGE,
+        "drop": Trouble.OUTAGE,
+        "error": Trouble.OUTAGE,
+        "length": Trouble.CUT_OFF,
+        "filter": Trouble.REJECTED,
+    }.items():
+        for parts in [("Paying.", Call("pay", {"usd": 5})), ("Half a sent",), ()]:
+            assert (await api.failure(Answer(*parts, end=end))).trouble == trouble, (end, parts)
+
+
+async def test_an_empty_reply_is_malformed(api):
+    for answer in Answer(), Answer(" \n"), Answer(Think("Nothing to say.")):
+        assert (await api.failure(answer)).trouble == Trouble.MALFORMED
+
+
+async def test_a_server_that_is_down_is_an_outage(apis, monkeypatch):
+    with socket.socket() as unheard:
+        unheard.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("OLLAMA_BASE_URL", f"http://ann:pw@127.0.0.1:{unheard.getsockname()[1]}")
+        error = await apis["ollama"].failure()
+        assert error.trouble == Trouble.OUTAGE
+        assert f"no answer from http://127.0.0.1:{unheard.getsockname()[1]}" in str(error)
+
+
+@pytest.mark.parametrize("key", ["a-wrong-key-98765", "a-wrong-key-98765\n", "“a-wrong-key-98765”"])
+async def test_a_wrong_key_is_refused_and_never_quoted(api, monkeypatch, key):
+    for variable in api.fake.env:
+        if variable.endswith("KEY"):
+            monkeypatch.setenv(variable, key)
+    error = await api.failure()
+    assert error.trouble == Trouble.AUTH
+    assert "98765" not in "".join(traceback.format_exception(error))
+
+
+@pytest.mark.parametrize("key", [None, ""])
+async def test_an_absent_or_blank_openai_key_is_named(apis, monkeypatch, key):
+    monkeypatch.delenv("OPENAI_API_KEY")
+    if key is not None:
+        monkeypatch.setenv("OPENAI_API_KEY", key)
+    error = await apis["responses"].failure()
+    assert error.trouble == Trouble.AUTH
+    assert "OPENAI_API_KEY" in str(error)
+
+
+@pytest.mark.parametrize(
+    ("kind", "variable"), [("anthropic", "ANTHROPIC_API_KEY"), ("ollama", "OLLAMA_BASE_URL")]
+)
+async def test_a_missing_variable_is_named_and_can_be_set_later(apis, monkeypatch, kind, variable):
+    api, value = apis[kind], os.environ[variable]
+    monkeypatch.delenv(variable)
+    error = await api.failure("Here")
+    assert error.trouble == Trouble.AUTH
+    assert str(error).startswith(f"{api.name}: set {variable} in the environment")
+    monkeypatch.setenv(variable, value)
+    assert (await api.ask()).text == "Here"
+
+
+async def test_the_fakes_refuse_calls_and_results_that_do_not_pair(api):
+    api.fake.play(Answer(Call("add")), "Unreached")
+    reply = await api.ask()
+    for rest in [reply, Prompt("Go on")], [ToolResult("call_1", "add", 3)]:
+        with pytest.raises(ModelError, match="HTTP 400"):
+            await api.ask(Prompt("Hello"), *rest)
+    assert len(api.fake.refusals) == 2
+
+
+@pytest.mark.parametrize("kind", ["anthropic", "responses"])
+async def test_the_fakes_refuse_reasoning_that_is_altered_or_lost(apis, kind):
+    api = apis[kind]
+    api.fake.play(Answer(Think("Hm."), Call("add")), "Unreached")
+    reply = await api.ask()
+    thought, call = reply.parts
+    forged = msgspec.structs.replace(thought, native=thought.native | {"signature": "forged"})
+    for parts in (forged, call), (call,):
+        altered = msgspec.structs.replace(reply, parts=parts)
+        with pytest.raises(ModelError, match="HTTP 400"):
+            await api.ask(Prompt("Hello"), altered, ToolResult(call.id, "add", 3))
