@@ -82,6 +82,8 @@ def test_each_part_knows_its_line():
         ("t: {session: pr-{{ agent }}}", '"{{" must be in quotes'),
         ("\tcron: x", "tab"),
         ("\xa0\xa0cron: x", "no-break spaces"),
+        ("b:\xa0x\nc: 1", "no-break space"),
+        ("```", "Markdown fence"),
         ("a: 2", 'the key "a" is already set on line 1'),
         ("message: Note: hello", 'put a value with ": " in quotes'),
         ('message: "hello\nb: 1', "never closed"),
@@ -144,6 +146,10 @@ def test_a_rule_about_two_keys_points_at_the_offending_one():
     assert agent_faults("workflow: w\nmodel: m") == [
         'a.md:3: "model" is for a model agent, and this one has "workflow"'
     ]
+
+
+def test_a_number_in_quotes_is_told_to_lose_them():
+    assert "without quotes" in agent_faults("budget: {max_steps: '5'}")[0]
 
 
 def test_a_list_is_not_a_set_of_keys():

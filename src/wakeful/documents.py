@@ -158,6 +158,8 @@ def _wording(error: ErrorDetails, type_: object, hidden: tuple[str, ...]) -> str
             return f'{subject} must be text; put it in quotes if it has a ":" or a "{{"'
         case "string_type", bool() | int() | float():
             return f"{subject} must be text; put it in quotes"
+        case "int_type" | "float_type", str() if not isinstance(_plain(given), str):
+            return f"{subject} must be {_EXPECTED[kind]}; write it without quotes"
         case "literal_error", _:
             choices = re.findall(r"'(.*?)'", context["expected"])
             return unknown(f"{subject} value", str(given), choices)
@@ -165,8 +167,8 @@ def _wording(error: ErrorDetails, type_: object, hidden: tuple[str, ...]) -> str
             shapes: dict[type, str] = {dict: "keys with values", list: "a list"}
             found = shapes.get(type(given)) or quoted(str(given))
             return f"{subject} must be {_EXPECTED[kind]}, not {found}"
-    if kind == "greater_than":
-        return f"{subject} must be more than {context['gt']}"
+        case "greater_than", _:
+            return f"{subject} must be more than {context['gt']}"
     return f"{subject} {re.sub(r'^[A-Z][a-z]+ should', 'must', error['msg'])}"
 
 
@@ -231,6 +233,10 @@ _SYNTAX_ADVICE = (
 def _syntax_advice(error: MarkedYAMLError, text: str) -> str:
     said = f"{error.context or ''} {error.problem}".strip()
     lines = text.split("\n")[: error.problem_mark.line + 1]
+    if lines[-1].startswith("```"):
+        return "remove this Markdown fence; the keys stand without one"
+    if any(":\xa0" in line for line in lines[-2:]):
+        return "a colon here or just above is followed by a no-break space; use a plain one"
     if "flow" in said and "{{" in lines[-1]:
         return _QUOTE_TEMPLATE
     if "mapping values" in said and (tight := re.match(r"[ -]*(\w+):\S", ["", *lines][-2])):

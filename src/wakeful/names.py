@@ -2,6 +2,7 @@
 
 import difflib
 import re
+import unicodedata
 from collections.abc import Iterable
 
 from wakeful.errors import InvalidInput
@@ -14,6 +15,7 @@ _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 
 def check_name(what: str, name: str) -> str:
     """For agents, triggers and fleets, whose names appear in paths and in `AGENT/KEY`."""
+    name = unicodedata.normalize("NFC", name)  # Some systems store "é" as two characters.
     if not _NAME.fullmatch(name):
         raise InvalidInput(
             f"the {what} name {name[:80]!r} must be 1 to 64 letters, digits, dots, dashes or "
