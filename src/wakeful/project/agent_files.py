@@ -1,0 +1,76 @@
+"""Reads `agents/NAME.md`: optional front matter, then instructions."""
+
+import itertools
+import re
+import unicodedata
+from pathlib import Path
+
+from wakeful.agents.definition import Agent
+from wakeful.documents import parse_yaml, read_text
+from wakeful.errors import Problem, ProjectError
+from wakeful.project.origin import Origin
+from wakeful.project.settings import entries
+
+AGENTS = "agents"
+
+_OPENING = re.compile(r"\s*---[^\S\n]*(?:\n|\Z)")
+_CLOSING = re.compile(r"^(?:---|\.\.\.)[^\S\n]*$", re.MULTILINE)
+_KEY = re.compile(rf"(?:{'|'.join(Agent.model_fields)}) ?(?::|= )")
+_LIKE_A_FENCE = re.compile(r"[-–—+=]+|(?:---|```) ?ya?ml")
+
+
+def find_agent_files(folder: Path, warnings: list[Problem]) -> list[tuple[str, Path]]:
+    """Each agent's name and file. What looks meant for an agent but is not one gets a warning."""
+    found = []
+    for path in entries(folder / AGENTS, AGENTS):
+        if path.name.startswith((".", "~", "#")) or path.stem.lower() == "readme":
+            continue
+        if path.suffix.lower() == ".md":
+            found.append((unicodedata.normalize("NFC", path.stem), path))
+        elif path.suffix.lower() in (".markdown", ".txt") or any(path.glob("*.md")):
+            message = f"this is not read; an agent's file is {AGENTS}/NAME.md"
+            warnings.append(Problem(shown(path), None, message))
+    return found
+
+
+def shown(path: Path) -> str:
+    name = path.name if path.name.isprintable() else ascii(path.name)
+    return f"{AGENTS}/{name}"
+
+
+def read_agent(name: str, path: Path) -> tuple[Agent, Origin]:
+    file = shown(path)
+    front_matter, first_line, body = _split(read_text(path, file), file)
+    document = parse_yaml(front_matter, file, first_line)
+    agent = document.validate(Agent, name=name, instructions=body.strip())
+    if not agent.instructions and not document.value:
+        message = "the file is empty; write the agent's instructions in it"
+        raise ProjectError([Problem(file, None, message)])
+    return agent, Origin(file, document)
+
+
+def _split(text: str, file: str) -> tuple[str, int, str]:
+    """The front matter, the line that it starts on, and the rest."""
+    if (opening := _OPENING.match(text)) is None:
+        _refuse_stray_keys(text, file)
+        return "", 1, text
+    line = opening[0].rstrip().count("\n") + 1
+    if (closing := _CLOSING.search(text, opening.end())) is None:
+        message = 'the front matter that opens here is never closed; end it with a "---" line'
+        raise ProjectError([Problem(file, line, message)])
+    front_matter = text[opening.end() : closing.start()]
+    if not front_matter.strip():  # The opening line may have been written twice.
+        _refuse_stray_keys(text, file)
+    return front_matter, line + 1, text[closing.end() :]
+
+
+def _refuse_stray_keys(text: str, file: str) -> None:
+    """Front matter taken for instructions would silently drop the agent's triggers and rules."""
+    lines = ((number, line.strip()) for number, line in enumerate(text.split("\n"), 1))
+    head = list(itertools.islice(((number, line) for number, line in lines if line), 5))
+    for (above, fence), (number, line) in itertools.pairwise([(0, "---"), *head]):
+        # A code block further down is an example within the instructions.
+        example = fence.startswith("`") and above != head[0][0]
+        if _KEY.match(line) and _LIKE_A_FENCE.fullmatch(fence) and not example:
+            message = 'keys belong at the very top of the file, as YAML between two "---" lines'
+            raise ProjectError([Problem(file, number, message)])

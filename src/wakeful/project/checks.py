@@ -1,0 +1,132 @@
+"""Checks that what an agent names exists, and that its keys make sense together."""
+
+from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path
+
+from wakeful.agents.definition import BUILT_INS, DELEGATE, LISTED_BUILT_INS, MEMORY_TOOLS, Agent
+from wakeful.errors import InvalidInput, Problem, ProjectError
+from wakeful.models.catalog import check_model, check_settings
+from wakeful.names import unknown
+from wakeful.project.code import Code
+from wakeful.project.origin import Origin
+from wakeful.project.settings import MODEL_VARIABLE
+
+
+class Checks:
+    """Checks agents against one project's code, models and agent names."""
+
+    def __init__(self, folder: Path, code: Code, agents: Collection[str]) -> None:
+        self._folder, self._code, self._agents = folder, code, agents
+        self._tools = {*code.tools, *BUILT_INS}
+        self._models: dict[str, InvalidInput | ProjectError | None] = {}
+
+    def agent(self, agent: Agent, origin: Origin) -> list[Problem]:
+        problems = [
+            *self._code_names(agent, origin),
+            *_built_ins(agent, origin),
+            *self._policy(agent, origin),
+            *_trigger_names(agent, origin),
+            *_model_settings(agent, origin),
+        ]
+        for index, name in enumerate(agent.delegates):
+            if name not in self._agents:
+                message = unknown("agent", name, self._agents)
+                problems.append(origin.problem(message, "delegates", index))
+        if agent.model is not None:
+            problems += self.model(agent.model, origin, "model")
+        for index, name in enumerate(agent.fallback):
+            problems += self.model(name, origin, "fallback", index)
+        return sorted(problems, key=lambda problem: (problem.file, problem.line or 0))
+
+    def model(self, name: str, origin: Origin, *path: str | int) -> list[Problem]:
+        if name not in self._models:  # A thousand agents may share one script.
+            try:
+                check_model(name, self._folder)
+                self._models[name] = None
+            except (InvalidInput, ProjectError) as error:
+                self._models[name] = error
+        match self._models[name]:
+            case ProjectError(problems=problems):
+                return list(problems)
+            case InvalidInput() as fault:
+                return [origin.problem(str(fault), *path)]
+        return []
+
+    def _code_names(self, agent: Agent, origin: Origin) -> Iterator[Problem]:
+        if self._code.problems:
+            return  # A name that is missing is most likely in a file that did not load.
+        workflows = self._code.workflows
+        for index, name in enumerate(agent.tools):
+            if name in workflows and name not in self._tools:
+                yield origin.problem(f'"{name}" is a workflow, not a tool', "tools", index)
+            elif name not in self._tools:
+                yield origin.problem(_unknown("tool", name, self._tools), "tools", index)
+        if agent.workflow is not None and agent.workflow not in workflows:
+            yield origin.problem(_unknown("workflow", agent.workflow, workflows), "workflow")
+
+    def _policy(self, agent: Agent, origin: Origin) -> Iterator[Problem]:
+        own = {*agent.tools, *MEMORY_TOOLS, *([DELEGATE] if agent.delegates else [])}
+        for key, rules in (("ask", agent.policy.ask), ("deny", agent.policy.deny)):
+            for index, rule in enumerate(rules):
+                if rule.tool in own:
+                    continue
+                message = unknown("tool", rule.tool, own)
+                if rule.tool in self._tools:
+                    message = f'the agent has no tool "{rule.tool}"; add it, or remove this rule'
+                yield origin.problem(message, "policy", key, index, "tool")
+
+
+def _unknown(what: str, name: str, known: Collection[str]) -> str:
+    message = unknown(what, name, known)
+    if message.endswith("?"):
+        return message
+    return f"{message}; a {what} is a function with @{what} in tools/*.py"
+
+
+def _built_ins(agent: Agent, origin: Origin) -> Iterator[Problem]:
+    for index, name in enumerate(agent.tools):
+        if agent.workflow is not None and name in (*LISTED_BUILT_INS, DELEGATE):
+            message = f'"{name}" is for a model agent; a workflow does this through its ctx'
+            yield origin.problem(message, "tools", index)
+        elif name == DELEGATE and not agent.delegates:
+            message = f'"{name}" needs "delegates", the agents that it may hand work to'
+            yield origin.problem(message, "tools", index)
+
+
+def _trigger_names(agent: Agent, origin: Origin) -> Iterator[Problem]:
+    seen = set()
+    for index, trigger in enumerate(agent.triggers):
+        if trigger.name in seen:
+            message = f'the agent already has a trigger named "{trigger.name}"'
+            yield origin.problem(message, "triggers", index, "name")
+        seen.add(trigger.name)
+
+
+def _model_settings(agent: Agent, origin: Origin) -> Iterator[Problem]:
+    for key, value in agent.settings.items():  # One at a time, so that each has its own line.
+        try:
+            check_settings({key: value})
+        except InvalidInput as error:
+            yield origin.problem(str(error), "settings", key)
+
+
+def warnings_for(agent: Agent, origin: Origin, agents: Mapping[str, Agent]) -> Iterator[Problem]:
+    """What is allowed, but probably not what the author meant."""
+    if agent.workflow is None and agent.model is None:
+        yield origin.problem(
+            'the agent cannot run without a model; set "model" here or in wakeful.yaml, '
+            f"or set {MODEL_VARIABLE}"
+        )
+    if agent.workflow is None and not agent.instructions and origin.document:
+        yield origin.problem("the agent has no instructions; write them below the front matter")
+    for index, trigger in enumerate(agent.triggers):
+        if trigger.every is not None and trigger.timezone != "UTC":
+            message = '"every" counts in UTC whatever the zone; for a local time of day use "cron"'
+            yield origin.problem(message, "triggers", index, "timezone")
+    for index, name in enumerate(agent.delegates):
+        if lacking := sorted({*agents[name].tools} - {*agent.tools, *MEMORY_TOOLS, DELEGATE}):
+            message = (
+                f'"{name}" cannot use {", ".join(lacking)} when working for this agent, '
+                'unless "tools" lists the same here'
+            )
+            yield origin.problem(message, "delegates", index)

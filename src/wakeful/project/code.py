@@ -1,0 +1,120 @@
+"""Finds the project's tools and workflows by importing its Python files."""
+
+import importlib
+import inspect
+import traceback
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from wakeful.agents.definition import BUILT_INS
+from wakeful.agents.workflow import Workflow
+from wakeful.errors import Problem, WakefulError
+from wakeful.project.sources import TOOLS, Package, Sources, package_of, read_sources
+from wakeful.tools.function import Tool
+
+_Named = TypeVar("_Named", Tool, Workflow)
+
+
+@dataclass(frozen=True)
+class Code:
+    """What loaded, and why the rest did not. `digest` is that of the folder's files alone."""
+
+    tools: dict[str, Tool]
+    workflows: dict[str, Workflow]
+    digest: str
+    problems: tuple[Problem, ...] = ()
+
+
+def load_code(
+    folder: Path | str | None, *, tools: Iterable[Tool] = (), workflows: Iterable[Workflow] = ()
+) -> Code:
+    """Import `tools/*.py` and add what was declared elsewhere. A file that fails is left out.
+
+    Loading unchanged files again gives the same objects, and tries the failed files once more.
+    """
+    sources = Sources(Path.cwd(), {}, ()) if folder is None else read_sources(folder)
+    problems = list(sources.problems)
+    values = _import_files(sources, problems)
+    tools = [*(value for value in values if isinstance(value, Tool)), *tools]
+    workflows = [*(value for value in values if isinstance(value, Workflow)), *workflows]
+    for tool in tools:
+        if tool.name in BUILT_INS:
+            message = f'"{tool.name}" is the name of a built-in tool; rename this one'
+            problems.append(Problem(*_place(tool, sources.folder), message))
+    tools = [tool for tool in tools if tool.name not in BUILT_INS]
+    return Code(
+        tools=_by_name("tool", tools, sources.folder, problems),
+        workflows=_by_name("workflow", workflows, sources.folder, problems),
+        digest=sources.digest,
+        problems=tuple(dict.fromkeys(problems)),
+    )
+
+
+def _import_files(sources: Sources, problems: list[Problem]) -> list[object]:
+    """Every top-level value of the files that load."""
+    package = package_of(sources)
+    importlib.invalidate_caches()  # A package that was missing may have been installed since.
+    values: list[object] = []
+    for file in sources.texts:
+        if file.count("/") > 1 or file.startswith(f"{TOOLS}/_"):
+            continue
+        try:
+            values += vars(importlib.import_module(package.module_name(file))).values()
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:
+            place = _failing_line(error, sources) or (file, None)
+            problems.append(Problem(*place, package.plain(_cause(error, package))))
+    return values
+
+
+def _failing_line(error: BaseException, sources: Sources) -> tuple[str, int | None] | None:
+    """The innermost line of the project's own that led to the error."""
+    files = {str(sources.folder / file): file for file in sources.texts}
+    if isinstance(error, SyntaxError) and error.filename in files:
+        return files[error.filename], error.lineno
+    for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
+        if file := files.get(frame.f_code.co_filename):
+            return file, line
+    return None
+
+
+def _cause(error: BaseException, package: Package) -> str:
+    match error:
+        case WakefulError():
+            return str(error)
+        case SyntaxError():
+            return f"{type(error).__name__}: {error.msg}"
+        case SystemExit():
+            return 'the file exits when imported; put that under `if __name__ == "__main__":`'
+        case ImportError(name=str(name)) if package.has(name):
+            return f"{error}; for the file in {TOOLS}/, write `from . import {name}`"
+        case ModuleNotFoundError(name=str(name)) if package.plain(name) == name:
+            return f"{error}; install it beside Wakeful or, if it is yours, move it into {TOOLS}/"
+    return " ".join(traceback.format_exception_only(error)[0].split())[:500]
+
+
+def _by_name(
+    what: str, items: list[_Named], folder: Path, problems: list[Problem]
+) -> dict[str, _Named]:
+    named: dict[str, _Named] = {}
+    contested = set()
+    for item in items:
+        # One object appears twice when a file imports it from another.
+        if (first := named.setdefault(item.name, item)) is not item:
+            place = ":".join(str(part) for part in _place(first, folder) if part)
+            message = f'a {what} named "{item.name}" is already defined at {place}'
+            problems.append(Problem(*_place(item, folder), message))
+            contested.add(item.name)
+    # Running either of two would be a guess at which was meant.
+    return {name: item for name, item in named.items() if name not in contested}
+
+
+def _place(item: Tool | Workflow, folder: Path) -> tuple[str, int | None]:
+    if (code := getattr(inspect.unwrap(item.function), "__code__", None)) is None:
+        return item.name, None
+    path = Path(code.co_filename)
+    shown = path.relative_to(folder) if path.is_relative_to(folder) else path
+    return shown.as_posix(), code.co_firstlineno

@@ -1,0 +1,85 @@
+"""Reads a whole project, and reports all of its faults at once."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from wakeful.agents.definition import Agent
+from wakeful.agents.workflow import Workflow
+from wakeful.errors import Problem, ProjectError
+from wakeful.project.agent_files import AGENTS, find_agent_files, read_agent, shown
+from wakeful.project.checks import Checks, warnings_for
+from wakeful.project.code import Code, load_code
+from wakeful.project.origin import Origin, collecting
+from wakeful.project.settings import Settings, existing_folder, read_settings
+from wakeful.tools.function import Tool
+
+
+@dataclass(frozen=True)
+class Project:
+    """A project with no faults. Its agents have the default model filled in."""
+
+    folder: Path | None
+    settings: Settings
+    agents: dict[str, Agent]
+    code: Code
+    warnings: tuple[Problem, ...] = ()
+
+
+def load_project(
+    folder: Path | str | None,
+    *,
+    agents: Sequence[Agent] = (),
+    tools: Sequence[Tool] = (),
+    workflows: Sequence[Workflow] = (),
+) -> Project:
+    """Read and check a folder, together with whatever is declared in code."""
+    root = None if folder is None else existing_folder(folder)
+    problems: list[Problem] = []
+    warnings: list[Problem] = []
+    files = [] if root is None else find_agent_files(root, warnings)
+    if not files and not agents:
+        # Said before any code runs: this folder's `tools/` may be some other program's.
+        message = f"there are no agents; run `wakeful init`, or write {AGENTS}/NAME.md"
+        raise ProjectError([Problem(str(root or "the project"), None, message), *warnings])
+
+    settings, settings_origin = Settings(), Origin("wakeful.yaml")
+    with collecting(problems):
+        settings, settings_origin = read_settings(root)
+    code = load_code(root, tools=tools, workflows=workflows)
+    problems += code.problems
+
+    defined = [(agent, Origin(f'the agent "{agent.name}" in code')) for agent in agents]
+    names = [(agent.name, origin.name) for agent, origin in defined]
+    names += [(name, shown(path)) for name, path in files]
+    problems += _clashes(names)
+    checks = Checks(root or Path.cwd(), code, dict(names))
+    if settings.model is not None:
+        problems += checks.model(settings.model, settings_origin, "model")
+    for name, path in files:
+        with collecting(problems):
+            defined.append(read_agent(name, path))
+    for agent, origin in defined:
+        problems += checks.agent(agent, origin)
+    if problems:
+        raise ProjectError(dict.fromkeys(problems))
+
+    complete = {agent.name: _with_model(agent, settings.model) for agent, _ in defined}
+    for agent, origin in defined:
+        warnings += warnings_for(complete[agent.name], origin, complete)
+    return Project(root, settings, dict(sorted(complete.items())), code, tuple(warnings))
+
+
+def _clashes(names: Iterable[tuple[str, str]]) -> Iterable[Problem]:
+    # Names that differ only by case could not both be checked out on every system.
+    places: dict[str, str] = {}
+    for name, place in names:
+        if first := places.get(name.casefold()):
+            yield Problem(place, None, f"{first} has the same name; rename one of them")
+        places.setdefault(name.casefold(), place)
+
+
+def _with_model(agent: Agent, default: str | None) -> Agent:
+    if agent.model is None and agent.workflow is None:
+        return agent.model_copy(update={"model": default})
+    return agent

@@ -1,0 +1,27 @@
+"""Where a definition came from, so that a fault found later can still name its line."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from wakeful.documents import Document
+from wakeful.errors import Problem, ProjectError
+
+
+@dataclass(frozen=True)
+class Origin:
+    name: str
+    document: Document | None = None
+
+    def problem(self, message: str, *path: str | int) -> Problem:
+        line = self.document.line(*path) if self.document and path else None
+        return Problem(self.name, line, message)
+
+
+@contextmanager
+def collecting(problems: list[Problem]) -> Iterator[None]:
+    """Keep a step's faults and go on, so that one check reports them all."""
+    try:
+        yield
+    except ProjectError as error:
+        problems.extend(error.problems)

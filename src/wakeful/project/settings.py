@@ -1,0 +1,116 @@
+"""What holds for a whole project: `wakeful.yaml` and `.env`."""
+
+import io
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated
+
+from dotenv import load_dotenv
+from dotenv.parser import parse_stream
+from pydantic import AfterValidator
+
+from wakeful.documents import parse_yaml, read_text
+from wakeful.errors import Problem, ProjectError
+from wakeful.names import check_name
+from wakeful.project.origin import Origin, collecting
+from wakeful.spec import Spec
+
+MODEL_VARIABLE = "WAKEFUL_MODEL"
+
+
+class Settings(Spec):
+    """The keys of `wakeful.yaml`."""
+
+    fleet: Annotated[str, AfterValidator(lambda name: check_name("fleet", name))] | None = None
+    model: str | None = None
+    """The model of each agent that names neither a model nor a workflow."""
+
+
+def load_settings(folder: Path | str) -> Settings:
+    """Read `wakeful.yaml`, after adding the variables of `.env` that are not already set."""
+    return read_settings(existing_folder(folder))[0]
+
+
+def existing_folder(folder: Path | str) -> Path:
+    if not os.path.isdir(folder):  # noqa: PTH112 (Path.is_dir can raise)
+        message = "there is no such folder; run `wakeful init` to start a project"
+        raise ProjectError([Problem(str(folder), None, message)])
+    return Path(folder).resolve()
+
+
+def read_settings(folder: Path | None) -> tuple[Settings, Origin]:
+    """The settings, and where their `model` is written."""
+    settings, origin = Settings(), Origin("wakeful.yaml")
+    problems: list[Problem] = []
+    if folder is not None:
+        with collecting(problems):
+            _load_variables(folder / ".env")
+        with collecting(problems):
+            if path := _settings_file(folder):
+                document = parse_yaml(read_text(path, path.name), path.name)
+                settings, origin = document.validate(Settings), Origin(path.name, document)
+    if problems:
+        raise ProjectError(problems)
+    if model := os.environ.get(MODEL_VARIABLE, "").strip():
+        return settings.model_copy(update={"model": model}), Origin(MODEL_VARIABLE)
+    return settings, origin
+
+
+def _settings_file(folder: Path) -> Path | None:
+    # A misspelt file that was passed over would silently select another fleet.
+    found = [
+        path
+        for path in entries(folder, str(folder))
+        if path.name.lower() in ("wakeful.yaml", "wakeful.yml")
+    ]
+    if len(found) > 1:
+        raise ProjectError([Problem(found[1].name, None, f"{found[0].name} exists too; keep one")])
+    return found[0] if found else None
+
+
+def entries(folder: Path, shown_as: str) -> list[Path]:
+    """What a folder holds, in order of name. One that does not exist holds nothing."""
+    try:
+        return sorted(folder.iterdir())
+    except FileNotFoundError:
+        return []
+    except OSError as error:
+        message = f"the folder cannot be read: {error.strerror}"
+        raise ProjectError([Problem(shown_as, None, message)]) from None
+
+
+def _load_variables(path: Path) -> None:
+    # A folder of this name is a virtual environment.
+    if not os.path.lexists(path) or os.path.isdir(path):  # noqa: PTH112
+        return
+    text = read_text(path, path.name)
+    if problems := [Problem(path.name, *fault) for fault in _variable_faults(text)]:
+        raise ProjectError(problems)
+    load_dotenv(stream=io.StringIO(text), override=False)
+
+
+def _variable_faults(text: str) -> Iterator[tuple[int, str]]:
+    """No message repeats any of its line, which may hold a secret."""
+    for key, value, original, error in parse_stream(io.StringIO(text)):
+        blank = original.string[: -len(original.string.lstrip())]
+        line = original.line + blank.count("\n")
+        if error or (key is not None and value is None):
+            yield line, "write this line as NAME=value, and close any quote that it opens"
+        elif key is not None and not re.fullmatch(r"[\w.-]+", key):
+            yield line, "a variable's name may have letters, digits and underscores only"
+        elif value and "\0" in value:
+            yield line, "a variable cannot hold a NUL character"
+        elif not _fits_the_locale(f"{key}{value}"):
+            yield line, "this system's locale cannot hold this text; set PYTHONUTF8=1"
+        elif value and value[0] in "“‘„" and value[-1] in "”’“":
+            yield line, "this value is in curly quotes; use straight ones, or none"
+
+
+def _fits_the_locale(text: str) -> bool:
+    try:
+        os.fsencode(text)
+    except UnicodeEncodeError:
+        return False
+    return True
