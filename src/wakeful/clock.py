@@ -88,6 +88,11 @@ class SetClock:
     def align(self, database_time: int) -> None:
         pass
 
+    def next_timer(self) -> int | None:
+        while self._timers and self._timers[0].callback is None:
+            heapq.heappop(self._timers)
+        return self._timers[0].at if self._timers else None
+
     def set(self, now: int) -> None:
         self._now = now
         while self._timers and self._timers[0].at <= now:

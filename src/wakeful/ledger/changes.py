@@ -1,0 +1,104 @@
+"""The rows that one commit writes."""
+
+import functools
+from collections import defaultdict
+from typing import Any
+
+import msgspec
+from sqlalchemy import Table
+
+from wakeful.ledger import content, schema
+from wakeful.ledger.events import ContentErased, Event, Position
+from wakeful.ledger.streams import Folds, Head, Row
+
+Values = tuple[Any, ...]
+
+# A stream at work is in memory, so it needs few snapshots. One that goes to sleep wakes from one.
+SNAPSHOT_WHEN_OWNED = 128
+SNAPSHOT_WHEN_ASLEEP = 8
+# Large states wait longer, which keeps the bytes written in step with the events.
+SNAPSHOT_BYTES_PER_EVENT = 256
+
+
+@functools.cache
+def column_names(table: Table) -> tuple[str, ...]:
+    return tuple(column.name for column in table.columns)
+
+
+class Changes:
+    def __init__(self, fleet: int) -> None:
+        self._fleet = fleet
+        # By primary key, so that only a row's last form in a commit is written.
+        self.put: defaultdict[Table, dict[object, Values]] = defaultdict(dict)
+        self.drop: defaultdict[Table, set[Values]] = defaultdict(set)
+
+    def add_event(self, event: Event, body: bytes, salt: bytes) -> None:
+        position = (event.stream, event.seq)
+        self.put[schema.events][position] = (*position, body)
+        if event.content is not None:
+            self._add_content(position, salt, event.content)
+        if isinstance(event.data, ContentErased):
+            for seq in event.data.events:
+                self.put[schema.contents].pop((event.stream, seq), None)
+                self.drop[schema.contents].add((event.stream, seq))
+
+    def _add_content(self, position: Position, salt: bytes, value: bytes) -> None:
+        if len(value) < content.BLOB_FROM:
+            self.put[schema.contents][position] = (*position, salt, value, None)
+            return
+        # Keyed with the fleet, so that no digest says what another fleet holds.
+        digest = content.salted_digest(self._fleet.to_bytes(8), value)
+        self.put[schema.blobs][digest] = (self._fleet, digest, value)
+        self.put[schema.contents][position] = (*position, salt, None, digest)
+
+    def add_row(self, stream: int, row: Row) -> None:
+        key = (stream, row.key)
+        if row.values is None:
+            self.put[row.table].pop(key, None)
+            self.drop[row.table].add(key)
+            return
+        values = {"fleet": self._fleet, **row.values}
+        self.put[row.table][key] = (*key, *[values[name] for name in column_names(row.table)[2:]])
+        if row.table in self.drop:
+            self.drop[row.table].discard(key)
+
+    def add_head(self, head: Head[Any]) -> None:
+        status, wake_at = head.kind.standing(head.state)
+        self.put[schema.streams][head.id] = (
+            head.id,
+            self._fleet,
+            head.kind.name,
+            head.name,
+            head.agent,
+            head.seq,
+            head.hash,
+            status,
+            wake_at,
+            head.owner,
+            head.epoch,
+            head.updated_at,
+        )
+
+    def add_snapshot_if_due(self, head: Head[Any], folds: Folds) -> Head[Any]:
+        least = SNAPSHOT_WHEN_OWNED if head.owner else SNAPSHOT_WHEN_ASLEEP
+        gap = head.seq - head.snapshot_seq
+        if gap < least or gap < head.snapshot_size // SNAPSHOT_BYTES_PER_EVENT:
+            return head
+        state = folds.snapshot(head)
+        self.put[schema.snapshots][head.id] = (head.id, head.seq, head.hash, state)
+        return msgspec.structs.replace(head, snapshot_seq=head.seq, snapshot_size=len(state))
+
+
+def conflict_clause(table: Table) -> str:
+    """How an INSERT meets an existing row. Both databases spell it the same way."""
+    if table.info.get("append_only"):
+        return ""
+    key = [column.name for column in table.primary_key]
+    fixed = (*key, *table.info.get("fixed", ()))
+    updates = (f'"{name}" = excluded."{name}"' for name in column_names(table) if name not in fixed)
+    return f" ON CONFLICT ({', '.join(key)}) DO UPDATE SET {', '.join(updates)}"
+
+
+def insert_into(table: Table) -> str:
+    names = ", ".join(f'"{name}"' for name in column_names(table))
+    return f"INSERT INTO {table.name} ({names})"

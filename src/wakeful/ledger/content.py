@@ -1,0 +1,48 @@
+"""Content: whatever people, models and tools wrote. It is kept beside the chain, and erasable."""
+
+import hashlib
+import json
+from typing import Any, TypeVar, overload
+
+import msgspec
+
+from wakeful.errors import InvalidInput
+
+T = TypeVar("T")
+
+LARGEST = 64 * 1024 * 1024
+BLOB_FROM = 32 * 1024
+
+_encoder = msgspec.json.Encoder()
+
+
+def encode(value: object) -> bytes:
+    try:
+        encoded = _encoder.encode(value)
+    except UnicodeEncodeError:
+        # A lone surrogate, as in a badly encoded file name, survives only as an escape.
+        encoded = json.dumps(msgspec.to_builtins(value)).encode()
+    if len(encoded) > LARGEST:
+        raise InvalidInput(f"{len(encoded):,} bytes is more than one event holds ({LARGEST:,})")
+    return encoded
+
+
+@overload
+def decode(encoded: bytes) -> Any: ...
+@overload
+def decode(encoded: bytes, as_type: type[T]) -> T: ...
+def decode(encoded: bytes, as_type: Any = Any) -> Any:
+    try:
+        return msgspec.json.decode(encoded, type=as_type)
+    except msgspec.DecodeError:
+        return msgspec.convert(json.loads(encoded), as_type)
+
+
+def salted_digest(salt: bytes, encoded: bytes) -> bytes:
+    """Once the salt is erased with the content, the digest confirms no guess at it."""
+    return hashlib.sha256(salt + encoded).digest()
+
+
+def fingerprint(*parts: object) -> bytes:
+    """A short digest of JSON values that does not depend on the order of their keys."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).digest()[:16]

@@ -1,0 +1,120 @@
+"""What the ledger needs from a database. Only the hot path, the `Link`, differs between the two."""
+
+import asyncio
+import contextlib
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+from sqlalchemy import Connection, Engine, Executable, Row
+from sqlalchemy.exc import DBAPIError
+
+from wakeful.errors import StoreError
+from wakeful.ledger.changes import Changes, Values
+
+T = TypeVar("T")
+
+THREADS = 4
+HEAD_COLUMNS = "id, name, seq, hash, owner, epoch, updated_at"
+
+
+class Transient(StoreError):
+    """A failure that a new try may not meet. The commit, if one was sent, may have gone through."""
+
+
+class HeadRow(NamedTuple):
+    id: int
+    name: str
+    seq: int
+    hash: bytes
+    owner: str | None
+    epoch: int
+    updated_at: int
+
+
+class Link(Protocol):
+    """The writer's own connection, which runs one transaction at a time."""
+
+    async def begin(self, locked: Sequence[int], observed: Sequence[int]) -> list[HeadRow]:
+        """Lock the first streams in order, then read the heads of those and of the others."""
+
+    async def join(self, query: str, pairs: Sequence[Values]) -> list[Values]:
+        """Run a query in which `{wanted}` is a table `w` of these pairs."""
+
+    async def commit(self, changes: Changes, *, announce: bool) -> None:
+        """Write and sync. With `announce`, other processes hear that something changed."""
+
+    async def end(self) -> None:
+        """Let go of the locks, undoing whatever was not committed. It never raises."""
+
+
+class Database(ABC):
+    link: Link
+
+    def __init__(self, engine: Engine, shown_as: str) -> None:
+        self.engine = engine
+        self.shown_as = shown_as
+        self.gate = asyncio.Lock()
+        # Its own threads, so that no tool or host can keep the ledger waiting for one.
+        self._threads = ThreadPoolExecutor(THREADS, thread_name_prefix="wakeful-database")
+
+    @property
+    def dialect(self) -> str:
+        return self.engine.dialect.name
+
+    def in_thread(self, work: Callable[[], T]) -> "asyncio.Future[T]":
+        return asyncio.get_running_loop().run_in_executor(self._threads, work)
+
+    async def fetch(self, query: Executable) -> Sequence[Row[Any]]:
+        return await self._run(lambda connection: connection.execute(query).all(), "read")
+
+    async def inspect(self, work: Callable[[Connection], T]) -> T:
+        """Run queries that all see the database at one instant."""
+        return await self._run(work, "snapshot")
+
+    async def transact(self, work: Callable[[Connection], T]) -> T:
+        """Change what is not the log: claims, leases, projections and the schema."""
+        async with self._turn_to_write():
+            return await self._run(work, "write")
+
+    async def _run(self, work: Callable[[Connection], T], purpose: str) -> T:
+        def run() -> T:
+            try:
+                with self.engine.connect() as connection:
+                    self._begin(connection, purpose)
+                    result = work(connection)
+                    connection.commit()
+                    return result
+            except DBAPIError as error:
+                raise self.explain(error.orig or error) from error
+
+        try:
+            return await self.in_thread(run)
+        except Transient:
+            if purpose == "write":
+                raise
+            # A pooled connection is only found to be dead by using it.
+            return await self.in_thread(run)
+
+    def _turn_to_write(self) -> contextlib.AbstractAsyncContextManager[object]:
+        return contextlib.nullcontext()
+
+    @abstractmethod
+    def _begin(self, connection: Connection, purpose: str) -> None: ...
+
+    @abstractmethod
+    def explain(self, error: BaseException) -> StoreError:
+        """One clear line for a driver's error."""
+
+    @abstractmethod
+    def changes_elsewhere(self) -> AsyncIterator[None]:
+        """Yields soon after another process commits. A hint: it may also come early, or never."""
+
+    async def time(self) -> int | None:
+        """The database's clock, where it may be another machine's."""
+        return None
+
+    async def close(self) -> None:
+        await self.in_thread(self.engine.dispose)
+        self._threads.shutdown(wait=False)

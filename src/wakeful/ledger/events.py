@@ -1,0 +1,178 @@
+"""Events, and the exact bytes that they are stored and hashed as."""
+
+import hashlib
+from collections.abc import Callable
+from typing import Any, ClassVar, TypeVar, overload
+
+import msgspec
+from msgspec import Struct
+
+from wakeful.errors import StoreError, WakefulError
+from wakeful.ledger import content
+
+T = TypeVar("T")
+D = TypeVar("D", bound="EventData")
+
+ALGORITHM = "sha256"
+
+Upgrade = Callable[[dict[str, Any]], dict[str, Any]]
+Position = tuple[int, int]
+"""A stream's id and a sequence number in it."""
+
+
+class Unreadable(StoreError):
+    """A stream holds an event that a later version wrote, or one that is damaged."""
+
+    code = "unreadable"
+
+
+class Erased(WakefulError):
+    code = "erased"
+
+
+class EventData(Struct, frozen=True, omit_defaults=True):
+    """The control fields of one type of event. Nothing that might need erasing goes here."""
+
+    type: ClassVar[str]
+    version: ClassVar[int]
+
+
+class _Codec(Struct, frozen=True):
+    data_type: type[EventData]
+    decoder: msgspec.msgpack.Decoder[Any]
+    upgrades: tuple[Upgrade, ...]
+
+
+_codecs: dict[str, _Codec] = {}
+
+
+def event_type(name: str, *upgrades: Upgrade) -> Callable[[type[D]], type[D]]:
+    """Give a type its stored name. Each upgrade turns one version's fields into the next's."""
+
+    def register(data_type: type[D]) -> type[D]:
+        data_type.type, data_type.version = name, len(upgrades) + 1
+        _codecs[name] = _Codec(data_type, msgspec.msgpack.Decoder(data_type), upgrades)
+        return data_type
+
+    return register
+
+
+@event_type("content.erased")
+class ContentErased(EventData, frozen=True):
+    events: tuple[int, ...]
+
+
+class Event(Struct, frozen=True, gc=False):
+    stream: int
+    seq: int
+    id: bytes
+    at: int
+    actor: str
+    previous: bytes
+    data: EventData
+    digest: bytes | None = None
+    user: str | None = None
+    key: bytes | None = None
+    causes: tuple[Position, ...] = ()
+    # Reducers never read this, so erasing it leaves every state as it was.
+    content: bytes | None = None
+
+    @property
+    def erased(self) -> bool:
+        return self.digest is not None and self.content is None
+
+    @overload
+    def read(self) -> Any: ...
+    @overload
+    def read(self, as_type: type[T]) -> T: ...
+    def read(self, as_type: Any = Any) -> Any:
+        """A fresh copy of the content, or None if the event never had any."""
+        if self.erased:
+            raise Erased(f"the content of event {self.seq} has been erased")
+        return None if self.content is None else content.decode(self.content, as_type)
+
+
+class _Body(Struct, array_like=True, gc=False):
+    """The stored form: one MessagePack array."""
+
+    algorithm: str
+    stream: int
+    seq: int
+    id: bytes
+    type: str
+    version: int
+    at: int
+    actor: str
+    user: str | None
+    causes: tuple[Position, ...]
+    key: bytes | None
+    previous: bytes
+    digest: bytes | None
+    data: msgspec.Raw
+
+
+_encode = msgspec.msgpack.Encoder().encode
+_decode = msgspec.msgpack.Decoder(_Body).decode
+
+
+def hash_of(body: bytes) -> bytes:
+    return hashlib.sha256(body).digest()
+
+
+def seal(event: Event) -> bytes:
+    data = event.data
+    return _encode(
+        _Body(
+            ALGORITHM,
+            event.stream,
+            event.seq,
+            event.id,
+            data.type,
+            data.version,
+            event.at,
+            event.actor,
+            event.user,
+            event.causes,
+            event.key,
+            event.previous,
+            event.digest,
+            msgspec.Raw(_encode(data)),
+        )
+    )
+
+
+def unseal(stored: bytes, stored_content: bytes | None = None) -> Event:
+    try:
+        body = _decode(stored)
+        data = _read_data(body)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise Unreadable(f"an event is damaged ({error}); run `wakeful verify`") from None
+    return Event(
+        body.stream,
+        body.seq,
+        body.id,
+        body.at,
+        body.actor,
+        body.previous,
+        data,
+        body.digest,
+        body.user,
+        body.key,
+        body.causes,
+        stored_content,
+    )
+
+
+def _read_data(body: _Body) -> Any:
+    codec = _codecs.get(body.type)
+    if codec is None or body.version > codec.data_type.version or body.algorithm != ALGORITHM:
+        raise Unreadable(
+            f'event {body.seq} ("{body.type}", version {body.version}) was written by a later '
+            "Wakeful; upgrade this one"
+        )
+    if body.version == codec.data_type.version:
+        return codec.decoder.decode(body.data)
+    fields = msgspec.msgpack.decode(body.data)
+    for upgrade in codec.upgrades[body.version - 1 :]:
+        fields = upgrade(fields)
+    return msgspec.convert(fields, codec.data_type)

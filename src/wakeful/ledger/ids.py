@@ -1,0 +1,47 @@
+"""Ids. A stream's comes from its name, and a run's, effect's or fact's from its place in one."""
+
+import base64
+import functools
+import hashlib
+import itertools
+import os
+import re
+
+from wakeful.ledger.events import Position
+
+_PUBLIC = re.compile(r"([a-z]+)-([a-z2-7]{13})-(\d{1,18})")
+
+
+class Entropy:
+    """Unguessable bytes without a system call each time. A seed makes them repeatable."""
+
+    def __init__(self, seed: bytes | None = None) -> None:
+        self._secret = os.urandom(32) if seed is None else hashlib.sha256(seed).digest()
+        self._counter = itertools.count()
+
+    def take(self, size: int) -> bytes:
+        block = self._secret + next(self._counter).to_bytes(8)
+        return hashlib.blake2s(block).digest()[:size]
+
+
+@functools.lru_cache(maxsize=16384)
+def stream_id(fleet: int, kind: str, name: str) -> int:
+    """63 bits. The name is compared on loading, so a collision is an error and never a mix-up."""
+    return int.from_bytes(hashlib.sha256(f"{fleet}/{kind}/{name}".encode()).digest()[:8]) >> 1
+
+
+@functools.lru_cache(maxsize=16384)
+def spell(number: int) -> str:
+    return base64.b32encode(number.to_bytes(8)).decode().rstrip("=").lower()
+
+
+def public_id(prefix: str, stream: int, seq: int) -> str:
+    return f"{prefix}-{spell(stream)}-{seq}"
+
+
+def parse_id(prefix: str, text: str) -> Position | None:
+    found = _PUBLIC.fullmatch(text.strip().lower())
+    if found is None or found[1] != prefix:
+        return None
+    stream = int.from_bytes(base64.b32decode(found[2].upper() + "==="))
+    return (stream, int(found[3])) if stream < 2**63 and spell(stream) == found[2] else None

@@ -1,0 +1,146 @@
+"""The first half of a batch: lock the heads, fold the events not yet seen, and fetch the rest."""
+
+from collections import OrderedDict
+from collections.abc import Iterable
+from typing import Any
+
+from msgspec.structs import replace
+
+from wakeful.ledger.database import HeadRow, Link
+from wakeful.ledger.events import Unreadable, hash_of, unseal
+from wakeful.ledger.ids import stream_id
+from wakeful.ledger.streams import Head
+from wakeful.ledger.transaction import Loaded, Need, NeedEvent, NeedKey, NeedStream
+
+CACHED_HEADS = 8192
+
+# Each query joins a table with `w`, the pairs that are wanted, which the link supplies.
+_SNAPSHOTS = """SELECT s.stream, s.seq, s.hash, s.state
+    FROM {wanted} CROSS JOIN wakeful_snapshots s
+    WHERE s.stream = w.column1 AND s.seq > w.column2"""
+_TAILS = """SELECT e.stream, e.seq, e.body FROM {wanted} CROSS JOIN wakeful_events e
+    WHERE e.stream = w.column1 AND e.seq > w.column2"""
+_KEYS = """SELECT k.stream, k.key, k.seq FROM {wanted} CROSS JOIN wakeful_keys k
+    WHERE k.stream = w.column1 AND k.key = w.column2"""
+_EVENTS = """SELECT e.stream, e.body, coalesce(c.value, b.value)
+    FROM {wanted} CROSS JOIN wakeful_events e
+    LEFT JOIN wakeful_contents c ON c.stream = e.stream AND c.seq = e.seq
+    LEFT JOIN wakeful_blobs b ON b.fleet = FLEET AND b.digest = c.blob
+    WHERE e.stream = w.column1 AND e.seq = w.column2"""
+
+# Up to this many unseen events are quicker to fold than a snapshot is to look for.
+_NEAR = 8
+
+
+class HeadCache:
+    """Recently used heads. One is only a starting point: the locked row says what is current."""
+
+    def __init__(self) -> None:
+        self._heads: OrderedDict[int, Head[Any]] = OrderedDict()
+
+    def get(self, stream: int) -> Head[Any] | None:
+        return self._heads.get(stream)
+
+    def keep(self, heads: Iterable[Head[Any]]) -> None:
+        for head in heads:
+            self._heads[head.id] = head
+            self._heads.move_to_end(head.id)
+        while len(self._heads) > CACHED_HEADS:
+            self._heads.popitem(last=False)
+
+    def forget(self, stream: int) -> None:
+        self._heads.pop(stream, None)
+
+
+async def load(link: Link, loaded: Loaded, cache: HeadCache, needs: Iterable[Need]) -> None:
+    streams: dict[int, NeedStream] = {}
+    for need in needs:
+        if isinstance(need, NeedStream):
+            id_ = stream_id(loaded.fleet, need.kind.name, need.name)
+            streams[id_] = need
+            if need.lock:
+                loaded.locked.add(id_)
+        elif isinstance(need, NeedEvent):
+            loaded.events[need] = None
+        elif isinstance(need, NeedKey):
+            loaded.keys[need] = None
+
+    rows = await link.begin(sorted(loaded.locked), sorted(streams.keys() - loaded.locked))
+    await _load_heads(link, loaded, cache, streams, {row.id: row for row in rows})
+    if loaded.keys:
+        for stream, key, seq in await link.join(_KEYS, list(loaded.keys)):
+            loaded.keys[stream, key] = seq
+    if loaded.events:
+        query = _EVENTS.replace("FLEET", str(loaded.fleet))
+        for stream, body, content in await link.join(query, list(loaded.events)):
+            try:
+                event = unseal(body, content)
+                loaded.events[stream, event.seq] = event
+            except Unreadable as error:
+                _give_up(loaded, cache, stream, error)
+
+
+async def _load_heads(
+    link: Link,
+    loaded: Loaded,
+    cache: HeadCache,
+    wanted: dict[int, NeedStream],
+    rows: dict[int, HeadRow],
+) -> None:
+    heads, behind = loaded.heads, []
+    for id_, need in wanted.items():
+        head, row = cache.get(id_), rows.get(id_)
+        if head is None or row is None or (head.seq >= row.seq and head.hash != row.hash):
+            head = loaded.folds.start(id_, need.kind, row.name if row else need.name)
+        if row is not None:
+            if head.owner != row.owner or head.epoch != row.epoch:
+                head = replace(head, owner=row.owner, epoch=row.epoch)
+            if head.seq < row.seq:
+                behind.append(row)
+        heads[id_] = head
+    if behind:
+        await _catch_up(link, loaded, cache, behind)
+    cache.keep(head for head in heads.values() if head.seq)
+
+
+async def _catch_up(link: Link, loaded: Loaded, cache: HeadCache, behind: list[HeadRow]) -> None:
+    heads, target = loaded.heads, {row.id: row for row in behind}
+    if far := [
+        (row.id, heads[row.id].seq) for row in behind if row.seq - heads[row.id].seq >= _NEAR
+    ]:
+        for stream, seq, event_hash, state in await link.join(_SNAPSHOTS, far):
+            # A stream that is only observed may have moved on since its row was read.
+            if seq <= target[stream].seq:
+                heads[stream] = loaded.folds.restore(heads[stream], seq, event_hash, state)
+
+    tails = await link.join(_TAILS, [(row.id, heads[row.id].seq) for row in behind])
+    for stream, seq, body in sorted(tails):
+        if stream in heads and seq <= target[stream].seq:
+            try:
+                event = unseal(body)
+                if event.previous != heads[stream].hash:
+                    raise _broken(heads[stream])
+                heads[stream] = loaded.folds.step(heads[stream], event, hash_of(body))
+            except Unreadable as error:
+                _give_up(loaded, cache, stream, error)
+
+    for row in behind:
+        if (head := heads.get(row.id)) is None:
+            continue
+        if head.hash != row.hash:
+            _give_up(loaded, cache, row.id, _broken(head))
+        else:
+            heads[row.id] = replace(head, updated_at=row.updated_at)
+
+
+def _broken(head: Head[Any]) -> Unreadable:
+    return Unreadable(
+        f'the chain of "{head.name}" is broken near event {head.seq}; run `wakeful verify`'
+    )
+
+
+def _give_up(loaded: Loaded, cache: HeadCache, stream: int, error: Unreadable) -> None:
+    """One unreadable stream fails the decisions that open it, and no others in the batch."""
+    loaded.heads.pop(stream, None)
+    loaded.unreadable[stream] = error
+    cache.forget(stream)

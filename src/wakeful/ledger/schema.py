@@ -1,0 +1,185 @@
+"""Every table. They are private: only the events, their content and the blobs hold any truth."""
+
+from typing import Any
+
+from sqlalchemy import (
+    BigInteger,
+    CheckConstraint,
+    Column,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    PrimaryKeyConstraint,
+    Table,
+    Text,
+    text,
+)
+from sqlalchemy.schema import SchemaItem
+
+metadata = MetaData()
+
+# SQLite's integers have 64 bits anyway, and only INTEGER makes a primary key the row's own id.
+Number = BigInteger().with_variant(Integer(), "sqlite")
+
+
+def _required(name: str, type_: Any = Number) -> Column[Any]:
+    return Column(name, type_, nullable=False, autoincrement=False)
+
+
+def _optional(name: str, type_: Any = Number) -> Column[Any]:
+    return Column(name, type_)
+
+
+def _partial(name: str, *columns: str, where: str) -> Index:
+    return Index(name, *columns, sqlite_where=text(where), postgresql_where=text(where))
+
+
+def _by_stream(name: str, *items: SchemaItem, key: str = "seq", wide: bool = False) -> Table:
+    """A table keyed by a stream and a place in it. SQLite clusters narrow rows by that key."""
+    return Table(
+        name,
+        metadata,
+        _required("stream"),
+        _required(key, Number if key == "seq" else LargeBinary),
+        *items,
+        PrimaryKeyConstraint("stream", key),
+        sqlite_with_rowid=wide,
+    )
+
+
+fleets = Table(
+    "wakeful_fleets",
+    metadata,
+    _required("id"),
+    Column("name", Text, nullable=False, unique=True),
+    PrimaryKeyConstraint("id"),
+)
+
+streams = Table(
+    "wakeful_streams",
+    metadata,
+    _required("id"),
+    _required("fleet"),
+    _required("kind", Text),
+    _required("name", Text),
+    _required("agent", Text),
+    _required("seq"),
+    _required("hash", LargeBinary),
+    _required("status", Text),
+    _optional("wake_at"),
+    _optional("owner", Text),
+    _required("epoch"),
+    _required("updated_at"),
+    PrimaryKeyConstraint("id"),
+    Index("wakeful_streams_by_name", "fleet", "kind", "agent", "name"),
+    _partial(
+        "wakeful_streams_due", "fleet", "wake_at", where="wake_at IS NOT NULL AND owner IS NULL"
+    ),
+    _partial("wakeful_streams_owned", "owner", where="owner IS NOT NULL"),
+    info={"fixed": ("fleet", "kind", "name", "agent")},
+)
+
+events = _by_stream(
+    "wakeful_events", _required("body", LargeBinary), CheckConstraint("seq > 0", "from_one")
+)
+events.info["append_only"] = True
+
+contents = _by_stream(
+    "wakeful_contents",
+    _required("salt", LargeBinary),
+    _optional("value", LargeBinary),
+    _optional("blob", LargeBinary),
+    CheckConstraint("(value IS NULL) <> (blob IS NULL)", "value_or_blob"),
+    _partial("wakeful_contents_by_blob", "blob", where="blob IS NOT NULL"),
+    wide=True,
+)
+contents.info["append_only"] = True
+
+blobs = Table(
+    "wakeful_blobs",
+    metadata,
+    _required("fleet"),
+    _required("digest", LargeBinary),
+    _required("value", LargeBinary),
+    PrimaryKeyConstraint("fleet", "digest"),
+)
+
+workers = Table(
+    "wakeful_workers",
+    metadata,
+    _required("id", Text),
+    _required("fleet"),
+    _required("role", Text),
+    _required("lease_until"),
+    PrimaryKeyConstraint("id"),
+)
+
+snapshots = Table(
+    "wakeful_snapshots",
+    metadata,
+    _required("stream"),
+    _required("seq"),
+    _required("hash", LargeBinary),
+    _required("state", LargeBinary),
+    PrimaryKeyConstraint("stream"),
+)
+
+# Projections. Each row is a function of one stream's events, and is written with them.
+
+keys = _by_stream("wakeful_keys", _required("seq"), key="key")
+
+runs = _by_stream(
+    "wakeful_runs",
+    _required("fleet"),
+    _required("agent", Text),
+    _required("status", Text),
+    _optional("code", Text),
+    _optional("account"),
+    _optional("trigger", Text),
+    _optional("for_user", Text),
+    _required("queued_at"),
+    _optional("ended_at"),
+    Index("wakeful_runs_by_agent", "fleet", "agent", "queued_at"),
+    Index("wakeful_runs_by_time", "fleet", "queued_at"),
+    _partial("wakeful_runs_open", "fleet", "status", where="ended_at IS NULL"),
+)
+
+effects = _by_stream(
+    "wakeful_effects",
+    _required("fleet"),
+    _required("run"),
+    _required("tool", Text),
+    _required("effect", Text),
+    _required("status", Text),
+    _optional("approval", Text),
+    _optional("decided_by", Text),
+    _optional("expires_at"),
+    _optional("outcome"),
+    _required("requested_at"),
+    Index("wakeful_effects_by_time", "fleet", "requested_at"),
+    _partial("wakeful_effects_stuck", "fleet", "status", where="status IN ('asking', 'unknown')"),
+)
+
+alerts = _by_stream(
+    "wakeful_alerts",
+    _required("fleet"),
+    _required("code", Text),
+    _optional("run"),
+    _optional("effect"),
+    _required("at"),
+    Index("wakeful_alerts_by_time", "fleet", "at"),
+)
+
+facts = _by_stream(
+    "wakeful_facts",
+    _required("fleet"),
+    _optional("key", Text),
+    _optional("supersedes"),
+    _required("at"),
+)
+
+# The words of live facts only. The migration adds each database's own full-text index.
+fact_words = _by_stream("wakeful_fact_words", _required("words", Text), wide=True)
+
+PROJECTIONS = (keys, runs, effects, alerts, facts, fact_words)

@@ -1,0 +1,243 @@
+"""The ledger on SQLite.
+
+Statements run on the event loop, many rows each: `sqlite3` retakes the GIL for every one, and on a
+thread beside a busy loop that costs far more than the work. Waiting for the lock or for the disk
+never happens on the loop.
+"""
+
+import asyncio
+import contextlib
+import functools
+import itertools
+import sqlite3
+import time
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+from sqlalchemy import Connection, QueuePool, Table, create_engine
+
+from wakeful.errors import StoreError
+from wakeful.ledger.changes import Changes, Values, column_names, conflict_clause, insert_into
+from wakeful.ledger.database import HEAD_COLUMNS, THREADS, Database, HeadRow
+
+T = TypeVar("T")
+
+LOCK_WAIT = 30.0
+POLL = 0.02
+# Statements that spend this many seconds off the processor are reading from a slow disk.
+SLOW = 0.05
+ROWS_PER_STATEMENT = 256
+
+
+class Sqlite(Database):
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        engine = create_engine(
+            "sqlite://",
+            creator=self.connect,
+            poolclass=QueuePool,
+            pool_size=THREADS,
+            isolation_level="AUTOCOMMIT",
+        )
+        super().__init__(engine, str(path))
+        self.link = self._link = _Link(self)
+
+    def connect(self) -> sqlite3.Connection:
+        try:
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise self.explain(error) from error
+        connection = sqlite3.connect(
+            self._path, LOCK_WAIT, isolation_level=None, check_same_thread=False
+        )
+        try:
+            _switch_to_wal(connection)
+            connection.executescript(
+                "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA secure_delete = ON;"
+            )
+        except sqlite3.Error:
+            connection.close()
+            raise
+        return connection
+
+    def _turn_to_write(self) -> asyncio.Lock:
+        # SQLite's own lock is not fair, and a busy writer would hardly ever let go of it.
+        return self.gate
+
+    def _begin(self, connection: Connection, purpose: str) -> None:
+        if purpose != "read":
+            connection.exec_driver_sql("BEGIN IMMEDIATE" if purpose == "write" else "BEGIN")
+
+    def explain(self, error: BaseException) -> StoreError:
+        match _code(error):
+            case sqlite3.SQLITE_FULL:
+                cause = "the disk is full; free some space and nothing is lost"
+            case sqlite3.SQLITE_IOERR:
+                cause = f"{error}; the disk may be full or failing"
+            case sqlite3.SQLITE_BUSY:
+                cause = f"another process has kept it locked for {LOCK_WAIT:.0f} s"
+            case _:
+                cause = str(error)
+        return StoreError(f"cannot use the database {self.shown_as}: {cause}")
+
+    async def changes_elsewhere(self) -> AsyncIterator[None]:
+        seen = None
+        while True:
+            await asyncio.sleep(POLL)
+            if (version := self._link.data_version()) != seen:
+                seen = version
+                yield
+
+    async def close(self) -> None:
+        await self._link.close()
+        await super().close()
+
+
+def _code(error: BaseException) -> int:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF
+
+
+def _switch_to_wal(connection: sqlite3.Connection) -> None:
+    """SQLite does not wait here when two processes open a new file together."""
+    deadline = time.monotonic() + LOCK_WAIT
+    while True:
+        try:
+            connection.execute("PRAGMA journal_mode = WAL")
+            return
+        except sqlite3.OperationalError as error:
+            if _code(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+            time.sleep(0.005)
+
+
+class _Link:
+    def __init__(self, database: Sqlite) -> None:
+        self._database = database
+        self._connection: sqlite3.Connection | None = None
+        self._on_thread: asyncio.Future[Any] | None = None
+        self._slow_until = 0.0
+        self._version = 0
+
+    def _connect(self) -> None:
+        connection = self._database.connect()
+        # With no spilling, nothing is written until COMMIT, which runs on a thread.
+        connection.executescript(
+            "PRAGMA busy_timeout = 0; PRAGMA cache_spill = OFF; PRAGMA cache_size = -32000;"
+            "PRAGMA wal_autocheckpoint = 8000; PRAGMA temp_store = MEMORY;"
+        )
+        self._connection = connection
+
+    async def begin(self, locked: Sequence[int], observed: Sequence[int]) -> list[HeadRow]:
+        if self._connection is None:
+            await self._off_loop(self._connect)
+        query = f"SELECT {HEAD_COLUMNS} FROM wakeful_streams WHERE id IN"
+        query += " (SELECT value FROM json_each(?))"
+
+        def begin() -> list[HeadRow] | None:
+            try:
+                self._execute("BEGIN IMMEDIATE" if locked else "BEGIN")
+                return list(map(HeadRow._make, self._execute(query, [str([*locked, *observed])])))
+            except sqlite3.OperationalError as error:
+                if _code(error) != sqlite3.SQLITE_BUSY or loop.time() > deadline:
+                    raise
+                self._roll_back()
+                return None
+
+        loop = asyncio.get_running_loop()
+        deadline, tries = loop.time() + LOCK_WAIT, 0
+        while (rows := await self._statements(begin)) is None:
+            tries += 1
+            await asyncio.sleep(0.001 if tries < 1000 else POLL)
+        return rows
+
+    async def join(self, query: str, pairs: Sequence[Values]) -> list[Values]:
+        def join() -> list[Values]:
+            found = []
+            for count, values in _chunks(pairs):
+                wanted = f"(VALUES {_placeholders(2, count)}) w"
+                found += self._execute(query.format(wanted=wanted), values).fetchall()
+            return found
+
+        return await self._statements(join)
+
+    async def commit(self, changes: Changes, *, announce: bool) -> None:
+        def write() -> None:
+            for table, rows in changes.put.items():
+                for count, values in _chunks(list(rows.values())):
+                    self._execute(_insert(table, count), values)
+            for table, keys in changes.drop.items():
+                for key in sorted(keys):
+                    self._execute(f"DELETE FROM {table.name} WHERE stream = ? AND seq = ?", key)
+
+        await self._statements(write)
+        await self._off_loop(lambda: self._execute("COMMIT"))
+
+    async def end(self) -> None:
+        if self._on_thread is not None:
+            await asyncio.wait([self._on_thread])
+            self._on_thread = None
+        with contextlib.suppress(sqlite3.Error):
+            self._roll_back()
+
+    async def close(self) -> None:
+        await self.end()
+        if (connection := self._connection) is not None:
+            self._connection = None
+            await self._database.in_thread(connection.close)
+
+    def data_version(self) -> int:
+        """A number that changes whenever another connection commits."""
+        if self._connection is not None and self._on_thread is None:
+            with contextlib.suppress(sqlite3.Error):
+                self._version = self._execute("PRAGMA data_version").fetchone()[0]
+        return self._version
+
+    def _roll_back(self) -> None:
+        if self._connection is not None and self._connection.in_transaction:
+            self._connection.rollback()
+
+    def _execute(self, statement: str, values: Sequence[object] = ()) -> sqlite3.Cursor:
+        assert self._connection is not None
+        return self._connection.execute(statement, values)
+
+    async def _statements(self, work: Callable[[], T]) -> T:
+        started, busy = time.monotonic(), time.thread_time()
+        if started < self._slow_until:
+            return await self._off_loop(work)
+        try:
+            return work()
+        except sqlite3.Error as error:
+            raise self._database.explain(error) from error
+        finally:
+            if (time.monotonic() - started) - (time.thread_time() - busy) > SLOW:
+                self._slow_until = started + 10
+
+    async def _off_loop(self, work: Callable[[], T]) -> T:
+        self._on_thread = running = self._database.in_thread(work)
+        try:
+            return await asyncio.shield(running)
+        except sqlite3.Error as error:
+            raise self._database.explain(error) from error
+        finally:
+            if running.done():
+                self._on_thread = None
+
+
+def _chunks(rows: Sequence[Values]) -> Iterator[tuple[int, list[object]]]:
+    """Powers of two, so that a handful of prepared statements serve every size of batch."""
+    start = 0
+    while start < len(rows):
+        count = min(ROWS_PER_STATEMENT, 1 << (len(rows) - start).bit_length() - 1)
+        yield count, list(itertools.chain.from_iterable(rows[start : start + count]))
+        start += count
+
+
+def _placeholders(width: int, count: int) -> str:
+    return ", ".join([f"({', '.join('?' * width)})"] * count)
+
+
+@functools.cache
+def _insert(table: Table, count: int) -> str:
+    values = _placeholders(len(column_names(table)), count)
+    return f"{insert_into(table)} VALUES {values}{conflict_clause(table)}"

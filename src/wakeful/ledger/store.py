@@ -1,0 +1,159 @@
+"""One fleet's view of the database. Nothing here can reach another fleet's streams."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+from msgspec import Struct
+from sqlalchemy import Connection, Select, and_, func, insert, select, tuple_
+
+from wakeful.clock import Clock
+from wakeful.errors import InvalidInput
+from wakeful.ledger import migrations
+from wakeful.ledger.database import Database, Transient
+from wakeful.ledger.events import Event, Position, unseal
+from wakeful.ledger.ids import Entropy, stream_id
+from wakeful.ledger.schema import blobs, contents, events, fleets, streams
+from wakeful.ledger.streams import Folds, Head, Kind
+from wakeful.ledger.transaction import Need, NeedStream, Transaction
+from wakeful.ledger.writer import Writer
+
+T = TypeVar("T")
+S = TypeVar("S", bound=Struct)
+
+PAGE = 1000
+
+
+def database_at(url: str) -> Database:
+    scheme, _, rest = url.strip().partition("://")
+    match scheme.lower().partition("+")[0]:
+        case "sqlite" if rest.startswith("/") and rest not in ("/", "/:memory:"):
+            from wakeful.ledger.sqlite import Sqlite
+
+            return Sqlite(Path(rest[1:]).absolute())
+        case "postgresql" | "postgres":
+            from wakeful.ledger.postgres import Postgres
+
+            return Postgres(f"postgresql://{rest}")
+    raise InvalidInput("the database URL must be postgresql://USER@HOST/NAME or sqlite:///FILE")
+
+
+class Ledger:
+    def __init__(
+        self, database: Database, fleet: int, folds: Folds, clock: Clock, entropy: Entropy
+    ) -> None:
+        self.database, self.fleet, self.folds = database, fleet, folds
+        self.clock, self.entropy = clock, entropy
+        self.writer = Writer(database, fleet, folds, clock, entropy)
+
+    @classmethod
+    async def open(
+        cls, url: str, fleet: str, folds: Folds, clock: Clock, entropy: Entropy | None = None
+    ) -> Self:
+        database, entropy = database_at(url), entropy or Entropy()
+        try:
+            await migrations.bring_up_to_date(database)
+            ledger = cls(database, await _fleet_id(database, fleet, entropy), folds, clock, entropy)
+            await ledger.align_clock()
+        except BaseException:
+            await database.close()
+            raise
+        return ledger
+
+    async def close(self) -> None:
+        await self.writer.close()
+        await self.database.close()
+
+    async def align_clock(self) -> None:
+        asked = self.clock.now()
+        time = await self.database.time()
+        # An answer that was slow to arrive says little about the time now.
+        if time is not None and self.clock.now() - asked < 200:
+            self.clock.align(time)
+
+    def write(
+        self, decide: Callable[[Transaction], T], *needs: Need, actor: str
+    ) -> "asyncio.Future[T]":
+        """Make a decision under lock, and answer once its events are on disk.
+
+        Naming what it will need saves the decision from being dropped and made again.
+        """
+        return self.writer.write(decide, actor, needs)
+
+    async def head(self, kind: Kind[S], name: str) -> Head[S]:
+        need = NeedStream(kind, name, lock=False)
+        return await self.write(lambda tx: tx.observe(kind, name).head, need, actor="")
+
+    def id_of(self, kind: Kind[Any], name: str) -> int:
+        return stream_id(self.fleet, kind.name, name)
+
+    async def name_of(self, kind: Kind[Any], stream: int) -> str | None:
+        rows = await self.database.fetch(
+            select(streams.c.name).where(
+                streams.c.id == stream, streams.c.fleet == self.fleet, streams.c.kind == kind.name
+            )
+        )
+        return rows[0].name if rows else None
+
+    async def read(self, stream: int, *, after: int = 0, limit: int = PAGE) -> list[Event]:
+        query = self.with_content().where(events.c.stream == stream, events.c.seq > after)
+        rows = await self.database.fetch(query.order_by(events.c.seq).limit(limit))
+        return [unseal(row.body, row.content) for row in rows]
+
+    async def scan(self, stream: int, *, after: int, through: int) -> AsyncIterator[Event]:
+        while after < through:
+            page = await self.read(stream, after=after, limit=min(PAGE, through - after))
+            if not page:
+                return
+            for event in page:
+                yield event
+            after = page[-1].seq
+
+    async def events_at(self, positions: Iterable[Position]) -> dict[Position, Event]:
+        wanted, found = sorted(set(positions)), {}
+        for start in range(0, len(wanted), PAGE):
+            for row in await self.database.fetch(self._at(wanted[start : start + PAGE])):
+                event = unseal(row.body, row.content)
+                found[event.stream, event.seq] = event
+        return found
+
+    def _at(self, positions: Sequence[Position]) -> Select[Any]:
+        # SQLite uses the primary key only if each of its columns is also narrowed alone.
+        return self.with_content().where(
+            events.c.stream.in_({stream for stream, _ in positions}),
+            events.c.seq.in_({seq for _, seq in positions}),
+            tuple_(events.c.stream, events.c.seq).in_(positions),
+        )
+
+    def with_content(self) -> Select[Any]:
+        """This fleet's events, each with its content and salt if it has any."""
+        content = func.coalesce(contents.c.value, blobs.c.value).label("content")
+        source = (
+            events.join(streams, streams.c.id == events.c.stream)
+            .outerjoin(
+                contents, and_(contents.c.stream == events.c.stream, contents.c.seq == events.c.seq)
+            )
+            .outerjoin(blobs, and_(blobs.c.fleet == self.fleet, blobs.c.digest == contents.c.blob))
+        )
+        query = select(events.c.seq, events.c.body, content, contents.c.salt).select_from(source)
+        # The sum keeps the planner from starting at the fleet's streams instead of the events' key.
+        return query.where(streams.c.fleet + 0 == self.fleet)
+
+
+async def _fleet_id(database: Database, name: str, entropy: Entropy) -> int:
+    existing = select(fleets.c.id).where(fleets.c.name == name)
+
+    def create(connection: Connection) -> None:
+        if connection.scalar(existing) is None:
+            connection.execute(
+                insert(fleets).values(id=int.from_bytes(entropy.take(8)) >> 1, name=name)
+            )
+
+    if not (rows := await database.fetch(existing)):
+        try:
+            await database.transact(create)
+        except Transient:
+            await database.transact(create)
+        rows = await database.fetch(existing)
+    return int(rows[0].id)

@@ -1,0 +1,153 @@
+"""Kinds of stream, and a stream's head: its state after its latest event."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
+
+import msgspec
+from msgspec import Struct
+from sqlalchemy import Table
+
+from wakeful.ledger import schema
+from wakeful.ledger.events import Event, EventData
+
+if TYPE_CHECKING:
+    from wakeful.ledger.transaction import Transaction
+
+S = TypeVar("S", bound=Struct)
+
+
+class Row(NamedTuple):
+    """A projection's row for one event of a stream. With no values, the row goes away."""
+
+    table: Table
+    key: int | bytes
+    values: Mapping[str, object] | None
+
+
+class Standing(NamedTuple):
+    """What the claim loop and listings see of a stream."""
+
+    status: str = ""
+    wake_at: int | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Kind(Generic[S]):
+    """One kind of stream. Its functions are pure, and its state is never changed in place."""
+
+    name: str
+    initial: S
+    reduce: Callable[[S, Event], S]
+    standing: Callable[[S], Standing] = lambda state: Standing()
+    project: Callable[[str, S, S, Event], Iterable[Row]] = lambda agent, before, after, event: ()
+    agent: Callable[[str], str] = lambda name: ""
+    # Raise it when the reducer's result changes, so that older snapshots are passed over.
+    version: int = 1
+
+
+@dataclass(frozen=True, eq=False)
+class Facet(Generic[S]):
+    """A further part of a kind's state, which a higher layer folds from the same events."""
+
+    name: str
+    kind: Kind[Any]
+    initial: S
+    reduce: Callable[[S, Event], S]
+    version: int = 1
+
+
+class Head(Struct, Generic[S], frozen=True):
+    id: int
+    kind: Kind[S]
+    name: str
+    agent: str
+    state: S
+    facets: tuple[Any, ...]
+    seq: int = 0
+    hash: bytes = b""
+    updated_at: int = 0
+    owner: str | None = None
+    epoch: int = 0
+    snapshot_seq: int = 0
+    snapshot_size: int = 0
+
+
+Reaction = Callable[["Transaction", Head[Any], Event], None]
+"""How a higher layer adds to the decision that appends an event. It gets the head before it."""
+
+
+class Folds:
+    """The kinds, facets and reactions that this process knows."""
+
+    def __init__(
+        self,
+        kinds: Iterable[Kind[Any]],
+        facets: Iterable[Facet[Any]] = (),
+        reactions: Iterable[tuple[type[EventData], Reaction]] = (),
+    ) -> None:
+        facets = tuple(facets)
+        self.reactions: dict[type[EventData], list[Reaction]] = {}
+        for data_type, reaction in reactions:
+            self.reactions.setdefault(data_type, []).append(reaction)
+        self.kinds = {kind.name: kind for kind in kinds}
+        self._facets = {
+            kind: tuple(facet for facet in facets if facet.kind is kind)
+            for kind in self.kinds.values()
+        }
+
+    def start(self, stream: int, kind: Kind[S], name: str) -> Head[S]:
+        facets = tuple(facet.initial for facet in self._facets[kind])
+        return Head(stream, kind, name, kind.agent(name), kind.initial, facets)
+
+    def step(self, head: Head[S], event: Event, event_hash: bytes) -> Head[S]:
+        parts = zip(self._facets[head.kind], head.facets, strict=True)
+        return msgspec.structs.replace(
+            head,
+            state=head.kind.reduce(head.state, event),
+            facets=tuple([facet.reduce(state, event) for facet, state in parts]),
+            seq=event.seq,
+            hash=event_hash,
+            updated_at=event.at,
+        )
+
+    def facet(self, head: Head[Any], facet: Facet[S]) -> S:
+        state: S = head.facets[self._facets[head.kind].index(facet)]
+        return state
+
+    def snapshot(self, head: Head[Any]) -> bytes:
+        return msgspec.msgpack.encode((self._shape(head.kind), [head.state, *head.facets]))
+
+    def restore(self, start: Head[S], seq: int, event_hash: bytes, snapshot: bytes) -> Head[S]:
+        """The head that a snapshot holds, or `start` if other reducers than ours wrote it."""
+        try:
+            shape, parts = msgspec.msgpack.decode(snapshot, type=tuple[str, list[msgspec.Raw]])
+            if shape != self._shape(start.kind):
+                return start
+            state, *facets = (
+                msgspec.msgpack.decode(part, type=type(initial))
+                for part, initial in zip(parts, (start.state, *start.facets), strict=True)
+            )
+        except (msgspec.DecodeError, ValueError):
+            return start
+        return msgspec.structs.replace(
+            start,
+            state=state,
+            facets=tuple(facets),
+            seq=seq,
+            hash=event_hash,
+            snapshot_seq=seq,
+            snapshot_size=len(snapshot),
+        )
+
+    def _shape(self, kind: Kind[Any]) -> str:
+        facets = (f"{facet.name}.{facet.version}" for facet in self._facets[kind])
+        return " ".join([str(kind.version), *facets])
+
+
+def rows_of(before: Head[S], after: Head[S], event: Event) -> list[Row]:
+    """What one event does to the projections."""
+    rows = list(after.kind.project(after.agent, before.state, after.state, event))
+    if event.key is not None:
+        rows.append(Row(schema.keys, event.key, {"seq": event.seq}))
+    return rows

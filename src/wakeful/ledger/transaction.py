@@ -1,0 +1,215 @@
+"""What a decision sees and does inside the one write path.
+
+A decision is a plain function of a `Transaction`. It must be pure, for it may be run again: when
+it asks for something that is not loaded, and when its commit fails.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from wakeful.errors import StoreError
+from wakeful.ledger import content as contents
+from wakeful.ledger.events import ContentErased, Event, EventData, Position, hash_of, seal
+from wakeful.ledger.ids import Entropy, stream_id
+from wakeful.ledger.streams import Facet, Folds, Head, Kind, Row, rows_of
+
+S = TypeVar("S", bound=Struct)
+F = TypeVar("F", bound=Struct)
+
+
+class NeedStream(NamedTuple):
+    kind: Kind[Any]
+    name: str
+    lock: bool = True
+
+
+class NeedEvent(NamedTuple):
+    stream: int
+    seq: int
+
+
+class NeedKey(NamedTuple):
+    stream: int
+    key: bytes
+
+
+Need = NeedStream | NeedEvent | NeedKey
+
+
+class Missing(BaseException):
+    """The decision needs more. It is dropped, and made again in the next batch with that loaded."""
+
+    def __init__(self, *needs: Need) -> None:
+        self.needs = needs
+
+
+@dataclass
+class Loaded:
+    """What a batch holds under its locks, with its earlier decisions applied."""
+
+    fleet: int
+    folds: Folds
+    entropy: Entropy
+    heads: dict[int, Head[Any]] = field(default_factory=dict)
+    locked: set[int] = field(default_factory=set)
+    unreadable: dict[int, StoreError] = field(default_factory=dict)
+    events: dict[Position, Event | None] = field(default_factory=dict)
+    keys: dict[tuple[int, bytes], int | None] = field(default_factory=dict)
+
+
+class Appended(NamedTuple):
+    event: Event
+    body: bytes
+    salt: bytes
+    rows: list[Row]
+
+
+class Transaction:
+    def __init__(self, loaded: Loaded, now: int, actor: str) -> None:
+        self.loaded = loaded
+        self.now = now
+        self.actor = actor
+        self.streams: dict[int, Stream[Any]] = {}
+
+    def open(self, kind: Kind[S], name: str) -> "Stream[S]":
+        """A stream under its lock. One that does not exist yet is empty."""
+        stream = self.observe(kind, name, lock=True)
+        if stream.id not in self.loaded.locked:
+            raise Missing(NeedStream(kind, name))
+        return stream
+
+    def open_all(
+        self, kind: Kind[S], names: Iterable[str], *, lock: bool = True
+    ) -> "list[Stream[S]]":
+        """Ask for several streams at once, where asking one by one would take a batch each."""
+        names, loaded = list(names), self.loaded
+        held = loaded.locked if lock else loaded.heads.keys() | loaded.unreadable.keys()
+        if absent := [NeedStream(kind, n, lock) for n in names if self.id_of(kind, n) not in held]:
+            raise Missing(*absent)
+        return [self.observe(kind, name) for name in names]
+
+    def observe(self, kind: Kind[S], name: str, *, lock: bool = False) -> "Stream[S]":
+        """A stream as it stood once the locks were held. It cannot be appended to."""
+        id_ = self.id_of(kind, name)
+        if (stream := self.streams.get(id_)) is None:
+            if (head := self.loaded.heads.get(id_)) is None:
+                raise self.loaded.unreadable.get(id_) or Missing(NeedStream(kind, name, lock))
+            stream = self.streams[id_] = Stream(self, head)
+        if stream.head.name != name or stream.head.kind is not kind:
+            raise StoreError(f'the names "{name}" and "{stream.name}" collide; choose another')
+        return stream
+
+    def id_of(self, kind: Kind[Any], name: str) -> int:
+        return stream_id(self.loaded.fleet, kind.name, name)
+
+
+class Stream(Generic[S]):
+    def __init__(self, tx: Transaction, head: Head[S]) -> None:
+        self._tx = tx
+        self._loaded: Loaded = tx.loaded
+        self.now, self.actor = tx.now, tx.actor
+        self.first = self.head = head
+        self.id: int = head.id
+        self.name: str = head.name
+        self.state: S = head.state
+        self.appended: list[Appended] = []
+
+    @property
+    def next_seq(self) -> int:
+        return self.head.seq + 1
+
+    def facet(self, facet: Facet[F]) -> F:
+        return self._loaded.folds.facet(self.head, facet)
+
+    def event(self, seq: int) -> Event:
+        """An event of this stream, with its content."""
+        if seq > self.first.seq:
+            return self.appended[seq - self.first.seq - 1].event
+        if (event := self._loaded.events.get((self.id, seq))) is not None:
+            return event
+        if (self.id, seq) in self._loaded.events:
+            raise StoreError(f'"{self.name}" has lost event {seq}; run `wakeful verify`')
+        raise Missing(NeedEvent(self.id, seq))
+
+    def preload(self, seqs: list[int]) -> None:
+        """Ask for several events at once, where asking one by one would take a batch each."""
+        absent = [
+            NeedEvent(self.id, seq)
+            for seq in seqs
+            if seq <= self.first.seq and (self.id, seq) not in self._loaded.events
+        ]
+        if absent:
+            raise Missing(*absent)
+
+    def find(self, key: bytes) -> int | None:
+        """The latest event that was appended with this key."""
+        for appended in reversed(self.appended):
+            if appended.event.key == key:
+                return appended.event.seq
+        if self.first.seq and (self.id, key) not in self._loaded.keys:
+            raise Missing(NeedKey(self.id, key))
+        found: int | None = self._loaded.keys.get((self.id, key))
+        return found
+
+    def append(
+        self,
+        data: EventData,
+        content: object = None,
+        *,
+        user: str | None = None,
+        key: bytes | None = None,
+        causes: tuple[Position, ...] = (),
+    ) -> Event:
+        """Add an event. `content` is a JSON value, or bytes that `content.encode` made."""
+        before = self.head
+        encoded = None
+        if content is not None:
+            encoded = content if isinstance(content, bytes) else contents.encode(content)
+        event = self._chain(data, encoded, self.now, self.actor, user, key, causes)
+        for react in self._loaded.folds.reactions.get(type(data), ()):
+            react(self._tx, before, event)
+        return event
+
+    def copy(self, event: Event) -> None:
+        """Add another stream's event as history, to which nothing reacts."""
+        origin = ((event.stream, event.seq),)
+        self._chain(event.data, event.content, event.at, event.actor, event.user, event.key, origin)
+
+    def _chain(
+        self,
+        data: EventData,
+        content: bytes | None,
+        at: int,
+        actor: str,
+        user: str | None,
+        key: bytes | None,
+        causes: tuple[Position, ...],
+    ) -> Event:
+        before = self.head
+        if self.id not in self._loaded.locked:
+            raise Missing(NeedStream(before.kind, self.name))
+        random = self._loaded.entropy.take(24)
+        id_, salt, seq = random[:8], random[8:], before.seq + 1
+        digest = None if content is None else contents.salted_digest(salt, content)
+        event = Event(
+            self.id, seq, id_, at, actor, before.hash, data, digest, user, key, causes, content
+        )
+        body = seal(event)
+        self.head = after = self._loaded.folds.step(before, event, hash_of(body))
+        self.state = after.state
+        self.appended.append(Appended(event, body, salt, rows_of(before, after, event)))
+        return event
+
+    def erase(self, *seqs: int) -> None:
+        """Remove these events' content for good. The chain stays whole."""
+        self.append(ContentErased(seqs))
+
+    def held_by(self, worker: str, epoch: int) -> bool:
+        return self.head.owner == worker and self.head.epoch == epoch
+
+    def release(self) -> None:
+        self.head = msgspec.structs.replace(self.head, owner=None)
