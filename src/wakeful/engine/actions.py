@@ -1,0 +1,187 @@
+"""What the layers above give the engine: things to do, and agents that choose among them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping, Sequence
+from enum import Enum, auto
+from typing import TYPE_CHECKING, Any, Protocol
+
+from msgspec import Struct
+
+from wakeful.durations import MINUTE
+from wakeful.engine.control import Control
+from wakeful.engine.events import EffectClass, Input, Wait
+from wakeful.engine.sessions import agent_of, effect_id
+from wakeful.engine.state import Effect, Session
+from wakeful.ledger.events import Event
+from wakeful.ledger.streams import Head
+from wakeful.ledger.transaction import Stream, Transaction
+from wakeful.policy.rules import Policy
+
+if TYPE_CHECKING:
+    from wakeful.engine.step import Step
+
+
+class Succeeded(Struct, frozen=True):
+    value: Any = None
+
+
+class Failed(Struct, frozen=True):
+    """It did not happen."""
+
+    reason: str
+    code: str = "error"
+    retry_after: int | None = None
+
+
+class Unsure(Struct, frozen=True):
+    """It may have happened."""
+
+    reason: str
+    code: str = "unknown"
+    lingers: bool = False
+
+
+class NotDone(Struct, frozen=True):
+    """It did not happen, through no fault of the call, so it may be made again."""
+
+    reason: str
+
+
+Outcome = Succeeded | Failed | Unsure | NotDone
+
+
+class Call(Struct, frozen=True):
+    """One attempt at an effect, as its action sees it."""
+
+    session: str
+    stream: int
+    effect: Effect
+    input: Input
+    arguments: dict[str, Any]
+    # The current definitions of this agent and of each one above it.
+    authorities: Sequence["Agent"] = ()
+
+    @property
+    def agent(self) -> str:
+        return agent_of(self.session)
+
+    @property
+    def id(self) -> str:
+        return effect_id(self.stream, self.effect.id)
+
+    @property
+    def idempotency_key(self) -> str:
+        # The random part tells this call from one in the same place of a restored database.
+        return f"{self.id}-{self.effect.token.hex()}"
+
+
+class Authority(Enum):
+    """Whose policy must allow a call."""
+
+    NOBODY = auto()  # Part of being an agent at all, such as asking its model.
+    AGENT = auto()  # It reaches nothing outside the run.
+    LINEAGE = auto()  # The agent's, and that of every agent above it.
+
+
+class Action(ABC):
+    name: str
+    effect: EffectClass = "read"
+    authority = Authority.LINEAGE
+    retries = 0
+
+    @property
+    def description(self) -> str:
+        return ""
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        """The arguments' JSON Schema."""
+        return {"type": "object"}
+
+    @abstractmethod
+    def check(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        """The arguments as plain JSON, with defaults filled in. Raises `InvalidInput`."""
+
+    def same(self, recorded: Mapping[str, Any], asked: Mapping[str, Any]) -> bool:
+        """Whether a replayed workflow is asking for the call that the log holds."""
+        return self.check(recorded) == self.check(asked)
+
+    def unique(self, arguments: Mapping[str, Any]) -> object | None:
+        """A value for which this action must never be done twice in the fleet."""
+        return None
+
+    def question_expires(self, arguments: Mapping[str, Any]) -> int | None:
+        """For an action that is itself a question to a person: how long it stays open."""
+        return None
+
+
+class External(Action):
+    """An action outside the ledger. Its intent is committed before it, and its outcome after."""
+
+    timeout = 10 * MINUTE
+    # False where cancelling the task would not stop the work, as with a thread.
+    interruptible = True
+    reconciles = False
+
+    @abstractmethod
+    async def execute(self, call: Call) -> Outcome: ...
+
+    async def reconcile(self, call: Call) -> Outcome:
+        """Look at the world, and say whether an attempt that left no outcome went through."""
+        return Unsure("it has no reconcile function")
+
+
+class Internal(Action):
+    """An action on the ledger itself, which commits together with its intent and outcome."""
+
+    @abstractmethod
+    def apply(self, tx: Transaction, call: Call) -> Succeeded | Failed | Wait:
+        """Part of a decision, so pure. One that fails must not have appended anything."""
+
+
+class Program(Protocol):
+    """Chooses a run's effects. What it holds in memory can always be made again from the log."""
+
+    def action(self, tool: str) -> Action | None: ...
+
+    def decide(self, step: "Step") -> None:
+        """Request effects or end the run. This is called until it appends nothing more."""
+
+    def observe(self, events: Sequence[Event]) -> None:
+        """Take note of what a step committed."""
+
+    async def catch_up(self, head: Head[Session]) -> None:
+        """Read what `decide` lacked when it called `step.fall_behind`."""
+
+    def close(self) -> None: ...
+
+
+class Agent(Protocol):
+    """One definition, ready to run."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def policy(self) -> Policy: ...
+
+    @property
+    def delegates(self) -> Collection[str]:
+        """The agents that it may start. A workflow lists none, and may start any."""
+
+    def scopes(self, *, write: bool) -> Collection[str]:
+        """The memory scopes that it may read, or write."""
+
+    def program(self, session: str) -> Program: ...
+
+
+class Catalog(Protocol):
+    revision: int
+    # Agents whose current definitions need code that this process does not have.
+    lacking: Collection[str]
+
+    async def refresh(self, control: Head[Control]) -> None: ...
+
+    def agent(self, control: Stream[Control], definition: int) -> Agent: ...
+
+    def tool(self, name: str) -> Action | None: ...

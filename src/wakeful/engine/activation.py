@@ -1,0 +1,157 @@
+"""A claimed session at work: take a step, launch what it committed, wait for news, and repeat."""
+
+import asyncio
+import logging
+
+from msgspec import Struct
+
+from wakeful.clock import Timer
+from wakeful.engine import outcomes, recovery
+from wakeful.engine.actions import Agent, Program
+from wakeful.engine.control import CONTROL, FLEET, SEE_CONTROL
+from wakeful.engine.flights import Launch
+from wakeful.engine.outcomes import Report
+from wakeful.engine.sessions import SESSION
+from wakeful.engine.shift import Shift
+from wakeful.engine.state import Session
+from wakeful.engine.step import Next, Step, block
+from wakeful.errors import StoreError
+from wakeful.ledger.claims import Claim
+from wakeful.ledger.events import Event, Unreadable
+from wakeful.ledger.streams import Head
+from wakeful.ledger.transaction import NeedStream, Transaction
+
+log = logging.getLogger("wakeful")
+
+# Seconds between tries while the database is away. The outcomes in hand are kept meanwhile.
+PATIENCE = 1.0
+
+
+class _Progress(Struct, frozen=True):
+    next: Next
+    head: Head[Session]
+    events: list[Event]
+    launches: list[Launch]
+    timer: int | None = None
+
+
+class SessionActivation:
+    def __init__(self, shift: Shift, claim: Claim) -> None:
+        self._shift, self._claim = shift, claim
+        self._need = NeedStream(SESSION, claim.name)
+        self._reports: list[Report] = []
+        self._program: tuple[Agent, Program] | None = None
+        self._fault: Exception | None = None
+        self._seen = self._heard = 0
+        self._stirred = False
+        self._waiter: asyncio.Future[None] | None = None
+
+    def notice(self, seq: int | None = None) -> None:
+        if seq is None:
+            self._stirred = True
+        else:
+            self._heard = max(self._heard, seq)
+        if self._waiter is not None and not self._waiter.done() and self._has_news():
+            self._waiter.set_result(None)
+
+    async def run(self) -> None:
+        try:
+            while True:
+                try:
+                    if await self._take_step():
+                        return
+                except Unreadable:
+                    raise
+                except StoreError:
+                    await asyncio.sleep(PATIENCE)
+                except Exception as error:
+                    if self._fault is not None:
+                        raise
+                    log.exception("%s met an internal error", self._claim.name)
+                    self._fault = error
+        finally:
+            self._close_program()
+
+    async def _take_step(self) -> bool:
+        """True once there is nothing more to do here."""
+        shift, stream = self._shift, self._claim.id
+        self._stirred = False
+        self._reports += shift.flights.take_reports(stream)
+        progress = await shift.ledger.write(
+            self._decide, self._need, SEE_CONTROL, actor=shift.worker
+        )
+        head, self._fault = progress.head, None
+        self._seen = head.seq
+        shift.flights.recorded(stream, self._reports, head.state)
+        self._reports = []
+        if self._program is not None:
+            self._program[1].observe(progress.events)
+        for launch in progress.launches:
+            if launch.call.effect.id in head.state.effects:
+                shift.flights.launch(launch)
+        if shift.focus is not None:
+            self._refocus(head.state, leaving=progress.next is Next.LEAVE)
+
+        match progress.next:
+            case Next.LEAVE:
+                return not shift.flights.has_reports(stream)
+            case Next.REFRESH:
+                await shift.catalog.refresh(await shift.ledger.head(CONTROL, FLEET))
+            case Next.CATCH_UP if self._program is not None:
+                await self._program[1].catch_up(head)
+            case Next.WAIT:
+                await self._wait(progress.timer)
+        return False
+
+    def _decide(self, tx: Transaction) -> _Progress:
+        shift, session = self._shift, tx.open(SESSION, self._claim.name)
+        for report in self._reports:
+            outcomes.record(tx, session, recovery.believable(report, shift))
+        # Outcomes are facts, and are kept. Decisions are for the holder of the latest claim alone.
+        if not session.held_by(shift.worker, self._claim.epoch):
+            return _Progress(Next.LEAVE, session.head, [], [])
+        if self._fault is not None and (run := session.state.run) and not run.blocked:
+            fault = f"{type(self._fault).__name__}: {self._fault}"
+            block(session, "internal_error", f"Wakeful could not go on ({fault})")
+        step = Step(tx, session, shift, self._program_of)
+        next_ = step.take()
+        times = [effect.due for effect in session.state.effects.values() if effect.due is not None]
+        timer = min((time for time in times if time > tx.now), default=None)
+        events = [appended.event for appended in session.appended]
+        return _Progress(next_, session.head, events, step.launches, timer)
+
+    def _program_of(self, agent: Agent) -> Program:
+        if self._program is None or self._program[0] is not agent:
+            self._close_program()
+            self._program = (agent, agent.program(self._claim.name))
+        return self._program[1]
+
+    def _close_program(self) -> None:
+        if self._program is not None:
+            self._program[1].close()
+            self._program = None
+
+    def _refocus(self, session: Session, *, leaving: bool) -> None:
+        focus, ledger = self._shift.focus, self._shift.ledger
+        assert focus is not None
+        focus.streams.update(ledger.id_of(SESSION, child) for child in session.children())
+        waiting = session.run is None and session.queue
+        if leaving and waiting and not focus.admits(self._claim.id, session.queue[0].run):
+            focus.streams.discard(self._claim.id)
+
+    def _has_news(self) -> bool:
+        return self._stirred or self._heard > self._seen
+
+    async def _wait(self, until: int | None) -> None:
+        if self._has_news():
+            return
+        timer: Timer | None = None
+        if until is not None:
+            timer = self._shift.ledger.clock.call_at(until, self.notice)
+        self._waiter = asyncio.get_running_loop().create_future()
+        try:
+            await self._waiter
+        finally:
+            self._waiter = None
+            if timer is not None:
+                timer.cancel()

@@ -1,0 +1,116 @@
+"""The fleet's control record: which definitions are current, and what is paused."""
+
+from collections.abc import Mapping
+
+from msgspec.structs import replace
+
+from wakeful.engine.events import Value
+from wakeful.errors import NotFound
+from wakeful.ledger.content import fingerprint
+from wakeful.ledger.events import Event, EventData, event_type
+from wakeful.ledger.streams import Kind
+from wakeful.ledger.transaction import NeedStream, Stream, Transaction
+from wakeful.names import unknown
+
+
+class Defined(Value, frozen=True):
+    definition: int
+    digest: bytes
+
+
+@event_type("agent.defined")
+class AgentDefined(EventData, frozen=True):
+    """Its content is a definition, which runs refer to by this event's sequence number."""
+
+    agent: str
+
+
+@event_type("fleet.applied")
+class FleetApplied(EventData, frozen=True):
+    defined: dict[str, Defined]
+    removed: tuple[str, ...]
+    code: str
+
+
+@event_type("fleet.paused")
+class FleetPaused(EventData, frozen=True):
+    agent: str | None = None
+
+
+@event_type("fleet.resumed")
+class FleetResumed(EventData, frozen=True):
+    agent: str | None = None
+
+
+class Control(Value, frozen=True):
+    revision: int = 0
+    agents: dict[str, Defined] = {}  # noqa: RUF012
+    code: str = ""
+    paused: tuple[str, ...] = ()
+    all_paused: bool = False
+
+    def holds(self, agent: str) -> bool:
+        return self.all_paused or agent in self.paused
+
+    def require(self, agent: str) -> Defined:
+        if not self.agents:
+            raise NotFound("this fleet has no agents yet; run `wakeful apply`")
+        if agent not in self.agents:
+            raise NotFound(unknown("agent", agent, self.agents))
+        return self.agents[agent]
+
+
+def _reduce(control: Control, event: Event) -> Control:
+    match event.data:
+        case FleetApplied(defined, removed, code):
+            agents = {**control.agents, **defined}
+            for name in removed:
+                del agents[name]
+            paused = tuple(name for name in control.paused if name in agents)
+            return replace(control, revision=event.seq, agents=agents, code=code, paused=paused)
+        case FleetPaused(None):
+            return replace(control, all_paused=True)
+        case FleetPaused(str(agent)):
+            return replace(control, paused=tuple(sorted({*control.paused, agent})))
+        case FleetResumed(None):
+            return replace(control, all_paused=False, paused=())
+        case FleetResumed(agent):
+            held = control.agents if control.all_paused else control.paused
+            others = tuple(sorted(name for name in held if name != agent))
+            return replace(control, all_paused=False, paused=others)
+    return control
+
+
+CONTROL = Kind("control", Control(), _reduce)
+FLEET = "fleet"
+
+SEE_CONTROL = NeedStream(CONTROL, FLEET, lock=False)
+LOCK_CONTROL = NeedStream(CONTROL, FLEET)
+
+
+def control_of(tx: Transaction) -> Stream[Control]:
+    return tx.observe(CONTROL, FLEET)
+
+
+def differences(
+    control: Control, definitions: Mapping[str, object]
+) -> tuple[dict[str, bytes], tuple[str, ...]]:
+    """The agents that are new or changed, each with its digest, and those that are gone."""
+    digests = {name: fingerprint(definition) for name, definition in definitions.items()}
+    changed = {
+        name: digest
+        for name, digest in sorted(digests.items())
+        if name not in control.agents or control.agents[name].digest != digest
+    }
+    return changed, tuple(sorted(control.agents.keys() - definitions.keys()))
+
+
+def define(control: Stream[Control], definitions: Mapping[str, object], code: str) -> None:
+    """Make these the current definitions. Applying the same ones again writes nothing."""
+    changed, removed = differences(control.state, definitions)
+    defined = {
+        name: Defined(control.append(AgentDefined(name), definitions[name]).seq, digest)
+        for name, digest in changed.items()
+    }
+    if defined or removed or code != control.state.code:
+        control.append(FleetApplied(defined, removed, code))

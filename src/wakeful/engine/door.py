@@ -1,0 +1,229 @@
+"""The one door for effects: check the arguments, ask policy, commit the intent, and only then act.
+
+`flights.py` runs what passes, and `outcomes.py` records what comes back.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from msgspec import Struct
+
+from wakeful.engine import events as ev
+from wakeful.engine.actions import Action, Agent, Authority, Call, External, Failed, Internal
+from wakeful.engine.alerts import alert
+from wakeful.engine.events import Account, Attempt, Input, Wait
+from wakeful.engine.flights import Launch
+from wakeful.engine.outcomes import conclude, settle
+from wakeful.engine.sessions import SESSION, effect_id
+from wakeful.engine.state import Effect, Run, Session
+from wakeful.engine.unique import UNIQUE, Holder, UniqueHeld, unique_name
+from wakeful.errors import InvalidInput
+from wakeful.ledger.content import fingerprint
+from wakeful.ledger.transaction import Stream, Transaction
+from wakeful.policy.rules import Allow, Ask, Decision, Deny
+
+
+class Request(Struct, frozen=True):
+    """A call that a program wants made. `step` is the program's own name for it."""
+
+    step: str
+    tool: str
+    arguments: Mapping[str, Any] | str
+    timeout: int | None = None
+    retries: int | None = None
+    # A model is told no again. Code that asks again means to.
+    ask_once: bool = False
+
+
+class _Go(Struct, frozen=True):
+    action: Action
+    rule: str
+    unique: str | None
+
+
+class _Refuse(Struct, frozen=True):
+    status: ev.Settlement
+    code: str
+    account: Account
+    rule: str | None = None
+
+
+_Ruling = _Go | Ask | _Refuse
+
+
+@dataclass
+class Door:
+    """The door as one run meets it in one transaction."""
+
+    tx: Transaction
+    session: Stream[Session]
+    input: Input
+    find_action: Callable[[str], Action | None]
+    authorities: Sequence[Agent]
+    revision: int
+    launches: list[Launch] = field(default_factory=list)
+
+    def request(self, request: Request) -> int:
+        """Take a new call as far as it can go, and return its effect."""
+        action = self.find_action(request.tool)
+        # A name that a model made up is kept out of the control fields, but for a safe likeness.
+        tool = action.name if action else ascii(request.tool[:64])[1:-1]
+        arguments, ruling = self._assess_new(action, tool, request)
+        attempt = None
+        if isinstance(ruling, _Go):
+            attempt = self._attempt(ruling, 1, request.timeout)
+        requested = ev.EffectRequested(
+            self.input.run,
+            request.step,
+            tool,
+            action.effect if action else "once",
+            (action.retries if action else 0) if request.retries is None else request.retries,
+            request.timeout,
+            attempt,
+        )
+        effect = self.session.append(requested, arguments or None, user=self.input.user).seq
+        self._carry_out(effect, ruling, arguments)
+        return effect
+
+    def resume(self, effect: Effect) -> None:
+        """A call that was approved or put off meets today's code and policy before it runs."""
+        arguments = self.session.event(effect.id).read() or {}
+        ruling = self._assess(self.find_action(effect.tool), effect.tool, arguments, effect)
+        if isinstance(ruling, _Go):
+            attempt = self._attempt(ruling, effect.next_attempt, effect.request.timeout)
+            self.session.append(ev.EffectStarted(effect.id, attempt))
+        elif isinstance(ruling, _Refuse) and ruling.code in ("policy", "unavailable", "changed"):
+            id_ = effect_id(self.session.id, effect.id)
+            message = f"{id_} was waiting to run, and now cannot: {ruling.account.reason}"
+            alert(self.session, "call_withdrawn", message)
+        self._carry_out(effect.id, ruling, arguments)
+
+    def _assess_new(
+        self, action: Action | None, tool: str, request: Request
+    ) -> tuple[Any, _Ruling]:
+        arguments: Any = request.arguments
+        try:
+            if isinstance(arguments, str):
+                raise InvalidInput("the arguments are not a JSON object")
+            if action is not None:
+                arguments = action.check(arguments)
+        except InvalidInput as error:
+            reason = f'"{tool}" was not called: {error}'
+            return arguments, _Refuse("failed", "invalid", Account(reason=reason))
+        ruling = self._assess(action, tool, arguments, None)
+        if isinstance(ruling, Ask) and request.ask_once:
+            ruling = self._earlier_rejection(tool, arguments) or ruling
+        return arguments, ruling
+
+    def _assess(
+        self, action: Action | None, tool: str, arguments: dict[str, Any], effect: Effect | None
+    ) -> _Ruling:
+        approved = bool(effect and effect.approval and effect.approval.verdict == "approved")
+        decision = self._authorize(action, tool, arguments, approved)
+        if isinstance(decision, Deny):
+            reason = f'"{tool}" is denied: {decision.reason}'
+            return _Refuse("denied", "policy", Account(reason=reason), decision.rule)
+        if action is None:
+            reason = f'the tool "{tool}" does not exist for this run'
+            return _Refuse("failed", "unavailable", Account(reason=reason))
+        if effect is not None and (refusal := _no_longer_fits(action, effect, arguments)):
+            return refusal
+        unique = None
+        if (value := action.unique(arguments)) is not None:
+            unique = unique_name(tool, value)
+            if duplicate := self._duplicate(tool, unique, effect):
+                return duplicate
+        if not approved and (expires := action.question_expires(arguments)) is not None:
+            return Ask(decision.rule, expires)
+        return decision if isinstance(decision, Ask) else _Go(action, decision.rule, unique)
+
+    def _authorize(
+        self, action: Action | None, tool: str, arguments: dict[str, Any], approved: bool
+    ) -> Decision:
+        """The strictest answer of all who have a say."""
+        authority = action.authority if action else Authority.AGENT
+        if authority is Authority.NOBODY:
+            return Allow("built-in")
+        agents = self.authorities if authority is Authority.LINEAGE else self.authorities[:1]
+        strictest = None
+        for agent in agents:
+            decision = agent.policy.decide(tool, arguments, self.input.user, approved=approved)
+            if isinstance(decision, Deny):
+                return decision
+            if strictest is None or (isinstance(decision, Ask) and isinstance(strictest, Allow)):
+                strictest = decision
+        assert strictest is not None
+        return strictest
+
+    def _duplicate(self, tool: str, unique: str, effect: Effect | None) -> _Refuse | None:
+        holder = self.tx.open(UNIQUE, unique).state
+        if not holder.session or (effect and holder == Holder(self.session.name, effect.id)):
+            return None
+        first = effect_id(self.tx.id_of(SESSION, holder.session), holder.effect)
+        if holder.outcome is None:
+            reason = f'"{tool}" was not called: {first} is doing the same, or may have done it'
+            return _Refuse("failed", "duplicate", Account(reason=reason))
+        outcome = self.tx.observe(SESSION, holder.session).event(holder.outcome)
+        value = None if outcome.erased else outcome.read(Account).value
+        reason = f"{first} did this already, so it was not done again"
+        return _Refuse("succeeded", "duplicate", Account(value, reason))
+
+    def _earlier_rejection(self, tool: str, arguments: dict[str, Any]) -> _Refuse | None:
+        run: Run | None = self.session.state.run
+        if run is None or not (seq := run.rejected.get(self._fingerprint(tool, arguments))):
+            return None
+        reason = f"{self.session.event(seq).read(Account).reason}. Do not ask for this call again"
+        return _Refuse("denied", "rejected_again", Account(reason=reason))
+
+    def _fingerprint(self, tool: str, arguments: dict[str, Any]) -> bytes:
+        return fingerprint(self.session.id, self.input.run, tool, arguments)
+
+    def _attempt(self, go: _Go, number: int, timeout: int | None) -> Attempt:
+        length = (timeout or go.action.timeout) if isinstance(go.action, External) else 0
+        deadline = self.tx.now + length
+        return Attempt(number, self.tx.actor, deadline, go.rule, self.revision, go.unique)
+
+    def _carry_out(self, id_: int, ruling: _Ruling, arguments: dict[str, Any]) -> None:
+        session, effect = self.session, self.session.state.effects[id_]
+        match ruling:
+            case _Go(action, _, unique):
+                if unique is not None:
+                    self.tx.open(UNIQUE, unique).append(UniqueHeld(Holder(session.name, id_)))
+                call = Call(
+                    session.name, session.id, effect, self.input, arguments, self.authorities
+                )
+                self._begin(action, call)
+            case Ask(rule, expires):
+                mark = self._fingerprint(effect.tool, arguments)
+                session.append(ev.ApprovalRequested(id_, rule, self.tx.now + expires, mark))
+            case _Refuse(status, code, account, denied_by):
+                settle(self.tx, session, ev.EffectSettled(id_, status, code, denied_by), account)
+
+    def _begin(self, action: Action, call: Call) -> None:
+        if isinstance(action, External):
+            self.launches.append(Launch(action, call, self.tx.now))
+            return
+        assert isinstance(action, Internal)
+        try:
+            result = action.apply(self.tx, call)
+        except InvalidInput as error:
+            result = Failed(str(error), "invalid")
+        if isinstance(result, Wait):
+            self.session.append(ev.EffectWaiting(call.effect.id, result))
+        else:
+            conclude(self.tx, self.session, call.effect.id, result)
+
+
+def _no_longer_fits(action: Action, effect: Effect, arguments: dict[str, Any]) -> _Refuse | None:
+    """An approval or a retry covers the call as it was recorded, and no other."""
+    try:
+        if action.effect == "once" and effect.effect != "once":
+            raise InvalidInput(f'it was "{effect.effect}" and is now "once"')
+        checked = action.check(arguments)
+        if gone := arguments.keys() - checked.keys():
+            raise InvalidInput(f"it no longer takes {', '.join(sorted(gone))}")
+    except InvalidInput as error:
+        reason = f'the tool "{effect.tool}" has changed since this call was made: {error}'
+        return _Refuse("failed", "changed", Account(reason=reason))
+    return None

@@ -1,0 +1,238 @@
+"""Everything that can happen in a session.
+
+A run is known by the sequence number of its input, and an effect by that of its request.
+"""
+
+from enum import StrEnum
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from wakeful.ledger.events import EventData, event_type
+
+
+class RunStatus(StrEnum):
+    QUEUED = "queued"
+    RUNNING = "running"
+    PARKED = "parked"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+    @property
+    def ended(self) -> bool:
+        return self in (RunStatus.SUCCEEDED, RunStatus.FAILED, RunStatus.CANCELLED)
+
+
+EffectClass = Literal["read", "idempotent", "once"]
+Settlement = Literal["succeeded", "failed", "denied", "cancelled"]
+Verdict = Literal["approved", "denied", "expired", "cancelled"]
+
+
+class Value(Struct, frozen=True, omit_defaults=True):
+    """The base of the parts that events and states are made of."""
+
+
+class Delivery(Value, frozen=True):
+    """The content of an input."""
+
+    message: Any = ""
+    event: Any = None
+
+
+class Account(Value, frozen=True):
+    """The content of an outcome: what came of it, or why nothing did."""
+
+    value: Any = None
+    reason: str | None = None
+
+
+class Parent(Value, frozen=True):
+    session: str
+    effect: int
+    # Every agent above the child, the nearest last. The child may do only what all of them may.
+    lineage: tuple[str, ...]
+
+
+class Input(Value, frozen=True):
+    run: int
+    at: int
+    user: str | None = None
+    trigger: str | None = None
+    slot: int | None = None
+    parent: Parent | None = None
+    # The event with which its run first started.
+    began: int | None = None
+
+
+class Attempt(Value, frozen=True):
+    """An intent: who is about to act, until when, and under which rule of which revision."""
+
+    number: int
+    worker: str
+    deadline: int
+    rule: str
+    revision: int
+    unique: str | None = None
+
+
+class Wait(Value, frozen=True):
+    on: Literal["timer", "signal", "child"]
+    name: str = ""
+    until: int | None = None
+
+
+@event_type("input.received")
+class InputReceived(EventData, frozen=True):
+    trigger: str | None = None
+    slot: int | None = None
+    parent: Parent | None = None
+
+
+@event_type("signal.received")
+class SignalReceived(EventData, frozen=True):
+    name: str
+
+
+@event_type("session.paused")
+class SessionPaused(EventData, frozen=True):
+    pass
+
+
+@event_type("session.resumed")
+class SessionResumed(EventData, frozen=True):
+    pass
+
+
+@event_type("session.forked")
+class SessionForked(EventData, frozen=True):
+    """The events before this one are copies. The session starts out paused."""
+
+    source: str
+
+
+@event_type("run.started")
+class RunStarted(EventData, frozen=True):
+    run: int
+    definition: int
+
+
+@event_type("run.steered")
+class RunSteered(EventData, frozen=True):
+    run: int
+
+
+@event_type("run.parked")
+class RunParked(EventData, frozen=True):
+    run: int
+    on: str
+    until: int | None = None
+    # Nothing but `retry` or `cancel` moves a blocked run.
+    blocked: bool = False
+
+
+@event_type("run.unblocked")
+class RunUnblocked(EventData, frozen=True):
+    run: int
+    definition: int
+
+
+@event_type("run.retried")
+class RunRetried(EventData, frozen=True):
+    """A failed run is next in line again, and the effects that it failed on are forgotten."""
+
+    input: Input
+    forget: tuple[int, ...] = ()
+
+
+@event_type("run.ended")
+class RunEnded(EventData, frozen=True):
+    run: int
+    status: RunStatus
+    code: str | None = None
+    # The event that holds the output, where it is a reply that is stored already.
+    output_at: int | None = None
+    # What `retry` needs: the effects to make again, and where the run's events start.
+    failed_on: tuple[int, ...] = ()
+    began: int | None = None
+
+
+@event_type("effect.requested")
+class EffectRequested(EventData, frozen=True):
+    """Its content is the arguments. A call that may start at once carries its first intent."""
+
+    run: int
+    step: str
+    tool: str
+    effect: EffectClass = "read"
+    retries: int = 0
+    timeout: int | None = None
+    attempt: Attempt | None = None
+
+
+@event_type("effect.started")
+class EffectStarted(EventData, frozen=True):
+    effect: int
+    attempt: Attempt
+
+
+@event_type("effect.deferred")
+class EffectDeferred(EventData, frozen=True):
+    effect: int
+    until: int
+    cause: Literal["failed", "interrupted", "not_done"]
+
+
+@event_type("effect.waiting")
+class EffectWaiting(EventData, frozen=True):
+    effect: int
+    wait: Wait
+
+
+@event_type("effect.unknown")
+class EffectUnknown(EventData, frozen=True):
+    effect: int
+    # When `reconcile` may look. With no time, only a person or a late outcome can settle it.
+    check_at: int | None = None
+    # The worker in which the attempt's thread was still running at its deadline.
+    lingers_in: str | None = None
+
+
+@event_type("effect.checking")
+class EffectChecking(EventData, frozen=True):
+    effect: int
+    attempt: Attempt
+
+
+@event_type("effect.settled")
+class EffectSettled(EventData, frozen=True):
+    effect: int
+    status: Settlement = "succeeded"
+    code: str | None = None
+    # The rule that denied it.
+    rule: str | None = None
+    retry_after: int | None = None
+    signal: int | None = None
+
+
+@event_type("effect.late")
+class EffectLate(EventData, frozen=True):
+    """An outcome that came after the effect had moved on. It is evidence, and changes nothing."""
+
+    effect: int
+    attempt: int
+    succeeded: bool
+
+
+@event_type("approval.requested")
+class ApprovalRequested(EventData, frozen=True):
+    effect: int
+    rule: str
+    expires_at: int
+    fingerprint: bytes
+
+
+@event_type("approval.decided")
+class ApprovalDecided(EventData, frozen=True):
+    effect: int
+    verdict: Verdict

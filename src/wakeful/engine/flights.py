@@ -1,0 +1,144 @@
+"""Attempts that this process is running. They belong to the worker, and outlive a lost claim."""
+
+import asyncio
+import logging
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from msgspec import Struct
+
+from wakeful.clock import Clock, Timer
+from wakeful.durations import format_duration
+from wakeful.engine.actions import Call, External, NotDone, Outcome, Unsure
+from wakeful.engine.outcomes import Report
+from wakeful.engine.state import Effect, Session
+
+log = logging.getLogger("wakeful")
+
+
+class Launch(Struct, frozen=True):
+    action: External
+    call: Call
+    decided_at: int
+
+
+@dataclass(slots=True, eq=False)
+class _Flight:
+    launch: Launch
+    deadline: int
+    task: "asyncio.Task[None] | None" = None
+    timer: Timer | None = None
+    reported: bool = False
+
+
+class Flights:
+    def __init__(self, clock: Clock, on_report: Callable[[int, str], None]) -> None:
+        self._clock, self._on_report = clock, on_report
+        # A flight is listed until its report is committed: the door takes any other for lost.
+        self._listed: defaultdict[int, dict[int, _Flight]] = defaultdict(dict)
+        self._reports: defaultdict[int, list[Report]] = defaultdict(list)
+        self._running: set[_Flight] = set()
+        # Past their deadline, and impossible to stop.
+        self.abandoned: set[_Flight] = set()
+
+    def launch(self, launch: Launch) -> None:
+        call = launch.call
+        assert call.effect.attempt is not None
+        flight = _Flight(launch, call.effect.attempt.deadline)
+        self._listed[call.stream][call.effect.id] = flight
+        self._running.add(flight)
+        flight.timer = self._clock.call_at(flight.deadline, lambda: self._time_out(flight))
+        flight.task = asyncio.get_running_loop().create_task(self._fly(flight))
+
+    def has(self, stream: int, effect: Effect) -> bool:
+        flight = self._listed[stream].get(effect.id) if stream in self._listed else None
+        return flight is not None and flight.launch.call.effect.attempt == effect.attempt
+
+    def has_reports(self, stream: int) -> bool:
+        return stream in self._reports
+
+    def take_reports(self, stream: int) -> list[Report]:
+        return self._reports.pop(stream, [])
+
+    def recorded(self, stream: int, reports: list[Report], session: Session) -> None:
+        """Forget the flights that are accounted for, and stop those that nothing waits for."""
+        if (listed := self._listed.get(stream)) is None:
+            return
+        for report in reports:
+            if self.has(stream, report.effect):
+                del listed[report.effect.id]
+        for id_, flight in list(listed.items()):
+            if id_ not in session.effects and flight.launch.call.effect.effect == "read":
+                del listed[id_]
+                self._stop(flight)
+        if not listed:
+            del self._listed[stream]
+
+    @property
+    def busy(self) -> bool:
+        return len(self._running) > len(self.abandoned)
+
+    def cancel_all(self) -> bool:
+        """Stop waiting for every attempt. True if some thread may still be acting."""
+        lingering = any(not flight.launch.action.interruptible for flight in self._running)
+        for flight in list(self._running):
+            self._stop(flight)
+            if flight.task is not None:
+                flight.task.cancel()
+        return lingering
+
+    async def _fly(self, flight: _Flight) -> None:
+        action, call, now = flight.launch.action, flight.launch.call, self._clock.now()
+        outcome: Outcome
+        try:
+            if call.effect.status == "checking":
+                outcome = await action.reconcile(call)
+            elif now > flight.deadline - (flight.deadline - flight.launch.decided_at) // 2:
+                # After a stall, another worker may be about to conclude that it never happened.
+                outcome = NotDone("its worker stalled before the call began")
+            else:
+                outcome = await action.execute(call)
+        except asyncio.CancelledError:
+            if flight.reported:
+                return
+            outcome = Unsure("it was cancelled from inside")
+        except Exception as error:
+            log.exception("%s failed unexpectedly", action.name)
+            outcome = Unsure(f"{type(error).__name__}: {error}")
+        finally:
+            self._running.discard(flight)
+            self.abandoned.discard(flight)
+        # What comes after the deadline is evidence of an action, and of no use from a read.
+        if not flight.reported or call.effect.effect != "read":
+            self._report(flight, outcome)
+
+    def _time_out(self, flight: _Flight) -> None:
+        if flight.reported:
+            return
+        launch = flight.launch
+        self._stop(flight)
+        reason = f"it timed out after {format_duration(flight.deadline - launch.decided_at)}"
+        self._report(flight, Unsure(reason, "timeout", lingers=not launch.action.interruptible))
+
+    def _stop(self, flight: _Flight) -> None:
+        flight.reported = True
+        if flight.timer is not None:
+            flight.timer.cancel()
+        if flight.task is None or flight.task.done():
+            return
+        if flight.launch.action.interruptible:
+            flight.task.cancel()
+            self._running.discard(flight)
+        else:
+            self.abandoned.add(flight)
+
+    def _report(self, flight: _Flight, outcome: Outcome) -> None:
+        flight.reported = True
+        if flight.timer is not None:
+            flight.timer.cancel()
+        call = flight.launch.call
+        self._reports[call.stream].append(
+            Report(call.effect, outcome, flight.launch.action.reconciles)
+        )
+        self._on_report(call.stream, call.session)

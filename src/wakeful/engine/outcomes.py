@@ -1,0 +1,168 @@
+"""The way out of the effect door: what each outcome of an attempt does to its effect."""
+
+from msgspec import Struct
+
+from wakeful.durations import MINUTE, SECOND
+from wakeful.engine import events as ev
+from wakeful.engine.actions import Failed, NotDone, Outcome, Succeeded, Unsure
+from wakeful.engine.alerts import alert
+from wakeful.engine.events import Account
+from wakeful.engine.sessions import effect_id
+from wakeful.engine.state import Effect, Session
+from wakeful.engine.unique import UNIQUE, Holder, UniqueFreed, UniqueHeld
+from wakeful.ledger.content import fingerprint
+from wakeful.ledger.events import Position
+from wakeful.ledger.transaction import Stream, Transaction
+
+# A call that takes its worker down with it must not do so for ever.
+MOST_INTERRUPTIONS = 10
+LONGEST_BACKOFF = 5 * MINUTE
+
+
+class Report(Struct, frozen=True):
+    """What came of one attempt, with the effect as it stood when the attempt began."""
+
+    effect: Effect
+    outcome: Outcome
+    reconciles: bool
+
+
+def backoff(failures: int, token: bytes) -> int:
+    """1 s, 2 s, 4 s and so on, each up to a quarter longer so that a crowd spreads out."""
+    pause = min(SECOND << min(failures, 20), LONGEST_BACKOFF)
+    return pause + pause * token[failures % len(token)] // 1024
+
+
+def settle(
+    tx: Transaction,
+    session: Stream[Session],
+    settled: ev.EffectSettled,
+    account: Account,
+    causes: tuple[Position, ...] = (),
+) -> None:
+    """Close an effect. Every way that one can end comes through here."""
+    effect = session.state.effects[settled.effect]
+    if effect.status == "asking":
+        session.append(ev.ApprovalDecided(effect.id, "cancelled"))
+    event = session.append(settled, account, causes=causes)
+    if effect.attempt is not None and effect.attempt.unique is not None:
+        value = tx.open(UNIQUE, effect.attempt.unique)
+        if value.state == Holder(session.name, effect.id):
+            done = UniqueHeld(Holder(session.name, effect.id, event.seq))
+            value.append(done if settled.status == "succeeded" else UniqueFreed())
+
+
+def conclude(
+    tx: Transaction, session: Stream[Session], effect: int, outcome: Succeeded | Failed
+) -> None:
+    match outcome:
+        case Succeeded(value):
+            settle(tx, session, ev.EffectSettled(effect), Account(value))
+        case Failed(reason, code, retry_after):
+            settled = ev.EffectSettled(effect, "failed", code, retry_after=retry_after)
+            settle(tx, session, settled, Account(reason=reason))
+
+
+def record(tx: Transaction, session: Stream[Session], report: Report) -> None:
+    """An outcome is a fact, so it is recorded even by a worker that has lost the session."""
+    effect = session.state.effects.get(report.effect.id)
+    if effect is None or not effect.in_flight or effect.attempt != report.effect.attempt:
+        _record_late(tx, session, report, effect)
+        return
+    match report.outcome:
+        case Succeeded() as success:
+            conclude(tx, session, effect.id, success)
+        case NotDone(reason):
+            try_again(tx, session, effect, reason)
+        case Failed(reason) | Unsure(reason) if effect.status == "checking":
+            mark_unknown(session, effect, f"reconcile is unsure: {reason}", None, effect.lingers_in)
+        case Unsure(reason, _, lingers) if effect.effect == "once":
+            check_at = tx.now if report.reconciles else None
+            mark_unknown(session, effect, reason, check_at, tx.actor if lingers else None)
+        case Unsure(reason, code):
+            if effect.effect == "idempotent":
+                reason += "; it may have taken effect"
+            _fail_or_defer(tx, session, effect, Failed(reason, code))
+        case Failed() as failure:
+            _fail_or_defer(tx, session, effect, failure)
+
+
+def _fail_or_defer(
+    tx: Transaction, session: Stream[Session], effect: Effect, failure: Failed
+) -> None:
+    if effect.failures < effect.request.retries and session.state.owns(effect):
+        until = tx.now + backoff(effect.failures, effect.token)
+        deferred = ev.EffectDeferred(effect.id, until, "failed")
+        session.append(deferred, Account(reason=failure.reason))
+    else:
+        conclude(tx, session, effect.id, failure)
+
+
+def try_again(tx: Transaction, session: Stream[Session], effect: Effect, reason: str) -> None:
+    """Send an effect back to the door, once repeating it is known to be safe."""
+    once, count = effect.effect == "once", effect.interruptions
+    until = tx.now + (backoff(count - 2, effect.token) if count >= 2 else 0)
+    session.append(
+        ev.EffectDeferred(effect.id, until, "not_done" if once else "interrupted"),
+        Account(reason=reason),
+        key=_judged_not_done(effect.id) if once else None,
+    )
+    if not session.state.owns(effect):
+        cancelled = ev.EffectSettled(effect.id, "cancelled", "cancelled")
+        settle(tx, session, cancelled, Account(reason=f"{reason}, and its run has ended"))
+    elif count >= MOST_INTERRUPTIONS:
+        failure = Failed(f"{reason}, {count + 1} times over", "interrupted")
+        conclude(tx, session, effect.id, failure)
+
+
+def mark_unknown(
+    session: Stream[Session],
+    effect: Effect,
+    reason: str,
+    check_at: int | None,
+    lingers_in: str | None = None,
+) -> None:
+    session.append(ev.EffectUnknown(effect.id, check_at, lingers_in), Account(reason=reason))
+    if check_at is None or check_at > session.now:
+        id_ = effect_id(session.id, effect.id)
+        message = (
+            f'"{effect.tool}" may or may not have happened ({reason}); check, then run '
+            f"`wakeful resolve {id_} --done JSON` or `--not-done`"
+        )
+        alert(session, "unknown_outcome", message, effect=effect.id)
+
+
+def _record_late(
+    tx: Transaction, session: Stream[Session], report: Report, effect: Effect | None
+) -> None:
+    then, outcome = report.effect, report.outcome
+    if then.status == "checking" or then.attempt is None or isinstance(outcome, Unsure):
+        return
+    succeeded = isinstance(outcome, Succeeded)
+    # Each attempt that was judged not done adds an interruption, and only then can another begin.
+    latest = effect is not None and effect.interruptions + effect.failures == (
+        then.interruptions + then.failures
+    )
+    if effect is not None and isinstance(outcome, Succeeded):
+        if latest or effect.status == "ready":
+            conclude(tx, session, effect.id, outcome)
+            return
+    elif effect is not None and latest and not isinstance(outcome, Succeeded):
+        if isinstance(outcome, Failed):
+            _fail_or_defer(tx, session, effect, outcome)
+        else:
+            try_again(tx, session, effect, outcome.reason)
+        return
+
+    account = Account(outcome.value) if isinstance(outcome, Succeeded) else None
+    session.append(ev.EffectLate(then.id, then.attempt.number, succeeded), account)
+    if succeeded and then.effect == "once" and session.find(_judged_not_done(then.id)):
+        message = (
+            f'"{then.tool}" ({effect_id(session.id, then.id)}) went through after it was judged '
+            "not done, so it may have happened twice"
+        )
+        alert(session, "late_outcome", message)
+
+
+def _judged_not_done(effect: int) -> bytes:
+    return fingerprint("not done", effect)

@@ -1,0 +1,57 @@
+"""What becomes of an attempt that no process is known to be running."""
+
+from wakeful.durations import SECOND
+from wakeful.engine import events as ev
+from wakeful.engine.actions import Call, External, NotDone, Unsure
+from wakeful.engine.events import Attempt, Input
+from wakeful.engine.flights import Launch
+from wakeful.engine.outcomes import MOST_INTERRUPTIONS, Report, mark_unknown, try_again
+from wakeful.engine.shift import Shift
+from wakeful.engine.state import Effect, Session
+from wakeful.ledger.transaction import Stream, Transaction
+
+# Allows for clocks that differ, and for a request that left just before its deadline.
+GRACE = 5 * SECOND
+
+
+def recover(tx: Transaction, session: Stream[Session], effect: Effect, shift: Shift) -> None:
+    attempt = effect.attempt
+    assert attempt is not None
+    if effect.effect != "once":
+        try_again(tx, session, effect, "its worker stopped")
+        return
+    action, check_at = shift.catalog.tool(effect.tool), None
+    if isinstance(action, External) and action.reconciles:
+        over = attempt.worker == shift.worker or shift.presence.is_dead(attempt.worker)
+        if attempt.number < 4 * MOST_INTERRUPTIONS:
+            check_at = tx.now if over or effect.status == "checking" else attempt.deadline + GRACE
+    mark_unknown(session, effect, "its worker stopped during the call", check_at, effect.lingers_in)
+
+
+def check(tx: Transaction, session: Stream[Session], effect: Effect, shift: Shift) -> list[Launch]:
+    """The attempt can no longer land, so `reconcile` may look at the world."""
+    action, last = shift.catalog.tool(effect.tool), effect.attempt
+    if last is None or not isinstance(action, External) or not action.reconciles:
+        mark_unknown(session, effect, "its tool no longer has a reconcile function", None)
+        return []
+    request = session.event(effect.id)
+    input_ = session.state.input_of(effect.request.run)
+    input_ = input_ or Input(effect.request.run, effect.at, request.user)
+    deadline = tx.now + action.timeout
+    attempt = Attempt(last.number + 1, tx.actor, deadline, "reconcile", last.revision, last.unique)
+    session.append(ev.EffectChecking(effect.id, attempt))
+    checking = session.state.effects[effect.id]
+    return [
+        Launch(
+            action, Call(session.name, session.id, checking, input_, request.read() or {}), tx.now
+        )
+    ]
+
+
+def believable(report: Report, shift: Shift) -> Report:
+    """A finding of "not done" means only "not yet" while the call's thread may be alive."""
+    worker = report.effect.lingers_in
+    if isinstance(report.outcome, NotDone) and worker and not shift.presence.is_dead(worker):
+        unsure = Unsure("it has not happened yet, and the call is still running")
+        return Report(report.effect, unsure, report.reconciles)
+    return report

@@ -1,0 +1,148 @@
+"""How runs begin and end. Chat, triggers and parents all come in through `enqueue`."""
+
+from msgspec.structs import replace
+
+from wakeful.engine import events as ev
+from wakeful.engine.alerts import alert
+from wakeful.engine.control import control_of
+from wakeful.engine.events import Account, Delivery, Input, RunStatus
+from wakeful.engine.outcomes import settle
+from wakeful.engine.sessions import SESSION, agent_of, run_id
+from wakeful.engine.state import Effect, Session
+from wakeful.errors import Conflict
+from wakeful.ledger.content import fingerprint
+from wakeful.ledger.events import Position
+from wakeful.ledger.transaction import Stream, Transaction
+
+LONGEST_QUEUE = 10_000
+MOST_KEPT_SIGNALS = 10_000
+
+
+def input_key(idempotency_key: str) -> bytes:
+    return fingerprint("input", idempotency_key)
+
+
+def enqueue(
+    session: Stream[Session],
+    delivery: Delivery,
+    received: ev.InputReceived = ev.InputReceived(),  # noqa: B008
+    *,
+    user: str | None = None,
+    key: bytes | None = None,
+    steer: bool = False,
+    causes: tuple[Position, ...] = (),
+) -> int:
+    """Add an input, and return its run. A key that was used before returns the earlier run."""
+    if key is not None and (earlier := session.find(key)) is not None:
+        data = session.event(earlier).data
+        return data.run if isinstance(data, ev.RunSteered) else earlier
+    if steer and (run := session.state.run) is not None:
+        session.append(ev.RunSteered(run.id), delivery, user=user, key=key)
+        return run.id
+    if len(session.state.queue) >= LONGEST_QUEUE:
+        raise Conflict(
+            f"{session.name} already has {LONGEST_QUEUE:,} inputs waiting", code="queue_full"
+        )
+    return session.append(received, delivery, user=user, key=key, causes=causes).seq
+
+
+def signal(session: Stream[Session], name: str, value: object, key: bytes | None) -> None:
+    if key is not None and session.find(key) is not None:
+        return
+    if len(session.state.signals) >= MOST_KEPT_SIGNALS:
+        raise Conflict(
+            f"{session.name} already keeps {MOST_KEPT_SIGNALS:,} signals that nothing waited for",
+            code="queue_full",
+        )
+    session.append(ev.SignalReceived(name), Account(value), key=key)
+
+
+def end(tx: Transaction, session: Stream[Session], ended: ev.RunEnded, account: Account) -> None:
+    """End an open or queued run, with everything that it waits for, and tell its parent."""
+    input_ = session.state.input_of(ended.run)
+    assert input_ is not None
+    effects = [e for e in session.state.effects.values() if e.request.run == ended.run]
+    tx.open_all(SESSION, session.state.children() if effects else ())
+    # An action that may be under way cannot be taken back, so it stays until its outcome is known.
+    dropped = [effect for effect in effects if not _may_be_under_way(effect)]
+    for effect in dropped:
+        _drop(tx, session, effect)
+    key = None
+    if ended.status is RunStatus.FAILED:
+        key = _failure_key(ended.run)
+        failed_on = (*ended.failed_on, *(effect.id for effect in dropped))
+        ended = replace(ended, failed_on=failed_on, began=input_.began)
+
+    event = session.append(ended, None if ended.output_at else account, key=key)
+    told = _tell_parent(tx, session, input_, ended, account, (session.id, event.seq))
+    if ended.status is RunStatus.FAILED and not told:
+        message = f"{run_id(session.id, ended.run)} failed: {account.reason}"
+        alert(session, "run_failed", message, run=ended.run)
+
+
+def cancel(tx: Transaction, session: Stream[Session], run: int, reason: str) -> None:
+    end(tx, session, ev.RunEnded(run, RunStatus.CANCELLED, "cancelled"), Account(reason=reason))
+
+
+def retry(tx: Transaction, session: Stream[Session], run: int) -> bool:
+    """Let a blocked or failed run go on, under the current definition. False for any other."""
+    defined = control_of(tx).state.require(agent_of(session.name))
+    if (open_run := session.state.run) is not None and open_run.id == run and open_run.blocked:
+        session.append(ev.RunUnblocked(run, defined.definition))
+        return True
+    if session.state.input_of(run) is not None or (seq := session.find(_failure_key(run))) is None:
+        return False
+    ended, received = session.event(seq).data, session.event(run)
+    if not isinstance(ended, ev.RunEnded) or ended.status is not RunStatus.FAILED:
+        return False
+    data = received.data
+    assert isinstance(data, ev.InputReceived)
+    input_ = Input(
+        run, received.at, received.user, data.trigger, data.slot, data.parent, ended.began
+    )
+    session.append(ev.RunRetried(input_, ended.failed_on), key=_failure_key(run))
+    return True
+
+
+def _failure_key(run: int) -> bytes:
+    """Finds a run's latest failure, or the retry that has dealt with it."""
+    return fingerprint("failure", run)
+
+
+def _may_be_under_way(effect: Effect) -> bool:
+    return effect.effect != "read" and effect.status in ("running", "unknown", "checking")
+
+
+def _drop(tx: Transaction, session: Stream[Session], effect: Effect) -> None:
+    cancelled = ev.EffectSettled(effect.id, "cancelled", "cancelled")
+    settle(tx, session, cancelled, Account(reason="its run ended first"))
+    if effect.wait is None or effect.wait.on != "child":
+        return
+    child = tx.open(SESSION, effect.wait.name)
+    for input_ in (child.state.run and child.state.run.input, *child.state.queue):
+        if input_ and input_.parent and input_.parent.session == session.name:
+            cancel(tx, child, input_.run, "its parent ended")
+
+
+def _tell_parent(
+    tx: Transaction,
+    session: Stream[Session],
+    input_: Input,
+    ended: ev.RunEnded,
+    account: Account,
+    cause: Position,
+) -> bool:
+    if input_.parent is None:
+        return False
+    parent = tx.open(SESSION, input_.parent.session)
+    effect = parent.state.effects.get(input_.parent.effect)
+    # A fork of a child has the same parent on record, and is not the one that it waits for.
+    if effect is None or effect.wait is None or effect.wait.name != session.name:
+        return False
+    if ended.status is RunStatus.SUCCEEDED:
+        settle(tx, parent, ev.EffectSettled(effect.id), account, (cause,))
+    else:
+        reason = f"{run_id(session.id, ended.run)} of {agent_of(session.name)} {ended.status}"
+        failed = ev.EffectSettled(effect.id, "failed", "child_failed")
+        settle(tx, parent, failed, Account(reason=f"{reason}: {account.reason}"), (cause,))
+    return True

@@ -1,0 +1,103 @@
+"""The session as a kind of stream: its name, and the rows that listings read."""
+
+from collections.abc import Iterator
+
+from wakeful.engine import events as ev
+from wakeful.engine.alerts import AlertRaised, alert_row
+from wakeful.engine.events import Input, RunStatus
+from wakeful.engine.state import Effect, Session, reduce, wake_at
+from wakeful.ledger import schema
+from wakeful.ledger.events import Event
+from wakeful.ledger.ids import public_id
+from wakeful.ledger.streams import Kind, Row, Standing
+
+
+def agent_of(session: str) -> str:
+    """A session is named `AGENT/KEY`."""
+    return session.partition("/")[0]
+
+
+def run_id(stream: int, run: int) -> str:
+    return public_id("run", stream, run)
+
+
+def effect_id(stream: int, effect: int) -> str:
+    return public_id("fx", stream, effect)
+
+
+def _standing(session: Session) -> Standing:
+    if session.paused:
+        status = "paused"
+    elif session.run is not None:
+        status = session.run.status.value
+    else:
+        status = "queued" if session.queue else "idle"
+    return Standing(status, wake_at(session))
+
+
+def _project(agent: str, before: Session, after: Session, event: Event) -> Iterator[Row]:
+    match data := event.data:
+        case ev.EffectRequested():
+            yield from _effect_row(after.effects[event.seq])
+        case ev.EffectSettled(effect, status):
+            yield from _effect_row(before.effects[effect], status, event.seq)
+        case ev.InputReceived():
+            yield _run_row(agent, after.queue[-1], RunStatus.QUEUED)
+        case ev.RunRetried(retried):
+            yield _run_row(agent, retried, RunStatus.QUEUED)
+        case ev.RunEnded(run, status, code, output_at) if input_ := before.input_of(run):
+            yield _run_row(agent, input_, status, code, output_at or event.seq, event.at)
+        case AlertRaised():
+            yield alert_row(event, data)
+        case _ if after.effects is not before.effects:
+            for open_effect in after.effects.values():
+                if open_effect is not before.effects.get(open_effect.id):
+                    yield from _effect_row(open_effect)
+
+    now, then = after.run, before.run
+    if now and (not then or now.status is not then.status or now.parked_at != then.parked_at):
+        on = now.parked.on if now.parked else None
+        yield _run_row(agent, now.input, now.status, on, now.parked_at)
+
+
+def _run_row(
+    agent: str,
+    input_: Input,
+    status: RunStatus,
+    code: str | None = None,
+    account: int | None = None,
+    ended_at: int | None = None,
+) -> Row:
+    values = {
+        "agent": agent,
+        "status": status.value,
+        "code": code,
+        "account": account,
+        "trigger": input_.trigger,
+        "for_user": input_.user,
+        "queued_at": input_.at,
+        "ended_at": ended_at,
+    }
+    return Row(schema.runs, input_.run, values)
+
+
+def _effect_row(effect: Effect, status: str | None = None, outcome: int | None = None) -> list[Row]:
+    """Only commitments are listed: calls that change the world, or that needed a person."""
+    approval = effect.approval
+    if effect.effect == "read" and approval is None:
+        return []
+    values = {
+        "run": effect.request.run,
+        "tool": effect.tool,
+        "effect": effect.effect,
+        "status": status or ("unknown" if effect.status == "checking" else effect.status),
+        "approval": approval and (approval.verdict or "pending"),
+        "decided_by": approval and approval.by,
+        "expires_at": approval and approval.expires_at,
+        "outcome": outcome,
+        "requested_at": effect.at,
+    }
+    return [Row(schema.effects, effect.id, values)]
+
+
+SESSION = Kind("session", Session(), reduce, _standing, _project, agent_of)

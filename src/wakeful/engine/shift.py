@@ -1,0 +1,50 @@
+"""What a worker shares with the work that it has claimed."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from wakeful.engine.actions import Catalog
+from wakeful.engine.flights import Flights
+from wakeful.engine.presence import Presence
+from wakeful.ledger.claims import Claim
+from wakeful.ledger.store import Ledger
+
+
+@dataclass
+class Focus:
+    """Keeps a worker to one run and its children."""
+
+    stream: int
+    run: int
+    streams: set[int] = field(default_factory=set)
+
+    def __post_init__(self) -> None:
+        self.streams.add(self.stream)
+
+    def admits(self, stream: int, run: int) -> bool:
+        # Runs that are ahead of it in its own session have to go first.
+        return stream != self.stream or run <= self.run
+
+
+@dataclass
+class Shift:
+    worker: str
+    ledger: Ledger
+    catalog: Catalog
+    presence: Presence
+    flights: Flights
+    focus: Focus | None = None
+    draining: bool = False
+
+
+class Activation(Protocol):
+    """The work on one claimed stream. It ends by releasing the claim, or by finding it lost."""
+
+    async def run(self) -> None: ...
+
+    def notice(self, seq: int | None = None) -> None:
+        """Look again, unless the stream is known up to `seq` already."""
+
+
+Activate = Callable[[Shift, Claim], Activation]

@@ -1,0 +1,245 @@
+"""A session's state, and the reducer that folds it. Its size does not grow with its past."""
+
+from typing import Any, Literal
+
+from msgspec.structs import replace
+
+from wakeful.engine import events as ev
+from wakeful.engine.events import Attempt, EffectClass, Input, RunStatus, Value, Verdict, Wait
+from wakeful.ledger.events import Event
+
+
+class Approval(Value, frozen=True):
+    expires_at: int
+    fingerprint: bytes
+    verdict: Verdict | None = None
+    by: str | None = None
+    decided: int | None = None
+
+
+class Effect(Value, frozen=True):
+    """An effect that has not settled."""
+
+    id: int
+    token: bytes
+    at: int
+    request: ev.EffectRequested
+    status: Literal["ready", "asking", "running", "waiting", "unknown", "checking"] = "ready"
+    # When the door next has something to do for it, short of news from outside.
+    due: int | None = None
+    attempt: Attempt | None = None
+    failures: int = 0
+    interruptions: int = 0
+    approval: Approval | None = None
+    wait: Wait | None = None
+    lingers_in: str | None = None
+
+    @property
+    def tool(self) -> str:
+        return self.request.tool
+
+    @property
+    def effect(self) -> EffectClass:
+        return self.request.effect
+
+    @property
+    def in_flight(self) -> bool:
+        return self.status in ("running", "checking")
+
+    @property
+    def next_attempt(self) -> int:
+        return self.attempt.number + 1 if self.attempt else 1
+
+
+class Run(Value, frozen=True):
+    """The open run."""
+
+    input: Input
+    definition: int
+    # The event that last started or unblocked it, and counts of its effects since then.
+    started: int
+    awake_since: int
+    requested: int = 0
+    settled: int = 0
+    status: RunStatus = RunStatus.RUNNING
+    parked: ev.RunParked | None = None
+    parked_at: int | None = None
+    # Calls that a person refused, each with the event that says why.
+    rejected: dict[bytes, int] = {}  # noqa: RUF012
+
+    @property
+    def id(self) -> int:
+        return self.input.run
+
+    @property
+    def blocked(self) -> bool:
+        return self.parked is not None and self.parked.blocked
+
+
+class Session(Value, frozen=True):
+    run: Run | None = None
+    queue: tuple[Input, ...] = ()
+    # An action that may be under way stays here after its run ends, until its outcome is known.
+    effects: dict[int, Effect] = {}  # noqa: RUF012
+    signals: tuple[tuple[str, int], ...] = ()
+    paused: bool = False
+
+    def owns(self, effect: Effect) -> bool:
+        """Whether the open run is waiting for this effect."""
+        return self.run is not None and effect.request.run == self.run.id
+
+    def children(self) -> list[str]:
+        """The sessions of the child runs that it is waiting for."""
+        waits = (effect.wait for effect in self.effects.values())
+        return [wait.name for wait in waits if wait is not None and wait.on == "child"]
+
+    def input_of(self, run: int) -> Input | None:
+        """A run's input, if the run is open or queued."""
+        if self.run is not None and self.run.id == run:
+            return self.run.input
+        return next((queued for queued in self.queue if queued.run == run), None)
+
+
+def wake_at(session: Session) -> int | None:
+    """When a worker next has something to do here. Work in flight is due, in case it is lost."""
+    run, times = session.run, list[int | None]()
+    held = session.paused or (run is not None and run.blocked)
+    for effect in session.effects.values():
+        if effect.in_flight:
+            times.append(effect.at if run is None else run.awake_since)
+        elif not held:
+            times.append(effect.due)
+    if held:
+        pass
+    elif run is not None:
+        times.append(run.parked.until if run.parked else run.awake_since)
+    elif session.queue:
+        times.append(session.queue[0].at)
+    return min((time for time in times if time is not None), default=None)
+
+
+def reduce(session: Session, event: Event) -> Session:
+    match data := event.data:
+        case ev.EffectRequested():
+            effect = Effect(event.seq, event.id, event.at, data, due=event.at)
+            if data.attempt is not None:
+                effect = replace(effect, status="running", due=None, attempt=data.attempt)
+            return _put(session, effect, event, RunStatus.RUNNING)
+        case ev.EffectSettled():
+            return _settle(session, data, event)
+        case ev.InputReceived(trigger, slot, parent):
+            queued = Input(event.seq, event.at, event.user, trigger, slot, parent)
+            return replace(session, queue=(*session.queue, queued))
+        case ev.SignalReceived(name):
+            session = replace(session, signals=(*session.signals, (name, event.seq)))
+            for effect in session.effects.values():
+                if effect.wait and effect.wait.on == "signal" and effect.wait.name == name:
+                    return _put(session, replace(effect, due=event.at), event, RunStatus.QUEUED)
+            return session
+        case ev.SessionPaused() | ev.SessionResumed():
+            return replace(session, paused=isinstance(data, ev.SessionPaused))
+        case ev.SessionForked():
+            return replace(session, paused=True)
+        case ev.RunStarted() | ev.RunParked() | ev.RunUnblocked() | ev.RunRetried() | ev.RunEnded():
+            return _reduce_run(session, event)
+    return _reduce_effect(session, event)
+
+
+def _reduce_run(session: Session, event: Event) -> Session:
+    run = session.run
+    match data := event.data:
+        case ev.RunStarted(_, definition):
+            input_ = replace(session.queue[0], began=session.queue[0].began or event.seq)
+            run = Run(input_, definition, started=event.seq, awake_since=event.at)
+            return replace(session, run=run, queue=session.queue[1:])
+        case ev.RunParked() if run:
+            run = replace(run, status=RunStatus.PARKED, parked=data, parked_at=event.seq)
+        case ev.RunUnblocked(_, definition) if run:
+            run = replace(
+                _awake(run, event, RunStatus.QUEUED),
+                definition=definition,
+                started=event.seq,
+                requested=0,
+                settled=0,
+            )
+        case ev.RunRetried(retried):
+            return replace(session, queue=(retried, *session.queue))
+        case ev.RunEnded(ended) if run and run.id == ended:
+            run = None
+        case ev.RunEnded(ended):
+            return replace(session, queue=tuple(q for q in session.queue if q.run != ended))
+    return replace(session, run=run)
+
+
+def _reduce_effect(session: Session, event: Event) -> Session:
+    def change(id_: int, run_is: RunStatus | None, **fields: Any) -> Session:
+        return _put(session, replace(session.effects[id_], **fields), event, run_is)
+
+    match event.data:
+        case ev.EffectStarted(id_, attempt):
+            return change(
+                id_, RunStatus.RUNNING, status="running", due=None, attempt=attempt, lingers_in=None
+            )
+        case ev.EffectChecking(id_, attempt):
+            return change(id_, RunStatus.RUNNING, status="checking", due=None, attempt=attempt)
+        case ev.EffectDeferred(id_, until, cause):
+            effect, failed = session.effects[id_], cause == "failed"
+            return change(
+                id_,
+                RunStatus.QUEUED,
+                status="ready",
+                due=until,
+                failures=effect.failures + failed,
+                interruptions=effect.interruptions + (not failed),
+            )
+        case ev.EffectWaiting(id_, wait):
+            early = wait.on == "signal" and any(name == wait.name for name, _ in session.signals)
+            return change(
+                id_, None, status="waiting", wait=wait, due=event.at if early else wait.until
+            )
+        case ev.EffectUnknown(id_, check_at, lingers_in):
+            return change(
+                id_, RunStatus.QUEUED, status="unknown", due=check_at, lingers_in=lingers_in
+            )
+        case ev.ApprovalRequested(id_, _, expires_at, fingerprint):
+            asked = Approval(expires_at, fingerprint)
+            return change(id_, None, status="asking", due=expires_at, approval=asked)
+        case ev.ApprovalDecided(id_, verdict) if approval := session.effects[id_].approval:
+            decided = replace(approval, verdict=verdict, by=event.actor, decided=event.seq)
+            return change(id_, RunStatus.QUEUED, status="ready", due=event.at, approval=decided)
+    return session
+
+
+def _settle(session: Session, data: ev.EffectSettled, event: Event) -> Session:
+    effects, run, signals = dict(session.effects), session.run, session.signals
+    effect = effects.pop(data.effect)
+    if run is not None and effect.request.run == run.id:
+        run = replace(run, settled=run.settled + 1)
+        if run.parked and not run.blocked:
+            run = _awake(run, event, RunStatus.QUEUED)
+        if effect.approval and effect.approval.verdict == "denied":
+            run = replace(run, rejected={**run.rejected, effect.approval.fingerprint: event.seq})
+    if data.signal is not None:
+        signals = tuple(signal for signal in signals if signal[1] != data.signal)
+    if effect.wait and any(name == effect.wait.name for name, _ in signals):
+        # Another signal of that name is kept, and the next waiter may have it.
+        for other in effects.values():
+            if other.wait and other.wait.on == "signal" and other.wait.name == effect.wait.name:
+                effects[other.id] = replace(other, due=event.at)
+                break
+    return Session(run, session.queue, effects, signals, session.paused)
+
+
+def _put(session: Session, effect: Effect, event: Event, run_is: RunStatus | None) -> Session:
+    """Store an effect. News wakes its run (`queued`), and an attempt shows that it is `running`."""
+    run = session.run
+    if run is not None and session.owns(effect):
+        if run_is and run.status is not RunStatus.RUNNING and not run.blocked:
+            run = _awake(run, event, run_is)
+        if effect.id == event.seq:
+            run = replace(run, requested=run.requested + 1)
+    return replace(session, run=run, effects={**session.effects, effect.id: effect})
+
+
+def _awake(run: Run, event: Event, status: RunStatus) -> Run:
+    return replace(run, status=status, parked=None, parked_at=None, awake_since=event.at)

@@ -1,0 +1,216 @@
+"""One step of a session: a single decision that records outcomes and commits the next intents."""
+
+from collections.abc import Callable
+from enum import Enum, auto
+
+from msgspec import Struct
+
+from wakeful.engine import events as ev
+from wakeful.engine import recovery, runs, waits
+from wakeful.engine.actions import Agent, Program
+from wakeful.engine.alerts import alert
+from wakeful.engine.control import control_of
+from wakeful.engine.door import Door, Request
+from wakeful.engine.events import Account, RunStatus
+from wakeful.engine.flights import Launch
+from wakeful.engine.sessions import agent_of, run_id
+from wakeful.engine.shift import Shift
+from wakeful.engine.state import Effect, Run, Session
+from wakeful.ledger.events import Erased
+from wakeful.ledger.transaction import Stream, Transaction
+
+# A run that never leaves the ledger still shares the writer with everyone else.
+MOST_EVENTS_A_STEP = 200
+MOST_OPEN_EFFECTS = 256
+
+
+class Next(Enum):
+    """What the activation does once the step is committed."""
+
+    WAIT = auto()  # for an outcome, a timer or news
+    AGAIN = auto()
+    CATCH_UP = auto()  # the program has reading to do first
+    REFRESH = auto()  # the definitions have changed
+    LEAVE = auto()  # the claim is released, or lost
+
+
+class _Rest(Struct, frozen=True):
+    until: int
+    reason: str
+
+
+class Step:
+    def __init__(
+        self,
+        tx: Transaction,
+        session: Stream[Session],
+        shift: Shift,
+        program_of: Callable[[Agent], Program],
+    ) -> None:
+        self.tx, self.session, self.now = tx, session, tx.now
+        self.launches: list[Launch] = []
+        self.rest: _Rest | None = None
+        self._shift, self._program_of = shift, program_of
+        self._control = control_of(tx)
+        self._agent = agent_of(session.name)
+        self._door: Door | None = None
+        self._behind = False
+
+    # What a program may do.
+
+    @property
+    def run(self) -> Run:
+        assert self.session.state.run is not None
+        return self.session.state.run
+
+    @property
+    def has_room(self) -> bool:
+        """Whether another effect may be opened. If not, one that is open will end and make room."""
+        return self.run.requested - self.run.settled < MOST_OPEN_EFFECTS
+
+    def request(self, request: Request) -> int:
+        assert self._door is not None
+        return self._door.request(request)
+
+    def succeed(self, output: object, *, stored_at: int | None = None) -> None:
+        ended = ev.RunEnded(self.run.id, RunStatus.SUCCEEDED, output_at=stored_at)
+        runs.end(self.tx, self.session, ended, Account(output))
+
+    def fail(self, code: str, reason: str, *, on: tuple[int, ...] = ()) -> None:
+        ended = ev.RunEnded(self.run.id, RunStatus.FAILED, code, failed_on=on)
+        runs.end(self.tx, self.session, ended, Account(reason=reason))
+
+    def block(self, code: str, reason: str) -> None:
+        block(self.session, code, reason)
+
+    def rest_until(self, until: int, reason: str) -> None:
+        self.rest = _Rest(until, reason)
+
+    def fall_behind(self) -> None:
+        self._behind = True
+
+    # The step itself.
+
+    def take(self) -> Next:
+        session, control = self.session, self._control.state
+        if control.revision > self._shift.catalog.revision:
+            return Next.REFRESH
+        paused = session.state.paused or control.holds(self._agent)
+        able = not self._shift.draining and self._agent not in self._shift.catalog.lacking
+        while able:
+            before = session.head.seq
+            self._recover_lost_attempts()
+            if not paused:
+                self._advance()
+            if self._behind:
+                return Next.CATCH_UP
+            if session.head.seq == before:
+                break
+            if len(session.appended) >= MOST_EVENTS_A_STEP:
+                return Next.AGAIN
+        if any(self._is_flying(effect) for effect in session.state.effects.values()):
+            return Next.WAIT
+        if able:
+            self._park(paused)
+        session.release()
+        return Next.LEAVE
+
+    def _is_flying(self, effect: Effect) -> bool:
+        attempt = effect.attempt
+        if attempt is None or not effect.in_flight:
+            return False
+        if self._shift.flights.has(self.session.id, effect):
+            return True
+        return any(launch.call.effect.attempt is attempt for launch in self.launches)
+
+    def _recover_lost_attempts(self) -> None:
+        if self.launches:
+            return  # The first pass, which came before any launch, has seen to them all.
+        for effect in self.session.state.effects.values():
+            if effect.in_flight and not self._is_flying(effect):
+                recovery.recover(self.tx, self.session, effect, self._shift)
+
+    def _advance(self) -> None:
+        state = self.session.state
+        if state.run is None:
+            self._start_next_run()
+        elif state.run.blocked:
+            return
+        else:
+            try:
+                # The program goes first: if its code has diverged, nothing more may start.
+                self._consult_program(state.run)
+            except Erased:
+                runs.cancel(self.tx, self.session, state.run.id, "content that it needs was erased")
+        run = self.session.state.run
+        if not self._behind and not (run and run.blocked):
+            self._attend_to_due_effects()
+
+    def _start_next_run(self) -> None:
+        queue, focus = self.session.state.queue, self._shift.focus
+        if not queue or (focus and not focus.admits(self.session.id, queue[0].run)):
+            return
+        defined = self._control.state.agents.get(self._agent)
+        self.session.append(ev.RunStarted(queue[0].run, defined.definition if defined else 0))
+        self._door = None
+
+    def _consult_program(self, run: Run) -> None:
+        current, catalog = self._control.state.agents, self._shift.catalog
+        names = (self._agent, *(run.input.parent.lineage if run.input.parent else ()))
+        if gone := [name for name in names if name not in current]:
+            self.fail("agent_removed", f'the agent "{gone[0]}" is no longer in the fleet')
+            return
+        program = self._program_of(catalog.agent(self._control, run.definition))
+        if self._door is None:
+            authorities = [catalog.agent(self._control, current[name].definition) for name in names]
+            revision = self._control.state.revision
+            self._door = Door(
+                self.tx,
+                self.session,
+                run.input,
+                program.action,
+                authorities,
+                revision,
+                self.launches,
+            )
+        self.rest = None
+        program.decide(self)
+
+    def _attend_to_due_effects(self) -> None:
+        session, now = self.session, self.now
+        due = [e for e in session.state.effects.values() if e.due is not None and e.due <= now]
+        if not due:
+            return
+        session.preload([effect.id for effect in due if effect.status in ("ready", "unknown")])
+        for effect in sorted(due, key=lambda effect: (effect.due, effect.id)):
+            if effect.status == "unknown":
+                self.launches += recovery.check(self.tx, session, effect, self._shift)
+            elif effect.status != "ready":
+                waits.end_wait(self.tx, session, effect)
+            elif self._door is not None:
+                self._door.resume(effect)
+
+    def _park(self, paused: bool) -> None:
+        state = self.session.state
+        if (run := state.run) is None or run.blocked:
+            return
+        effects = [effect for effect in state.effects.values() if state.owns(effect)]
+        if paused:
+            # It stays due. Claims pass over what is paused, so `resume` has nobody to wake.
+            parked, reason = ev.RunParked(run.id, "pause", self.now), "paused"
+        elif self.rest is not None:
+            parked, reason = ev.RunParked(run.id, "timer", self.rest.until), self.rest.reason
+        else:
+            on, reason = waits.describe_waiting(self.session, effects)
+            parked = ev.RunParked(run.id, on)
+        if parked != run.parked:
+            self.session.append(parked, Account(reason=reason))
+
+
+def block(session: Stream[Session], code: str, reason: str) -> None:
+    """Park the open run until a person mends the cause and retries it."""
+    run = session.state.run
+    assert run is not None
+    reason = f"{reason}; once that is mended, run `wakeful retry {run_id(session.id, run.id)}`"
+    session.append(ev.RunParked(run.id, code, blocked=True), Account(reason=reason))
+    alert(session, code, reason, run=run.id)

@@ -1,0 +1,34 @@
+"""`unique`: one small stream for each value, so that two runs cannot both act on it."""
+
+from wakeful.engine.events import Value
+from wakeful.ledger.content import fingerprint
+from wakeful.ledger.events import Event, EventData, event_type
+from wakeful.ledger.streams import Kind
+
+
+class Holder(Value, frozen=True):
+    session: str = ""
+    effect: int = 0
+    # The event in that session that holds the result, once it has succeeded.
+    outcome: int | None = None
+
+
+@event_type("unique.held")
+class UniqueHeld(EventData, frozen=True):
+    holder: Holder
+
+
+@event_type("unique.freed")
+class UniqueFreed(EventData, frozen=True):
+    pass
+
+
+def _reduce(holder: Holder, event: Event) -> Holder:
+    return event.data.holder if isinstance(event.data, UniqueHeld) else Holder()
+
+
+UNIQUE = Kind("unique", Holder(), _reduce)
+
+
+def unique_name(tool: str, value: object) -> str:
+    return f"{tool}:{fingerprint(value).hex()}"

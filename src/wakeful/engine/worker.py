@@ -1,0 +1,260 @@
+"""The one way to wake: a loop that claims whatever streams are due, whatever made them so."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Coroutine, Mapping
+from typing import Any
+
+from wakeful.durations import MINUTE
+from wakeful.engine.actions import Catalog
+from wakeful.engine.control import CONTROL, FLEET, Control
+from wakeful.engine.flights import Flights
+from wakeful.engine.lease import Heartbeat
+from wakeful.engine.presence import Presence
+from wakeful.engine.sessions import SESSION
+from wakeful.engine.shift import Activate, Activation, Focus, Shift
+from wakeful.errors import StoreError
+from wakeful.ledger.claims import Claim, Claims, Reach
+from wakeful.ledger.store import Ledger
+from wakeful.ledger.writer import Commit
+
+log = logging.getLogger("wakeful")
+
+MOST_AT_ONCE = 4096
+CLAIMS_AT_A_TIME = 256
+MOST_ABANDONED_THREADS = 64
+DECLINE_FOR = MINUTE
+# Seconds between looks when nothing prompts one. Hints from the database can be lost.
+SLOW_POLL = 1.0
+# The least seconds between looks that other processes prompt, however busy they are.
+QUICKEST_POLL = 0.005
+
+
+class Worker:
+    def __init__(
+        self,
+        ledger: Ledger,
+        catalog: Catalog,
+        presence: Presence,
+        activate: Mapping[str, Activate],
+        *,
+        role: str = "worker",
+        focus: Focus | None = None,
+    ) -> None:
+        self.id = f"w-{ledger.entropy.take(5).hex()}"
+        self._ledger, self._claims, self._activate = ledger, Claims(ledger), activate
+        flights = Flights(ledger.clock, self._on_report)
+        self._shift = Shift(self.id, ledger, catalog, presence, flights, focus)
+        self._heartbeat = Heartbeat(self.id, role, ledger, presence)
+        self._active: dict[int, tuple[Claim, Activation]] = {}
+        self._work: set[asyncio.Task[None]] = set()
+        self._loops: list[asyncio.Task[None]] = []
+        self._declined: dict[int, int] = {}
+        self._control = Control()
+        self._nudged = asyncio.Event()
+        self._idlers: list[asyncio.Future[None]] = []
+        self._commits = 0
+        self._outside_news = True
+        self._trouble: str | None = None
+        self.next_due: int | None = None
+        # Set when so many threads hang that the process should drain and start afresh.
+        self.worn_out = asyncio.Event()
+
+    async def start(self) -> None:
+        self._shift.presence.arrive(self.id)
+        try:
+            await self._heartbeat.beat()
+        except BaseException:
+            self._shift.presence.leave(self.id, lingering=False)
+            raise
+        self._ledger.writer.after_commit.append(self._on_commit)
+        loops = (self._claim_loop(), self._listen(), self._keep_lease())
+        self._loops = [asyncio.create_task(loop) for loop in loops]
+
+    async def idle(self, *, patience: float | None = None) -> None:
+        """Wait until nothing is due or under way, or nothing has moved for `patience` seconds."""
+        self._idlers.append(idler := asyncio.get_running_loop().create_future())
+        self._hear_from_outside()
+        commits = None
+        try:
+            while not idler.done() and (commits != self._commits or not self._shift.flights.busy):
+                commits = self._commits
+                await asyncio.wait([idler], timeout=patience)
+        finally:
+            self._idlers.remove(idler)
+
+    async def stop(self, *, grace: float) -> None:
+        """Start nothing more, give calls in flight `grace` seconds to end, and free every claim."""
+        self._shift.draining = True
+        for _, activation in self._active.values():
+            activation.notice()
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(grace):
+                while self._work:
+                    await asyncio.wait(self._work)
+        await asyncio.gather(*self.halt(), return_exceptions=True)
+        with contextlib.suppress(StoreError):
+            await self._claims.evict(self.id)
+
+    def halt(self) -> list["asyncio.Task[None]"]:
+        """Stop at this instant and tidy nothing, as a killed process does."""
+        self._shift.draining = True
+        with contextlib.suppress(ValueError):
+            self._ledger.writer.after_commit.remove(self._on_commit)
+        tasks, self._loops = [*self._loops, *self._work], []
+        for task in tasks:
+            task.cancel()
+        self._shift.presence.leave(self.id, lingering=self._shift.flights.cancel_all())
+        return tasks
+
+    async def _claim_loop(self) -> None:
+        while True:
+            self._nudged.clear()
+            idlers = list(self._idlers)
+            try:
+                await self._look()
+            except StoreError as error:
+                self._outside_news = True
+                self._note_trouble(str(error))
+                await asyncio.sleep(SLOW_POLL)
+                continue
+            self._note_trouble(None)
+            if not self._work and not self._nudged.is_set():
+                for idler in idlers:
+                    if not idler.done():
+                        idler.set_result(None)
+            await self._sleep()
+
+    async def _look(self) -> None:
+        if self._outside_news:
+            self._outside_news = False
+            control = await self._ledger.head(CONTROL, FLEET)
+            await self._shift.catalog.refresh(control)
+            changed, self._control = control.state != self._control, control.state
+            await self._look_over_claims(stir=changed)
+        self.next_due = None
+        while not (self._shift.draining or self._control.all_paused):
+            if (room := min(MOST_AT_ONCE - len(self._active), CLAIMS_AT_A_TIME)) <= 0:
+                return
+            reach, now = self._reach(), self._ledger.clock.now()
+            due = await self._claims.next_due(reach)
+            if due is None or due > now:
+                self.next_due = due
+                return
+            claims = await self._claims.take_due(self.id, reach, now, room)
+            for claim in claims:
+                self._begin(claim)
+            if not claims:
+                # Someone else is writing to what is due, and will be done in a moment.
+                await asyncio.sleep(QUICKEST_POLL)
+                self._nudged.set()
+                return
+
+    async def _look_over_claims(self, *, stir: bool) -> None:
+        """Pass on news of held streams, such as a cancel, and square our list with the table."""
+        active = list(self._active.values())
+        held = await self._claims.held_by(self.id)
+        for claim, activation in active:
+            activation.notice(None if stir else held.get(claim))
+        for claim in sorted(held.keys() - {claim for claim, _ in active}):
+            # The answer to this claim was lost.
+            if claim.id not in self._active:
+                self._begin(claim)
+
+    def _reach(self) -> Reach:
+        now, focus = self._ledger.clock.now(), self._shift.focus
+        self._declined = {id_: until for id_, until in self._declined.items() if until > now}
+        return Reach(
+            sorted(self._activate),
+            only=sorted(focus.streams) if focus else None,
+            except_agents=sorted({*self._control.paused, *self._shift.catalog.lacking}),
+            except_streams=sorted(self._declined),
+        )
+
+    async def _sleep(self) -> None:
+        poll = asyncio.get_running_loop().call_later(SLOW_POLL, self._hear_from_outside)
+        timer = None
+        if self.next_due is not None:
+            timer = self._ledger.clock.call_at(self.next_due, self._nudged.set)
+        try:
+            await self._nudged.wait()
+        finally:
+            poll.cancel()
+            if timer is not None:
+                timer.cancel()
+
+    async def _listen(self) -> None:
+        async for _ in self._ledger.database.changes_elsewhere():
+            if not self._outside_news:
+                self._hear_from_outside()
+                await asyncio.sleep(QUICKEST_POLL)
+
+    async def _keep_lease(self) -> None:
+        while True:
+            await asyncio.sleep(self._heartbeat.interval)
+            with contextlib.suppress(StoreError):
+                await self._heartbeat.beat()
+            self._hear_from_outside()
+
+    def _hear_from_outside(self) -> None:
+        self._outside_news = True
+        self._nudged.set()
+
+    def _on_commit(self, commit: Commit) -> None:
+        self._commits += 1
+        for head in commit.heads:
+            if head.owner == self.id and head.id in self._active:
+                self._active[head.id][1].notice(head.seq)
+            elif head.kind is CONTROL:
+                self._hear_from_outside()
+            elif head.owner is None and head.kind.standing(head.state).wake_at is not None:
+                self._nudged.set()
+
+    def _on_report(self, stream: int, session: str) -> None:
+        if len(self._shift.flights.abandoned) >= MOST_ABANDONED_THREADS:
+            self.worn_out.set()
+        if stream in self._active:
+            self._active[stream][1].notice()
+        elif self._loops:
+            # With an epoch that no claim has, it records the outcome and decides nothing.
+            self._begin(Claim(stream, SESSION.name, session, epoch=-1))
+
+    def _begin(self, claim: Claim) -> None:
+        if superseded := self._active.get(claim.id):
+            superseded[1].notice()
+        activation = self._activate[claim.kind](self._shift, claim)
+        self._active[claim.id] = (claim, activation)
+        self._spawn(self._attend(claim, activation))
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        def done(task: "asyncio.Task[None]") -> None:
+            self._work.discard(task)
+            if (self._idlers and not self._work) or len(self._active) == MOST_AT_ONCE - 1:
+                self._nudged.set()
+
+        self._work.add(task := asyncio.create_task(work))
+        task.add_done_callback(done)
+
+    async def _attend(self, claim: Claim, activation: Activation) -> None:
+        try:
+            await activation.run()
+        except Exception as error:
+            # It may be a later version's, and a later worker may know what to do with it.
+            unexpected = not isinstance(error, StoreError)
+            log.error("declining %s: %s", claim.name, error, exc_info=unexpected)
+            self._declined[claim.id] = self._ledger.clock.now() + DECLINE_FOR
+            with contextlib.suppress(StoreError):
+                await self._claims.give_back(self.id, claim.id)
+        finally:
+            if claim.id in self._active and self._active[claim.id][1] is activation:
+                del self._active[claim.id]
+            if self._shift.focus is not None:
+                self._nudged.set()
+
+    def _note_trouble(self, trouble: str | None) -> None:
+        if trouble is not None and self._trouble is None:
+            log.error("%s; trying again every second", trouble)
+        elif trouble is None and self._trouble is not None:
+            log.info("the database is back")
+        self._trouble = trouble
