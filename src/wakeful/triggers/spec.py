@@ -25,6 +25,8 @@ NEW_SESSION = "new"
 
 LONGEST_CRON = 500
 
+Overlap = Literal["skip", "queue", "latest", "replace", "allow"]
+
 _FIELDS = {
     "minute": "0-59",
     "hour": "0-23",
@@ -125,9 +127,14 @@ class TriggerSpec(Spec):
     timezone: Annotated[str, AfterValidator(_check_zone)] = "UTC"
     missed: Literal["skip", "latest", "all"] = "latest"
     grace: Duration | None = None
-    overlap: Literal["skip", "queue", "latest", "replace", "allow"] = "latest"
+    overlap: Overlap | None = None
     session: Annotated[_Template, AfterValidator(lambda key: check_label("session", key))] = "main"
     message: _Template | None = None
+
+    @property
+    def on_overlap(self) -> Overlap:
+        # Asking for every missed slot and then dropping all but one would make no sense.
+        return self.overlap or ("queue" if self.missed == "all" else "latest")
 
     @model_validator(mode="after")
     def _one_schedule(self) -> Self:

@@ -1,0 +1,160 @@
+"""`@tool`: an operator's Python function as something that agents can call."""
+
+import functools
+import inspect
+import re
+import typing
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
+from typing import Any, Generic, ParamSpec, Protocol, TypeVar, overload
+
+from wakeful.durations import DAY, parse_duration
+from wakeful.engine.arguments import Arguments, type_hints
+from wakeful.engine.events import EffectClass
+from wakeful.errors import InvalidInput
+from wakeful.names import unknown
+from wakeful.tools.values import Typed
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+LONGEST_TIMEOUT = 7 * DAY
+MOST_RETRIES = 1000
+
+# What every provider accepts as a tool's name.
+_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
+
+
+class OutcomeUnknown(Exception):
+    """Raise this from a tool that cannot tell whether its action went through."""
+
+
+@dataclass(frozen=True)
+class Done:
+    """Return this from a `reconcile` function to say that the action happened, with its result."""
+
+    result: Any = None
+
+
+@dataclass(frozen=True)
+class ToolContext:
+    """What a tool may know about its call. Ask for it with a parameter of this type."""
+
+    idempotency_key: str
+    """The same for every attempt at this call, and for no other call."""
+    user: str | None
+    agent: str
+    session: str
+    run: str
+    folder: Path
+    """The project's folder."""
+
+
+class Tool(Generic[P, R]):
+    """A function that `@tool` has described. Calling it directly just calls the function."""
+
+    def __init__(
+        self,
+        function: Callable[P, R],
+        *,
+        name: str | None = None,
+        effect: EffectClass = "once",
+        timeout: str | timedelta = "10m",
+        retries: int = 0,
+        unique: str | Sequence[str] = (),
+        reconcile: Callable[..., object] | None = None,
+    ) -> None:
+        if not inspect.isfunction(function) and not inspect.ismethod(function):
+            raise InvalidInput('@tool takes its options by name, as in @tool(effect="read")')
+        functools.update_wrapper(self, function)
+        self.function: Callable[P, R] = function
+        self.name = name or function.__name__
+        self.effect, self.reconcile = effect, reconcile
+        self.timeout, self.retries = check_timeout(timeout), check_retries(retries)
+        self.unique = (unique,) if isinstance(unique, str) else tuple(unique)
+        self.arguments = Arguments(function, hidden=context_parameters(function))
+        self.result = Typed(type_hints(function).get("return", Any))
+        self._check()
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self.function(*args, **kwargs)
+
+    def __repr__(self) -> str:
+        return f"<tool {self.name}>"
+
+    def _check(self) -> None:
+        names = self.arguments.names
+        if not _NAME.fullmatch(self.name):
+            raise InvalidInput(
+                f'the tool name "{self.name}" must be at most 64 ASCII letters, digits, dashes '
+                "or underscores; set another with name="
+            )
+        if inspect.isgeneratorfunction(self.function) or inspect.isasyncgenfunction(self.function):
+            raise InvalidInput(f'the tool "{self.name}" must return its result, not yield it')
+        if self.effect not in (classes := typing.get_args(EffectClass)):
+            raise InvalidInput(unknown("effect", str(self.effect), classes))
+        if self.effect != "once" and (self.unique or self.reconcile):
+            raise InvalidInput(f'unique= and reconcile= are for effect="once", not "{self.effect}"')
+        for name in self.unique:
+            if name not in names:
+                raise InvalidInput(f"unique= names an {unknown('parameter', name, names)}")
+        if self.reconcile is not None:
+            context = context_parameters(self.reconcile)
+            for name, parameter in inspect.signature(self.reconcile).parameters.items():
+                if name not in (*names, *context) and parameter.kind is not parameter.VAR_KEYWORD:
+                    raise InvalidInput(f"reconcile= takes an {unknown('parameter', name, names)}")
+
+
+class _Decorator(Protocol):
+    def __call__(self, function: Callable[P, R], /) -> Tool[P, R]: ...
+
+
+@overload
+def tool(function: Callable[P, R], /) -> Tool[P, R]: ...
+@overload
+def tool(
+    *,
+    name: str | None = None,
+    effect: EffectClass = "once",
+    timeout: str | timedelta = "10m",
+    retries: int = 0,
+    unique: str | Sequence[str] = (),
+    reconcile: Callable[..., object] | None = None,
+) -> _Decorator: ...
+def tool(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
+    """Make a function a tool. Its schema comes from its types and its docstring.
+
+    Args:
+        name: What agents call it; by default the function's name.
+        effect: `read` is safe to repeat, `idempotent` is repeated with the same idempotency key,
+            and `once` is never repeated without knowing that it did not happen.
+        timeout: How long one attempt may take.
+        retries: How many more times to try after it raises, with growing pauses.
+        unique: Parameters for whose values it runs at most once, in any run of the fleet.
+        reconcile: Looks whether an interrupted call went through. It takes any of the tool's
+            parameters, and returns `Done(result)` or True, False, or None when unsure.
+    """
+    known = inspect.signature(Tool).parameters.keys() - {"function"}
+    for option in options.keys() - known:
+        raise InvalidInput(unknown("@tool option", option, known))
+    return functools.partial(Tool, **options) if function is None else Tool(function, **options)
+
+
+@functools.lru_cache(maxsize=4096)
+def context_parameters(function: Callable[..., Any]) -> tuple[str, ...]:
+    hints = type_hints(function)
+    return tuple(name for name, hint in hints.items() if hint is ToolContext and name != "return")
+
+
+def check_timeout(timeout: str | timedelta) -> int:
+    if not 0 < (length := parse_duration(timeout)) <= LONGEST_TIMEOUT:
+        raise InvalidInput("timeout= must be more than zero and at most 7d")
+    return length
+
+
+def check_retries(retries: int) -> int:
+    if type(retries) is not int or not 0 <= retries <= MOST_RETRIES:
+        raise InvalidInput(f"retries= must be a whole number from 0 to {MOST_RETRIES}")
+    return retries

@@ -1,0 +1,107 @@
+"""Runs a `Tool` behind the effect door."""
+
+import asyncio
+import inspect
+import logging
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from wakeful.engine.actions import Call, External, Failed, NotDone, Outcome, Succeeded, Unsure
+from wakeful.engine.sessions import run_id
+from wakeful.tools.function import Done, OutcomeUnknown, Tool, ToolContext, context_parameters
+from wakeful.tools.threads import in_thread
+
+log = logging.getLogger("wakeful")
+
+LONGEST_ERROR = 4000
+
+
+class PythonTool(External):
+    def __init__(
+        self, tool: Tool[..., Any], folder: Path, on_call: Callable[[Call], None] | None
+    ) -> None:
+        self.tool, self._folder, self._on_call = tool, folder, on_call
+        self.name, self.effect = tool.name, tool.effect
+        self.timeout, self.retries = tool.timeout, tool.retries
+        self.interruptible = inspect.iscoroutinefunction(tool.function)
+        self.reconciles = tool.reconcile is not None
+
+    @property
+    def description(self) -> str:
+        return self.tool.arguments.description
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        return self.tool.arguments.schema
+
+    def check(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        return self.tool.arguments.check(arguments)
+
+    def same(self, recorded: Mapping[str, Any], asked: Mapping[str, Any]) -> bool:
+        # As Python values, so that a set's order does not count.
+        return self.tool.arguments.bind(recorded) == self.tool.arguments.bind(asked)
+
+    def unique(self, arguments: Mapping[str, Any]) -> object | None:
+        return [arguments[name] for name in self.tool.unique] or None
+
+    async def execute(self, call: Call) -> Outcome:
+        if self._on_call is not None:
+            self._on_call(call)
+        try:
+            result = await self._invoke(self.tool.function, self._bind(call), call)
+        except OutcomeUnknown as error:
+            return Unsure(str(error)[:LONGEST_ERROR] or "the tool could not tell")
+        except asyncio.CancelledError:
+            raise
+        except BaseException as error:  # Even sys.exit() in a tool must not stop the worker.
+            log.debug("%s raised", self.name, exc_info=True)
+            return Failed(describe(error))
+        return self._succeeded(result)
+
+    async def reconcile(self, call: Call) -> Outcome:
+        function = self.tool.reconcile
+        assert function is not None
+        takes = inspect.signature(function).parameters
+        everything = any(parameter.kind is parameter.VAR_KEYWORD for parameter in takes.values())
+        try:
+            values = {k: v for k, v in self._bind(call).items() if everything or k in takes}
+            finding = await self._invoke(function, values, call)
+        except (Exception, SystemExit) as error:
+            return Unsure(describe(error))
+        match finding:
+            case Done(result):
+                return self._succeeded(result)
+            case True:
+                return Succeeded()
+            case False:
+                return NotDone("reconcile found that it had not happened")
+            case None:
+                return Unsure("it could not tell")
+        return Unsure(f"it returned {finding!r:.60}, and not Done(result), True, False or None")
+
+    def _bind(self, call: Call) -> dict[str, Any]:
+        return self.tool.arguments.bind(call.arguments)
+
+    def _succeeded(self, result: object) -> Succeeded:
+        return Succeeded(msgspec.Raw(self.tool.result.store(result)))
+
+    async def _invoke(
+        self, function: Callable[..., Any], values: dict[str, Any], call: Call
+    ) -> Any:
+        for name in context_parameters(function):
+            run = run_id(call.stream, call.input.run)
+            values[name] = ToolContext(
+                call.idempotency_key, call.input.user, call.agent, call.session, run, self._folder
+            )
+        if inspect.iscoroutinefunction(function):
+            return await function(**values)
+        result = await in_thread(lambda: function(**values))
+        # A plain decorator around an async function hides that it is one.
+        return await result if inspect.isawaitable(result) else result
+
+
+def describe(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}".removesuffix(": ")[:LONGEST_ERROR]
