@@ -35,7 +35,7 @@ class Agent(Spec):
     description: str = ""
     model: str | None = None
     fallback: Many[str] = ()
-    settings: dict[str, JsonValue] = {}
+    settings: dict[str, JsonValue] = Field(default_factory=dict)
     workflow: str | None = None
     tools: Many[str] = ()
     delegates: Many[str] = ()
@@ -48,6 +48,6 @@ class Agent(Spec):
     def _one_kind(self) -> Self:
         if self.workflow is not None:
             for key in ("model", "fallback", "settings", "delegates", "budget"):
-                if getattr(self, key) != type(self).model_fields[key].default:
+                if getattr(self, key) not in (None, (), {}, BudgetSpec()):
                     raise ValueError(f'"{key}" is for a model agent, and this one has "workflow"')
         return self

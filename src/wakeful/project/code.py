@@ -6,7 +6,7 @@ import traceback
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from wakeful.agents.definition import BUILT_INS
 from wakeful.agents.workflow import Workflow
@@ -14,21 +14,24 @@ from wakeful.errors import Problem, WakefulError
 from wakeful.project.sources import TOOLS, Package, Sources, package_of, read_sources
 from wakeful.tools.function import Tool
 
-_Named = TypeVar("_Named", Tool, Workflow)
+_Named = TypeVar("_Named", Tool[..., Any], Workflow[..., Any])
 
 
 @dataclass(frozen=True)
 class Code:
     """What loaded, and why the rest did not. `digest` is that of the folder's files alone."""
 
-    tools: dict[str, Tool]
-    workflows: dict[str, Workflow]
+    tools: dict[str, Tool[..., Any]]
+    workflows: dict[str, Workflow[..., Any]]
     digest: str
     problems: tuple[Problem, ...] = ()
 
 
 def load_code(
-    folder: Path | str | None, *, tools: Iterable[Tool] = (), workflows: Iterable[Workflow] = ()
+    folder: Path | str | None,
+    *,
+    tools: Iterable[Tool[..., Any]] = (),
+    workflows: Iterable[Workflow[..., Any]] = (),
 ) -> Code:
     """Import `tools/*.py` and add what was declared elsewhere. A file that fails is left out.
 
@@ -112,7 +115,7 @@ def _by_name(
     return {name: item for name, item in named.items() if name not in contested}
 
 
-def _place(item: Tool | Workflow, folder: Path) -> tuple[str, int | None]:
+def _place(item: Tool[..., Any] | Workflow[..., Any], folder: Path) -> tuple[str, int | None]:
     if (code := getattr(inspect.unwrap(item.function), "__code__", None)) is None:
         return item.name, None
     path = Path(code.co_filename)

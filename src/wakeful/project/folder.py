@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from wakeful.agents.definition import Agent
 from wakeful.agents.workflow import Workflow
@@ -30,8 +31,8 @@ def load_project(
     folder: Path | str | None,
     *,
     agents: Sequence[Agent] = (),
-    tools: Sequence[Tool] = (),
-    workflows: Sequence[Workflow] = (),
+    tools: Sequence[Tool[..., Any]] = (),
+    workflows: Sequence[Workflow[..., Any]] = (),
 ) -> Project:
     """Read and check a folder, together with whatever is declared in code."""
     root = None if folder is None else existing_folder(folder)

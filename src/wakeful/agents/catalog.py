@@ -1,0 +1,179 @@
+"""Turns stored definitions and the loaded code into agents that the engine can run."""
+
+import asyncio
+import functools
+import logging
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from pydantic import ValidationError
+
+from wakeful.agents.definition import BUILT_INS, DELEGATE, LISTED_BUILT_INS, MEMORY_TOOLS, Agent
+from wakeful.agents.model_program import ModelAccess, ModelProgram
+from wakeful.agents.records import RECORDS
+from wakeful.agents.workflow import Workflow
+from wakeful.agents.workflow_program import CodeAccess, WorkflowProgram
+from wakeful.engine.actions import Action, Program
+from wakeful.engine.control import Control
+from wakeful.engine.sessions import SESSION
+from wakeful.errors import Problem
+from wakeful.ledger.events import Event, Unreadable
+from wakeful.ledger.streams import Head
+from wakeful.ledger.transaction import Stream
+from wakeful.memory.spec import SESSION_SCOPE
+from wakeful.memory.tools import Recall, Remember
+from wakeful.policy.rules import Policy
+from wakeful.tools.children import Delegate
+from wakeful.tools.function import Tool
+from wakeful.tools.python import PythonTool
+from wakeful.tools.values import Typed
+from wakeful.tools.waiting import AskHuman, Sleep, WaitFor
+
+log = logging.getLogger("wakeful")
+
+
+class Code(Protocol):
+    @property
+    def tools(self) -> Mapping[str, Tool[..., Any]]: ...
+    @property
+    def workflows(self) -> Mapping[str, Workflow[..., Any]]: ...
+    @property
+    def problems(self) -> Sequence[Problem]: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Runnable:
+    definition: Agent
+    actions: Mapping[str, Action]
+    make_program: Callable[["Runnable", str], Program]
+
+    @property
+    def name(self) -> str:
+        return self.definition.name
+
+    @property
+    def delegates(self) -> Collection[str]:
+        return self.definition.delegates
+
+    @functools.cached_property
+    def policy(self) -> Policy:
+        return Policy(self.name, allowed_tools(self.definition), self.definition.policy)
+
+    def scopes(self, *, write: bool) -> Collection[str]:
+        memory = self.definition.memory
+        return (*(memory.write if write else memory.read), SESSION_SCOPE)
+
+    def program(self, session: str) -> Program:
+        return self.make_program(self, session)
+
+
+def allowed_tools(definition: Agent) -> list[str]:
+    names = [*definition.tools, *MEMORY_TOOLS]
+    if definition.workflow is not None:
+        names += [*LISTED_BUILT_INS, DELEGATE]
+    elif definition.delegates:
+        names.append(DELEGATE)
+    else:
+        names = [name for name in names if name != DELEGATE]
+    return list(dict.fromkeys(names))
+
+
+class Catalog:
+    def __init__(
+        self,
+        models: ModelAccess,
+        load_code: Callable[[], Code],
+        as_action: Callable[[Tool[..., Any]], PythonTool],
+    ) -> None:
+        self._models, self._load_code, self._as_action = models, load_code, as_action
+        self._ledger = models.ledger
+        self._built_ins: dict[str, Action] = {
+            action.name: action
+            for action in (Remember(), Recall(self._ledger), Sleep(), WaitFor(), AskHuman())
+        }
+        self._tools: dict[str, PythonTool] = {}
+        self._workflows: Mapping[str, Workflow[..., Any]] = {}
+        self._definitions: dict[int, Agent] = {}
+        self._current: dict[str, Agent] = {}
+        self._runnable: dict[int, Runnable] = {}
+        self._refreshing = asyncio.Lock()
+        self.revision = -1
+        self.lacking: Collection[str] = ()
+
+    async def refresh(self, control: Head[Control]) -> None:
+        async with self._refreshing:
+            if control.state.revision <= self.revision:
+                return
+            agents = control.state.agents
+            unread = {each.definition for each in agents.values()} - self._definitions.keys()
+            events = await self._ledger.events_at((control.id, seq) for seq in unread)
+            # Importing the operator's code may be slow, and leases are renewed meanwhile.
+            self._adopt(await asyncio.to_thread(self._load_code))
+            self._current, lacking = {}, {}
+            for name, defined in agents.items():
+                seq = defined.definition
+                try:
+                    known = self._definitions.get(seq)
+                    self._current[name] = known or self._read(events[control.id, seq])
+                    if absent := self._absent(self._current[name]):
+                        lacking[name] = f'this process has no code for "{absent[0]}"'
+                except Unreadable as error:
+                    lacking[name] = str(error)
+            for name, cause in lacking.items():
+                log.error('leaving the agent "%s" to other workers: %s', name, cause)
+            self.revision, self.lacking = control.state.revision, frozenset(lacking)
+
+    def _adopt(self, code: Code) -> None:
+        for problem in code.problems:
+            log.error("%s", problem)
+        self._tools = {name: self._as_action(tool) for name, tool in code.tools.items()}
+        self._workflows = code.workflows
+        self._runnable = {}
+
+    def _absent(self, definition: Agent) -> list[str]:
+        absent = [name for name in definition.tools if name not in (*BUILT_INS, *self._tools)]
+        if definition.workflow is not None and definition.workflow not in self._workflows:
+            absent.append(definition.workflow)
+        return absent
+
+    def _read(self, event: Event) -> Agent:
+        try:
+            definition = self._definitions[event.seq] = Agent.model_validate(event.read())
+        except ValidationError:
+            raise Unreadable("a later Wakeful wrote its definition; upgrade this one") from None
+        return definition
+
+    def agent(self, control: Stream[Control], definition: int) -> Runnable:
+        if (runnable := self._runnable.get(definition)) is None:
+            known = self._definitions.get(definition) or self._read(control.event(definition))
+            runnable = self._runnable[definition] = self.runnable(known)
+        return runnable
+
+    def runnable(self, definition: Agent) -> Runnable:
+        # A workflow is today's code whenever its run began, so it may call what today's file lists.
+        workflow = definition.workflow is not None
+        listed = self._current.get(definition.name, definition) if workflow else definition
+        built_ins = {**self._built_ins, DELEGATE: Delegate(definition.delegates)}
+        actions: dict[str, Action] = {record.name: record for record in RECORDS if workflow}
+        for name in (*allowed_tools(definition), *allowed_tools(listed)):
+            if action := built_ins.get(name) or self._tools.get(name):
+                actions[name] = action
+        return Runnable(definition, actions, self._program)
+
+    def tool(self, name: str) -> PythonTool | None:
+        return self._tools.get(name)
+
+    def _program(self, agent: Runnable, session: str) -> Program:
+        if (name := agent.definition.workflow) is None:
+            stream = self._ledger.id_of(SESSION, session)
+            return ModelProgram(agent.definition, agent.actions, self._models, stream)
+        access = CodeAccess(self._ledger, self._tool_named, self._result_of)
+        return WorkflowProgram(name, self._workflows.get(name), agent.actions, access)
+
+    def _tool_named(self, name: str) -> Tool[..., Any] | None:
+        return self._tools[name].tool if name in self._tools else None
+
+    def _result_of(self, agent: str) -> Typed:
+        name = self._current[agent].workflow if agent in self._current else None
+        return self._workflows[name].result if name and name in self._workflows else Typed()

@@ -1,0 +1,240 @@
+"""`ctx`: everything that a workflow can do. Each method is a recorded step behind the door."""
+
+import copy
+from collections.abc import Awaitable, Callable, Coroutine
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any, Self, TypeVar, overload
+
+from wakeful.agents.branches import Ask, Branch, Fork, suspend
+from wakeful.agents.records import NOW, PATCHED, RANDOM
+from wakeful.clock import to_datetime
+from wakeful.durations import format_duration, parse_duration
+from wakeful.engine.events import Account, EffectSettled
+from wakeful.errors import InvalidInput
+from wakeful.memory.facts import Fact
+from wakeful.names import check_label
+from wakeful.tools.function import Tool, check_retries, check_timeout
+from wakeful.tools.values import Typed, to_json
+
+R = TypeVar("R")
+
+Length = str | timedelta
+
+_FACTS = Typed(list[Fact])
+
+
+class StepFailed(Exception):
+    """A step of a workflow did not succeed. `code` says how, such as `error` or `timeout`."""
+
+    def __init__(self, reason: str, code: str = "error") -> None:
+        super().__init__(reason)
+        self.code = code
+        # The effects that `retry` makes again if this ends the run.
+        self._effects: tuple[int, ...] = ()
+
+
+class Denied(StepFailed):
+    """Policy or a person refused the step, or nobody answered in time (`code` is `expired`)."""
+
+
+class WaitTimeout(StepFailed):
+    """`wait_for` or `poll` ran out of time."""
+
+
+@dataclass(frozen=True)
+class Answer:
+    """A person's approval, with whatever they wrote."""
+
+    approved_by: str
+    answer: str | None
+
+
+@dataclass(frozen=True)
+class Setting:
+    """Where a run of a workflow stands, and how it finds the types of what it calls."""
+
+    session: str
+    run: str
+    user: str | None
+    event: Any
+    scheduled_for: int | None
+    tool_named: Callable[[str], Tool[..., Any] | None]
+    result_of: Callable[[str], Typed]
+
+
+async def _step(ask: Ask) -> Any:
+    settled: EffectSettled
+    account: Account
+    settled, account = await suspend(ask)
+    if settled.status == "succeeded":
+        return account.value
+    kind = Denied if settled.status == "denied" else StepFailed
+    if ask.tool == "wait_for" and settled.code == "timeout":
+        kind = WaitTimeout
+    reason = account.reason or settled.status
+    if settled.code in ("error", "timeout") and kind is StepFailed:
+        reason = f'"{ask.tool}" failed: {reason}'
+    failure = kind(reason, settled.code or settled.status)
+    failure._effects = (settled.effect,)
+    raise failure
+
+
+def _built_in(tool: str, /, **arguments: Any) -> Coroutine[Any, Any, Any]:
+    return _step(Ask(tool, tool, _plain(tool, arguments)))
+
+
+def _plain(tool: str, arguments: dict[str, Any]) -> dict[str, Any]:
+    try:
+        return {name: to_json(value) for name, value in arguments.items()}
+    except ValueError as error:
+        raise InvalidInput(f'the arguments of "{tool}" must have a JSON form: {error}') from None
+
+
+def _spelled(length: Length) -> str:
+    return format_duration(parse_duration(length))
+
+
+class WorkflowMemory:
+    """Shared memory, within the scopes that the agent's file lists."""
+
+    async def put(self, text: str, *, key: str | None = None, scope: str | None = None) -> str:
+        """Remember a fact, and return its id. It replaces the scope's fact of the same key."""
+        return str((await _built_in("remember", text=text, key=key, scope=scope))["id"])
+
+    async def get(self, key: str, *, scope: str | None = None) -> Fact | None:
+        """The current fact with this key, from the first readable scope that has one."""
+        facts: list[Fact] = _FACTS.require(await _built_in("recall", key=key, scope=scope))
+        return facts[0] if facts else None
+
+    async def search(self, query: str, *, scope: str | None = None, limit: int = 10) -> list[Fact]:
+        found = await _built_in("recall", query=query, scope=scope, limit=limit)
+        facts: list[Fact] = _FACTS.require(found)
+        return facts
+
+
+class Context:
+    def __init__(self, setting: Setting) -> None:
+        self._setting = setting
+        self._timeout: int | None = None
+        self._retries: int | None = None
+        self._patches: dict[str, bool] = {}
+        self.session: str = setting.session
+        self.run_id: str = setting.run
+        self.user: str | None = setting.user
+        self.event: Any = setting.event
+        slot = setting.scheduled_for
+        self.scheduled_for: datetime | None = None if slot is None else to_datetime(slot)
+        self.memory = WorkflowMemory()
+
+    @overload
+    async def call(self, tool: Tool[..., Coroutine[Any, Any, R]], /, *a: Any, **k: Any) -> R: ...
+    @overload
+    async def call(self, tool: Tool[..., R], /, *a: Any, **k: Any) -> R: ...
+    @overload
+    async def call(self, tool: str, /, *a: Any, **k: Any) -> Any: ...
+    async def call(self, tool: Tool[..., Any] | str, /, *args: Any, **arguments: Any) -> Any:
+        """Call a tool that the agent's file lists. Raises `StepFailed`, or `Denied`."""
+        if not isinstance(tool, Tool | str):
+            raise InvalidInput(f"ctx.call takes a @tool or its name, and got {tool!r:.80}")
+        name = tool if isinstance(tool, str) else tool.name
+        known = self._setting.tool_named(name) if isinstance(tool, str) else tool
+        names = known.arguments.names if known else []
+        if len(args) > len(names) or arguments.keys() & set(names[: len(args)]):
+            raise InvalidInput(f'"{name}" takes ({", ".join(names)}), each once')
+        plain = _plain(name, {**dict(zip(names, args, strict=False)), **arguments})
+        value = await _step(Ask(name, name, plain, self._timeout, self._retries))
+        return known.result.load(value) if known else value
+
+    def options(self, *, timeout: Length | None = None, retries: int | None = None) -> Self:
+        """A `ctx` whose calls have this timeout or these retries, in place of the tool's own."""
+        changed = copy.copy(self)
+        changed._timeout = self._timeout if timeout is None else check_timeout(timeout)
+        changed._retries = self._retries if retries is None else check_retries(retries)
+        return changed
+
+    async def run(self, agent: str, message: Any = "") -> Any:
+        """Run another agent as a child, and return its output."""
+        arguments = _plain("run", {"agent": agent, "message": message})
+        output = await _step(Ask(f"run:{check_label('agent', agent)}", "delegate", arguments))
+        return self._setting.result_of(agent).load(output)
+
+    async def sleep(self, length: Length) -> None:
+        await _built_in("sleep", duration=_spelled(length))
+
+    async def wait_for(
+        self, name: str, *, timeout: Length | None = None, as_type: Any = Any
+    ) -> Any:
+        """The value of the session's next signal of this name. One that came early was kept."""
+        arguments = {"name": name, "timeout": None if timeout is None else _spelled(timeout)}
+        value = await _step(Ask(f"wait_for:{check_label('signal', name)}", "wait_for", arguments))
+        return Typed(as_type).require(value)
+
+    async def ask(self, question: str, *, data: Any = None, expires: Length = "7d") -> Answer:
+        """Wait for a person's approval. Raises `Denied` if it is refused or expires."""
+        asked = _built_in("ask_human", question=question, data=data, expires=_spelled(expires))
+        return Answer(**await asked)
+
+    async def gather(self, *work: Awaitable[Any], return_exceptions: bool = False) -> list[Any]:
+        """Run steps or coroutines side by side. All of them end before any error is raised."""
+        if stray := [each for each in work if not isinstance(each, Awaitable)]:
+            raise InvalidInput(f"ctx.gather takes awaitables, and got {stray[0]!r:.80}")
+        branches: list[Branch] = await suspend(Fork(work))
+        errors = [branch.error for branch in branches if branch.error is not None]
+        if errors and not return_exceptions:
+            vars(errors[0])["_effects"] = tuple(e for error in errors for e in failed_on(error))
+            raise errors[0]
+        return [branch.result if branch.error is None else branch.error for branch in branches]
+
+    async def poll(
+        self,
+        tool: Tool[..., Any] | str,
+        /,
+        *args: Any,
+        until: Callable[[Any], object] = bool,
+        every: Length = "10s",
+        up_to: Length = "10m",
+        timeout: Length | None = None,
+        **arguments: Any,
+    ) -> Any:
+        """Call a tool until its result passes `until`, with pauses that double from `every`."""
+        pause = max(parse_duration(every), 1)
+        longest = max(parse_duration(up_to), pause)
+        deadline = None if timeout is None else await self._time() + parse_duration(timeout)
+        while not until(result := await self.call(tool, *args, **arguments)):
+            left = pause if deadline is None else deadline - await self._time()
+            if left <= 0:
+                name = tool if isinstance(tool, str) else tool.name
+                raise WaitTimeout(f'"{name}" gave no fitting result in {timeout}', "timeout")
+            await self.sleep(format_duration(min(pause, left)))
+            pause = min(pause * 2, longest)
+        return result
+
+    async def now(self) -> datetime:
+        """The time in UTC. A replay gets the time that was recorded."""
+        return to_datetime(await self._time())
+
+    async def random(self) -> float:
+        """A number from 0 up to 1. A replay gets the number that was recorded."""
+        return float(await _built_in(RANDOM))
+
+    async def patched(self, name: str) -> bool:
+        """False in a run that passed this place before the call was added, and otherwise True."""
+        if name not in self._patches:
+            step = Ask(f"{PATCHED}{check_label('patch', name)}", PATCHED, {})
+            self._patches[name] = self._patches.get(name, await _step(step))
+        return self._patches[name]
+
+    async def _time(self) -> int:
+        return int(await _built_in(NOW))
+
+
+def failed_on(error: BaseException | None) -> tuple[int, ...]:
+    """The effects whose failure led to this error."""
+    effects: list[int] = []
+    seen: set[int] = set()
+    while error is not None and id(error) not in seen:
+        seen.add(id(error))
+        effects += getattr(error, "_effects", ())
+        error = error.__cause__ or error.__context__
+    return tuple(effects)

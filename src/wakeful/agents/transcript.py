@@ -1,0 +1,160 @@
+"""The model's view of a session, made from the log.
+
+Each reply is stored with a result in place for each of its calls. So whatever interrupted a turn,
+the history is one that providers accept.
+"""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from msgspec import Struct
+
+from wakeful.agents.turn import BAD_REPLY, MODEL
+from wakeful.engine import events as ev
+from wakeful.engine.events import Account, Delivery, RunStatus
+from wakeful.ledger.events import ContentErased, Erased, Event
+from wakeful.ledger.store import Ledger
+from wakeful.models.messages import Message, Prompt, Reply, ToolResult
+
+View = Sequence[tuple[int, int]]
+
+NO_RESULT = "The run ended before this call had a result. It may or may not have taken effect."
+CANCELLED = "[The request above was cancelled. Do not go on with it.]"
+
+
+class StoredReply(Struct, frozen=True):
+    value: Reply
+
+
+@dataclass
+class Exchange:
+    """One run's part of the conversation."""
+
+    message: str | None = None
+    messages: list[Message] = field(default_factory=list)
+    # Words that came while a turn was under way. They go in before the next question.
+    steers: list[Message] = field(default_factory=list)
+    results_from: int = 0
+    model_calls: int = 0
+    erased: bool = False
+
+
+class Transcript:
+    def __init__(self, ledger: Ledger, stream: int) -> None:
+        self._ledger, self._stream = ledger, stream
+        self._erasures_seen = 0
+        self._reset(0)
+        self._whole = False
+
+    def _reset(self, after: int) -> None:
+        self._after = self._seq = after
+        self._exchanges: dict[int, Exchange] = {}
+        # Open effects: the run of each, and for a tool the place of its result.
+        self._open: dict[int, tuple[Exchange, int | None]] = {}
+        self._whole = True
+
+    def observe(self, events: Sequence[Event]) -> None:
+        if self._whole and events and events[0].seq == self._seq + 1:
+            for event in events:
+                self._take(event)
+
+    async def messages(self, view: View, through: int) -> tuple[list[Message], Exchange]:
+        """The history of the runs in view, and the latest run's own part of it."""
+        first = min(began for _, began in view)
+        if not self._whole or first <= self._after or any(map(self._was_dropped, view)):
+            self._reset(first - 1)
+        async for event in self._ledger.scan(self._stream, after=self._seq, through=through):
+            if event.seq == self._seq + 1:
+                self._take(event)
+        if not self._whole:
+            return await self.messages(view, through)
+        if len(self._exchanges) > len(view):
+            self._exchanges = {run: self._exchanges[run] for run, _ in view}
+        await self._read_inputs()
+        exchanges = [self._exchanges[run] for run, _ in view]
+        if exchanges[-1].erased:
+            raise Erased("content that this run needs was erased")
+        history = [m for exchange in exchanges if not exchange.erased for m in exchange.messages]
+        return history, exchanges[-1]
+
+    def _was_dropped(self, entry: tuple[int, int]) -> bool:
+        return entry[1] <= self._seq and entry[0] not in self._exchanges
+
+    async def _read_inputs(self) -> None:
+        unread = {run: each for run, each in self._exchanges.items() if each.message is None}
+        inputs = await self._ledger.events_at((self._stream, run) for run in unread)
+        for (_, run), event in inputs.items():
+            _open_with(unread[run], event)
+
+    def _take(self, event: Event) -> None:
+        self._seq = event.seq
+        match data := event.data:
+            case ev.RunStarted(run) if run not in self._exchanges:
+                self._exchanges[run] = Exchange(messages=[Prompt("")])
+            case ev.RunSteered(run) if exchange := self._exchanges.get(run):
+                if not event.erased:
+                    exchange.steers.append(Prompt(as_text(event.read(Delivery).message)))
+            case ev.EffectRequested(run) if exchange := self._exchanges.get(run):
+                self._note_request(exchange, event.seq, data)
+            case ev.EffectSettled(effect) if effect in self._open:
+                exchange, place = self._open.pop(effect)
+                if event.erased:
+                    exchange.erased = True
+                elif place is None:
+                    _add_answer(exchange, data, event)
+                else:
+                    _add_result(exchange, place, data, event.read(Account))
+            case ev.RunEnded(run, status) if exchange := self._exchanges.get(run):
+                _admit_steers(exchange)
+                if status is RunStatus.CANCELLED:
+                    exchange.messages.append(Prompt(CANCELLED))
+            case ContentErased() if event.seq > self._erasures_seen:
+                # What is in memory may include it, so everything is read again.
+                self._erasures_seen, self._whole = event.seq, False
+
+    def _note_request(self, exchange: Exchange, effect: int, data: ev.EffectRequested) -> None:
+        if data.tool == MODEL:
+            _admit_steers(exchange)
+            self._open[effect] = (exchange, None)
+        elif data.step.isdecimal() and not exchange.erased:
+            self._open[effect] = (exchange, exchange.results_from + int(data.step))
+
+
+def as_text(message: Any) -> str:
+    return message if isinstance(message, str) else json.dumps(message, ensure_ascii=False)
+
+
+def _open_with(exchange: Exchange, received: Event) -> None:
+    exchange.erased |= received.erased
+    exchange.message = "" if received.erased else as_text(received.read(Delivery).message)
+    exchange.messages[0] = Prompt(exchange.message)
+
+
+def _admit_steers(exchange: Exchange) -> None:
+    exchange.messages += exchange.steers
+    exchange.steers = []
+
+
+def _add_answer(exchange: Exchange, settled: ev.EffectSettled, event: Event) -> None:
+    exchange.model_calls += 1
+    if settled.status == "succeeded":
+        reply = event.read(StoredReply).value
+        exchange.messages.append(reply)
+        exchange.results_from = len(exchange.messages)
+        exchange.messages += [ToolResult(c.id, c.tool, NO_RESULT, failed=True) for c in reply.calls]
+    elif settled.code in BAD_REPLY:
+        reason = event.read(Account).reason
+        exchange.messages.append(Prompt(f"[Your last reply was discarded: {reason}. Try again.]"))
+
+
+def _add_result(
+    exchange: Exchange, place: int, settled: ev.EffectSettled, account: Account
+) -> None:
+    waiting = exchange.messages[place]
+    assert isinstance(waiting, ToolResult)
+    failed, value = settled.status != "succeeded", account.value
+    if account.reason is not None:
+        value = account.reason if failed else {"note": account.reason, "result": value}
+    exchange.messages[place] = ToolResult(waiting.call, waiting.tool, value, failed)

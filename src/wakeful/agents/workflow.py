@@ -1,0 +1,68 @@
+"""`@workflow`: an `async def` as an agent."""
+
+import functools
+import inspect
+from collections.abc import Callable, Coroutine
+from typing import Any, Generic, ParamSpec, TypeVar
+
+from pydantic import ValidationError
+
+from wakeful.engine.arguments import type_hints
+from wakeful.errors import InvalidInput
+from wakeful.ledger import content
+from wakeful.tools.values import Typed
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+class Workflow(Generic[P, R]):
+    """A function that `@workflow` has described. Another workflow may await it directly."""
+
+    def __init__(self, function: Callable[P, Coroutine[Any, Any, R]]) -> None:
+        if not inspect.iscoroutinefunction(function):
+            raise InvalidInput('@workflow goes, without brackets, on an "async def"')
+        functools.update_wrapper(self, function)
+        self.function: Callable[P, Coroutine[Any, Any, R]] = function
+        self.name = function.__name__
+        parameters = list(inspect.signature(function).parameters.values())
+        if not parameters or any(each.default is each.empty for each in parameters[2:]):
+            raise InvalidInput(f'the workflow "{self.name}" must take (ctx) or (ctx, message)')
+        hints = type_hints(function)
+        self._parameter = parameters[1] if len(parameters) > 1 else None
+        self._message = Typed(hints.get(parameters[1].name, Any) if self._parameter else Any)
+        self.result = Typed(hints.get("return", Any))
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, R]:
+        return self.function(*args, **kwargs)
+
+    def __repr__(self) -> str:
+        return f"<workflow {self.name}>"
+
+    def arguments(self, message: Any) -> tuple[Any, ...]:
+        """The message as its declared type. From a command line, JSON arrives as text."""
+        parameter = self._parameter
+        if parameter is None or (message == "" and parameter.default is not parameter.empty):
+            return ()
+        readings = [message]
+        if isinstance(message, str):
+            try:
+                readings.append(content.decode(message.encode(errors="replace")))
+            except (ValueError, RecursionError):
+                readings = [message]
+        faults = []
+        for reading in readings:
+            try:
+                return (self._message.require(reading),)
+            except ValidationError as error:
+                faults = [(".".join(map(str, e["loc"])), e["msg"]) for e in error.errors()[:10]]
+        cause = "; ".join(f"{place}: {fault}" if place else fault for place, fault in faults)
+        raise InvalidInput(f'the message does not fit the workflow "{self.name}": {cause}')
+
+
+def workflow(function: Callable[P, Coroutine[Any, Any, R]]) -> Workflow[P, R]:
+    """Make an `async def f(ctx, message)` a workflow. Whatever it awaits must come from `ctx`.
+
+    To resume, it runs again from the top, and finished steps return what they returned before.
+    """
+    return Workflow(function)

@@ -1,0 +1,206 @@
+"""A workflow as a program: keeps its replay level with the log, and requests what it asks for."""
+
+import traceback
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from wakeful.agents.context import Context, Setting, StepFailed, failed_on
+from wakeful.agents.replay import Diverged, Replay
+from wakeful.agents.workflow import Workflow
+from wakeful.engine import events as ev
+from wakeful.engine.actions import Action
+from wakeful.engine.door import Request
+from wakeful.engine.events import Delivery
+from wakeful.engine.sessions import run_id
+from wakeful.engine.state import Run, Session
+from wakeful.engine.step import Step
+from wakeful.errors import InvalidInput, WakefulError
+from wakeful.ledger.events import Erased, Event
+from wakeful.ledger.store import Ledger
+from wakeful.ledger.streams import Head
+from wakeful.tools.function import Tool
+from wakeful.tools.python import describe
+from wakeful.tools.values import Typed
+
+_PACKAGE = str(Path(__file__).parents[1])
+
+
+@dataclass(frozen=True)
+class CodeAccess:
+    ledger: Ledger
+    tool_named: Callable[[str], Tool[..., Any] | None]
+    result_of: Callable[[str], Typed]
+
+
+class WorkflowProgram:
+    """An outcome is handed to the code before it is committed, so that it shares a commit with the
+    next intent. If the log then turns out otherwise, the replay is thrown away and made again.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        workflow: Workflow[..., Any] | None,
+        actions: Mapping[str, Action],
+        access: CodeAccess,
+    ) -> None:
+        self._name, self._workflow, self._actions, self._access = name, workflow, actions, access
+        self._replay: Replay | None = None
+        self._halt: Exception | None = None
+        self._run: Run | None = None
+        # How far the replay has followed the log, and the run's effects counted on the way.
+        self._seq = self._requested = self._settled = 0
+        self._open: set[int] = set()
+        self._early: deque[Event] = deque()
+
+    def action(self, tool: str) -> Action | None:
+        return self._actions.get(tool)
+
+    def decide(self, step: Step) -> None:
+        if self._workflow is None:
+            step.block("workflow_missing", f'the workflow "{self._name}" no longer exists')
+        elif self._run is None or self._run.started != step.run.started:
+            step.fall_behind()
+        elif self._halt is not None:
+            self._stop(step, self._halt)
+        elif self._replay is None:
+            step.fall_behind()
+        else:
+            self._go_on(step, self._replay, self._workflow)
+
+    def _stop(self, step: Step, cause: Exception) -> None:
+        if isinstance(cause, Erased):
+            raise cause
+        if isinstance(cause, Diverged):
+            step.block("diverged", f'the workflow "{self._name}" no longer fits its log: {cause}')
+        else:
+            step.fail("invalid", str(cause))
+
+    def _go_on(self, step: Step, replay: Replay, workflow: Workflow[..., Any]) -> None:
+        requested: dict[int, str] = {}
+        outcomes, immediate = [], 0
+        for event, *_ in step.session.appended:
+            if isinstance(data := event.data, ev.EffectRequested):
+                requested[event.seq] = data.step
+            elif isinstance(data, ev.EffectSettled):
+                immediate += data.effect in requested
+                if data.effect in self._open:
+                    outcomes.append(event)
+        counted = (self._requested + len(requested), self._settled + len(outcomes) + immediate)
+        if counted != (step.run.requested, step.run.settled):
+            step.fall_behind()
+            return
+        if not all(map(_same_outcome, self._early, outcomes)):
+            self.close()
+            step.fall_behind()
+            return
+        if len(outcomes) < len(self._early):
+            return  # This decision is being made again, and has not reached those outcomes yet.
+        # An effect made in this very decision may come out otherwise if it is made again, as a
+        # time would. Its outcome waits for the commit, and later ones keep their order behind it.
+        if immediate:
+            step.fall_behind()
+            return
+        for event in outcomes[len(self._early) :]:
+            self._early.append(event)
+            replay.take(event)
+        self._act(step, replay, workflow, set(requested.values()))
+
+    def _act(
+        self, step: Step, replay: Replay, workflow: Workflow[..., Any], made: set[str]
+    ) -> None:
+        root = replay.branches.root
+        if root.error is not None:
+            code = root.error.code if isinstance(root.error, StepFailed) else "error"
+            step.fail(code, _explain(root.error), on=failed_on(root.error))
+        elif root.done:
+            step.succeed(msgspec.Raw(workflow.result.store(root.result)))
+        for name, (_, ask) in replay.branches.asked.items():
+            if name not in made:
+                if not step.has_room:
+                    break
+                step.request(Request(name, ask.tool, ask.arguments, ask.timeout, ask.retries))
+
+    def observe(self, events: Sequence[Event]) -> None:
+        if events and events[0].seq == self._seq + 1:
+            self._follow(events)
+
+    async def catch_up(self, head: Head[Session]) -> None:
+        if (run := head.state.run) is None:
+            return
+        ledger = self._access.ledger
+        if self._replay is None or self._run is None or self._run.started != run.started:
+            await self._start_again(head, run)
+        else:
+            self._follow([e async for e in ledger.scan(head.id, after=self._seq, through=head.seq)])
+
+    async def _start_again(self, head: Head[Session], run: Run) -> None:
+        assert self._workflow is not None and run.input.began is not None
+        self.close()
+        access, input_ = self._access, run.input
+        received = (await access.ledger.events_at([(head.id, run.id)]))[head.id, run.id]
+        self._run, self._seq = None, run.input.began
+        past = [e async for e in access.ledger.scan(head.id, after=self._seq, through=head.seq)]
+        self._run = run
+        try:
+            delivery = received.read(Delivery)
+            setting = Setting(
+                head.name,
+                run_id(head.id, run.id),
+                input_.user,
+                delivery.event,
+                input_.slot,
+                access.tool_named,
+                access.result_of,
+            )
+            coroutine = self._workflow(
+                Context(setting), *self._workflow.arguments(delivery.message)
+            )
+            self._replay = Replay(coroutine, run.id, past, self.action)
+        except (InvalidInput, Erased) as error:
+            self._halt = error
+        self._follow(past)
+
+    def _follow(self, events: Sequence[Event]) -> None:
+        for event in events:
+            if self._replay is None or self._run is None or self._halt is not None:
+                return
+            self._seq, data, counts = event.seq, event.data, event.seq > self._run.started
+            if isinstance(data, ev.EffectRequested) and data.run == self._run.id:
+                self._open.add(event.seq)
+                self._requested += counts
+            elif isinstance(data, ev.EffectSettled) and data.effect in self._open:
+                self._open.remove(data.effect)
+                self._settled += counts
+                if self._early:
+                    if not _same_outcome(self._early.popleft(), event):
+                        self.close()
+                    continue
+            try:
+                self._replay.take(event)
+            except (Diverged, Erased) as error:
+                self._halt = error
+
+    def close(self) -> None:
+        if self._replay is not None:
+            self._replay.branches.close()
+        self._replay = self._halt = None
+        self._requested = self._settled = 0
+        self._open, self._early = set(), deque()
+
+
+def _same_outcome(one: Event, other: Event) -> bool:
+    return one.data == other.data and one.content == other.content
+
+
+def _explain(error: BaseException) -> str:
+    """The error, and the last line of the operator's own code that it passed through."""
+    message = str(error) if isinstance(error, StepFailed | WakefulError) else describe(error)
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [f for f in frames if not f.filename.startswith(_PACKAGE) and "asyncio" not in f.filename]
+    return f"{message} ({Path(own[-1].filename).name}:{own[-1].lineno})" if own else message
