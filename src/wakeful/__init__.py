@@ -1,1 +1,79 @@
-"""A self-hosted runtime for fleets of LLM agents that live for months."""
+"""A self-hosted runtime for fleets of LLM agents that live for months.
+
+The names here, and `wakeful.testing`, are the public surface. They load on first use, which keeps
+the command quick to start.
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from wakeful import testing as testing
+    from wakeful.agents.context import Answer, Context, Denied, StepFailed, WaitTimeout
+    from wakeful.agents.definition import Agent
+    from wakeful.agents.workflow import workflow
+    from wakeful.engine.events import RunStatus
+    from wakeful.errors import (
+        Conflict,
+        InvalidInput,
+        NotFound,
+        ProjectError,
+        StoreError,
+        WakefulError,
+    )
+    from wakeful.memory.facts import Fact
+    from wakeful.runtime.records import Approval, Effect, Run
+    from wakeful.runtime.runtime import RunHandle, Runtime
+    from wakeful.runtime.working import WornOut
+    from wakeful.tools.function import Done, OutcomeUnknown, ToolContext, tool
+
+_HOMES = {
+    "agents.context": "Answer Context Denied StepFailed WaitTimeout",
+    "agents.definition": "Agent",
+    "agents.workflow": "workflow",
+    "engine.events": "RunStatus",
+    "errors": "Conflict InvalidInput NotFound ProjectError StoreError WakefulError",
+    "memory.facts": "Fact",
+    "runtime.records": "Approval Effect Run",
+    "runtime.runtime": "RunHandle Runtime",
+    "runtime.working": "WornOut",
+    "tools.function": "Done OutcomeUnknown ToolContext tool",
+}
+
+__all__ = [
+    "Agent",
+    "Answer",
+    "Approval",
+    "Conflict",
+    "Context",
+    "Denied",
+    "Done",
+    "Effect",
+    "Fact",
+    "InvalidInput",
+    "NotFound",
+    "OutcomeUnknown",
+    "ProjectError",
+    "Run",
+    "RunHandle",
+    "RunStatus",
+    "Runtime",
+    "StepFailed",
+    "StoreError",
+    "ToolContext",
+    "WaitTimeout",
+    "WakefulError",
+    "WornOut",
+    "tool",
+    "workflow",
+]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name == "testing":
+            return importlib.import_module("wakeful.testing")
+        for module, names in _HOMES.items():
+            if name in names.split():
+                return getattr(importlib.import_module(f"wakeful.{module}"), name)
+        raise AttributeError(f"module 'wakeful' has no attribute {name!r}")

@@ -1,0 +1,100 @@
+"""Records a project's definitions, all in one commit, or says what that would change."""
+
+from collections.abc import Mapping
+
+from sqlalchemy import select
+
+from wakeful.agents.catalog import allowed_tools
+from wakeful.agents.definition import Agent
+from wakeful.engine.control import CONTROL, FLEET, LOCK_CONTROL, Control, define, differences
+from wakeful.engine.sessions import run_id
+from wakeful.ledger.schema import effects, runs, streams
+from wakeful.ledger.store import Ledger
+from wakeful.ledger.transaction import Transaction
+from wakeful.project import Project
+from wakeful.runtime.commands import OPERATOR
+from wakeful.runtime.records import Plan, Touched
+from wakeful.triggers.arming import arm
+
+MOST_TOUCHED = 1000
+
+
+async def apply(ledger: Ledger, project: Project, *, plan_only: bool) -> Plan:
+    definitions = {
+        name: agent.model_dump(mode="json", exclude_defaults=True)
+        for name, agent in project.agents.items()
+    }
+
+    def decide(tx: Transaction) -> Control:
+        control = tx.open(CONTROL, FLEET)
+        before = control.state
+        changed, removed = differences(before, definitions)
+        old = [before.agents[n].definition for n in (*changed, *removed) if n in before.agents]
+        control.preload(old)
+        earlier = [
+            f"{stored['name']}:{trigger['name']}"
+            for stored in (control.event(seq).read() for seq in old)
+            for trigger in stored.get("triggers", ())
+        ]
+        wanted = {f"{n}:{spec.name}": spec for n in changed for spec in project.agents[n].triggers}
+        arm(tx, wanted, earlier)
+        define(control, definitions, project.code.digest)
+        return before
+
+    if plan_only:
+        before = (await ledger.head(CONTROL, FLEET)).state
+    else:
+        before = await ledger.write(decide, LOCK_CONTROL, actor=OPERATOR)
+    changed, removed = differences(before, definitions)
+    code_changed = bool(before.agents) and before.code != project.code.digest
+    touched = []
+    if changed or removed or code_changed:
+        touched = await _touched(ledger, project.agents, {*changed, *removed}, code_changed)
+    return Plan(
+        added=[name for name in changed if name not in before.agents],
+        changed=[name for name in changed if name in before.agents],
+        removed=list(removed),
+        code_changed=code_changed,
+        open_runs=touched,
+        warnings=list(map(str, project.warnings)),
+    )
+
+
+async def _touched(
+    ledger: Ledger, agents: Mapping[str, Agent], changed: set[str], code_changed: bool
+) -> list[Touched]:
+    names = changed | {n for n, a in agents.items() if code_changed and (a.workflow or a.tools)}
+    open_runs = await ledger.database.fetch(
+        select(runs.c.stream, runs.c.seq, runs.c.agent, streams.c.name)
+        .join(streams, streams.c.id == runs.c.stream)
+        .where(runs.c.fleet == ledger.fleet, runs.c.ended_at.is_(None), runs.c.agent.in_(names))
+        .order_by(runs.c.queued_at, runs.c.seq)
+        .limit(MOST_TOUCHED)
+    )
+    waiting = await ledger.database.fetch(
+        select(effects.c.stream, effects.c.run, effects.c.tool).where(
+            effects.c.stream.in_({row.stream for row in open_runs}),
+            effects.c.status.in_(("asking", "ready")),
+        )
+    )
+    calls: dict[tuple[int, int], list[str]] = {}
+    for call in waiting:
+        calls.setdefault((call.stream, call.run), []).append(call.tool)
+    return [
+        Touched(
+            run_id(row.stream, row.seq),
+            row.name,
+            _change(agents.get(row.agent), calls.get((row.stream, row.seq), []), code_changed),
+        )
+        for row in open_runs
+    ]
+
+
+def _change(agent: Agent | None, waiting: list[str], code_changed: bool) -> str:
+    if agent is None:
+        return "its agent is removed, so it will fail"
+    if gone := [tool for tool in waiting if tool not in allowed_tools(agent)]:
+        return f'its waiting call of "{gone[0]}" will be denied'
+    if agent.workflow is not None and code_changed:
+        return "it will be replayed on the new code, and will park if its steps no longer match"
+    return "it keeps the definition it started with, under the new policy and tools"

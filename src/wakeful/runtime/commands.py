@@ -1,0 +1,196 @@
+"""What a person or a host program can do to sessions, each as one decision on the write path."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from wakeful.clock import iso
+from wakeful.engine import approvals, runs
+from wakeful.engine import events as ev
+from wakeful.engine.actions import NotDone, Succeeded
+from wakeful.engine.control import (
+    CONTROL,
+    FLEET,
+    LOCK_CONTROL,
+    SEE_CONTROL,
+    FleetPaused,
+    FleetResumed,
+    control_of,
+)
+from wakeful.engine.events import Delivery, RunStatus
+from wakeful.engine.sessions import SESSION, agent_of
+from wakeful.engine.state import Session
+from wakeful.errors import Conflict, InvalidInput
+from wakeful.ledger import content, schema
+from wakeful.ledger.store import Ledger
+from wakeful.ledger.transaction import Need, NeedKey, NeedStream, Stream, Transaction
+from wakeful.names import check_label
+from wakeful.runtime import listings
+from wakeful.runtime.listings import at_place
+from wakeful.runtime.lookup import Place, existing_session, locate, no_approval, no_effect, no_run
+from wakeful.runtime.records import Approval, Effect, Run
+from wakeful.tools.values import to_json
+
+T = TypeVar("T")
+
+OPERATOR = "operator"
+LARGEST_MESSAGE = 8 * 1024 * 1024
+
+
+def actor_for(user: str | None) -> str:
+    return OPERATOR if user is None else check_label("user", user)
+
+
+def plain(what: str, value: object) -> Any:
+    """A caller's value as JSON, within the limit on size."""
+    try:
+        value = value if isinstance(value, str) else to_json(value)
+    except ValueError as error:
+        raise InvalidInput(f"the {what} has no JSON form: {error}") from None
+    if len(content.encode(value)) > LARGEST_MESSAGE:
+        raise InvalidInput(f"a {what} may have {LARGEST_MESSAGE // 2**20} MiB at most")
+    return value
+
+
+async def _on_session(
+    ledger: Ledger,
+    session: str,
+    decide: Callable[[Transaction, Stream[Session]], T],
+    user: str | None = None,
+    key: bytes | None = None,
+) -> T:
+    needs: list[Need] = [NeedStream(SESSION, session), SEE_CONTROL]
+    if key is not None:
+        needs.append(NeedKey(ledger.id_of(SESSION, session), key))
+    actor = actor_for(user)
+    return await ledger.write(lambda tx: decide(tx, tx.open(SESSION, session)), *needs, actor=actor)
+
+
+async def send(
+    ledger: Ledger, session: str, message: object, user: str | None, key: str | None, steer: bool
+) -> Place:
+    delivery = Delivery(plain("message", message))
+    digest = None if key is None else runs.input_key(key)
+
+    def decide(tx: Transaction, stream: Stream[Session]) -> Place:
+        control = control_of(tx)
+        defined = control.state.require(agent_of(session))
+        if steer and "workflow" in control.event(defined.definition).read():
+            raise InvalidInput("a workflow cannot be steered; send it a signal instead")
+        run = runs.enqueue(stream, delivery, user=user, key=digest, steer=steer)
+        return Place(session, stream.id, run)
+
+    return await _on_session(ledger, session, decide, user, digest)
+
+
+async def signal(ledger: Ledger, session: str, name: str, value: object, key: str | None) -> None:
+    name, value = check_label("signal name", name), plain("signal", value)
+    digest = None if key is None else content.fingerprint("signal", key)
+
+    def decide(tx: Transaction, stream: Stream[Session]) -> None:
+        control_of(tx).state.require(agent_of(session))
+        runs.signal(stream, name, value, digest)
+
+    await _on_session(ledger, session, decide, key=digest)
+
+
+async def get_run(ledger: Ledger, place: Place, id_: str = "") -> Run:
+    if not (found := await listings.list_runs(ledger, at_place(schema.runs, place), limit=1)):
+        raise no_run(id_)
+    return found[0]
+
+
+async def cancel(ledger: Ledger, id_: str, user: str | None) -> Run:
+    place = await locate(ledger, "run", id_, no_run)
+
+    def decide(tx: Transaction, session: Stream[Session]) -> None:
+        if session.state.input_of(place.seq) is not None:
+            runs.cancel(tx, session, place.seq, f"{tx.actor} cancelled it")
+
+    await _on_session(ledger, place.session, decide, user)
+    run = await get_run(ledger, place, id_)
+    if run.status in (RunStatus.SUCCEEDED, RunStatus.FAILED):
+        raise Conflict(f"{run.run} has already {run.status}", code="already_ended")
+    return run
+
+
+async def retry(ledger: Ledger, id_: str, user: str | None) -> Place:
+    place = await locate(ledger, "run", id_, no_run)
+    if not await listings.list_runs(ledger, at_place(schema.runs, place), limit=1):
+        raise no_run(id_)
+
+    def decide(tx: Transaction, session: Stream[Session]) -> bool:
+        return runs.retry(tx, session, place.seq)
+
+    if not await _on_session(ledger, place.session, decide, user):
+        run = await get_run(ledger, place, id_)
+        state = f"{run.status} ({run.reason})" if run.reason else run.status
+        raise Conflict(f"{run.run} is {state}; only a failed or blocked run can be retried")
+    return place
+
+
+async def set_paused(ledger: Ledger, target: str | None, paused: bool, user: str | None) -> None:
+    """Pause or resume the fleet, an agent, or one session."""
+    if target is not None and "/" in target:
+
+        def hold(tx: Transaction, session: Stream[Session]) -> None:
+            if session.state.paused != paused:
+                session.append(ev.SessionPaused() if paused else ev.SessionResumed())
+
+        await _on_session(ledger, (await existing_session(ledger, target)).session, hold, user)
+        return
+
+    def decide(tx: Transaction) -> None:
+        control = tx.open(CONTROL, FLEET)
+        if target is not None:
+            control.state.require(target)
+        control.append(FleetPaused(target) if paused else FleetResumed(target))
+
+    await ledger.write(decide, LOCK_CONTROL, actor=actor_for(user))
+
+
+async def decide_approval(
+    ledger: Ledger, id_: str, verdict: ev.Verdict, note: str | None, user: str | None
+) -> Approval:
+    place, note = await locate(ledger, "fx", id_, no_approval), plain("note", note)
+
+    def decide(tx: Transaction, session: Stream[Session]) -> bool:
+        effect = session.state.effects.get(place.seq)
+        if effect is None or effect.status != "asking" or effect.approval is None:
+            return False
+        in_time = tx.now < effect.approval.expires_at
+        approvals.decide(tx, session, effect, verdict if in_time else "expired", note)
+        return in_time
+
+    decided = await _on_session(ledger, place.session, decide, user)
+    found = await listings.list_approvals(ledger, at_place(schema.effects, place), limit=1)
+    if not found:
+        raise no_approval(id_)
+    if decided:
+        return found[0]
+    match (approval := found[0]).status:
+        case "expired":
+            expiry = iso(int(approval.expires_at.timestamp()) * 1000)
+            raise Conflict(f"{approval.id} expired at {expiry}", code="expired")
+        case "cancelled":
+            raise Conflict(f"{approval.id} was closed when its run ended", code="cancelled")
+    message = f"{approval.id} was already {approval.status} by {approval.decided_by}"
+    raise Conflict(message, code="already_decided")
+
+
+async def resolve(ledger: Ledger, id_: str, done: bool, result: object, user: str | None) -> Effect:
+    place, result = await locate(ledger, "fx", id_, no_effect), plain("result", result)
+
+    def decide(tx: Transaction, session: Stream[Session]) -> bool:
+        effect = session.state.effects.get(place.seq)
+        if effect is None or effect.status not in ("unknown", "checking"):
+            return False
+        finding = Succeeded(result) if done else NotDone(f"{tx.actor} found it had not happened")
+        approvals.resolve(tx, session, effect, finding)
+        return True
+
+    resolved = await _on_session(ledger, place.session, decide, user)
+    if not (found := await listings.list_effects(ledger, at_place(schema.effects, place), limit=1)):
+        raise no_effect(id_)
+    if not resolved:
+        raise Conflict(f"{found[0].id} is {found[0].status}, so there is nothing to resolve")
+    return found[0]

@@ -1,0 +1,67 @@
+"""`doctor`: tries the project, the database and each model for real."""
+
+import asyncio
+from pathlib import Path
+
+from wakeful.agents.model_program import NO_MODEL
+from wakeful.errors import WakefulError
+from wakeful.ledger.claims import Claims, Lease
+from wakeful.models.catalog import Models
+from wakeful.models.messages import ModelError, Prompt, Request, Trouble
+from wakeful.project import Project
+from wakeful.runtime.parts import Parts, Source, World
+from wakeful.runtime.records import Finding
+
+MODEL_PATIENCE = 60.0
+
+
+async def examine(source: Source, database_url: str | None, fleet: str | None) -> list[Finding]:
+    try:
+        project = await asyncio.to_thread(source.project)
+    except WakefulError as error:
+        return [Finding("project", False, str(error)), await _database(source, database_url, fleet)]
+    counts = f"agents: {len(project.agents)}, tools: {len(project.code.tools)}"
+    findings = [Finding("project", True, counts), await _database(source, database_url, fleet)]
+    return findings + await _models(project)
+
+
+async def _database(source: Source, database_url: str | None, fleet: str | None) -> Finding:
+    try:
+        parts = await Parts.open(source, World(), database_url, fleet)
+        try:
+            # A lease is written and removed, which shows that the database takes writes.
+            claims, probe = Claims(parts.ledger), f"doctor-{parts.ledger.entropy.take(4).hex()}"
+            await claims.renew(Lease(probe, "run", 0))
+            await claims.evict(probe)
+            return Finding("database", True, parts.ledger.database.shown_as)
+        finally:
+            await parts.close()
+    except WakefulError as error:
+        return Finding("database", False, str(error))
+
+
+async def _models(project: Project) -> list[Finding]:
+    agents = [agent for agent in project.agents.values() if agent.workflow is None]
+    findings = [Finding(f"agent {a.name}", False, NO_MODEL) for a in agents if a.model is None]
+    names = sorted({name for a in agents for name in (a.model, *a.fallback) if name})
+    models = Models(project.folder or Path.cwd())
+    try:
+        return findings + list(await asyncio.gather(*(_ask(models, name) for name in names)))
+    finally:
+        await models.aclose()
+
+
+async def _ask(models: Models, name: str) -> Finding:
+    check = f"model {name}"
+    if name.startswith("script:"):
+        return Finding(check, True, "a script, which was read with the project")
+    request = Request("", [Prompt("Say OK.")], settings={"max_tokens": 16})
+    try:
+        async with asyncio.timeout(MODEL_PATIENCE):
+            await models.get(name).reply(request, lambda text: None)
+    except TimeoutError:
+        return Finding(check, False, f"no answer within {MODEL_PATIENCE:.0f} s")
+    except ModelError as error:
+        if error.trouble is not Trouble.CUT_OFF:
+            return Finding(check, False, str(error))
+    return Finding(check, True, "it answers")

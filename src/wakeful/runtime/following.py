@@ -1,0 +1,64 @@
+"""Waits for a run to end or come to rest, and follows a session's log."""
+
+from collections.abc import AsyncGenerator
+
+from wakeful.engine.control import SEE_CONTROL, control_of
+from wakeful.engine.events import RunStatus
+from wakeful.engine.sessions import SESSION
+from wakeful.engine.state import Session, wake_at
+from wakeful.ledger.events import Event
+from wakeful.ledger.transaction import NeedStream, Stream, Transaction
+from wakeful.runtime import commands
+from wakeful.runtime.lookup import Place
+from wakeful.runtime.news import Watch
+from wakeful.runtime.parts import Parts
+from wakeful.runtime.records import Run
+
+
+async def wait(parts: Parts, place: Place, *, through_parks: bool = False) -> Run:
+    ledger, need = parts.ledger, NeedStream(SESSION, place.session, lock=False)
+
+    def at_rest(tx: Transaction) -> tuple[bool, int]:
+        session = tx.observe(SESSION, place.session)
+        if session.state.input_of(place.seq) is None:
+            return True, session.head.seq
+        return not through_parks and not _is_moving(parts, tx, session, watch), session.head.seq
+
+    with parts.news.watch(place.stream) as watch:
+        while True:
+            resting, seq = await ledger.write(at_rest, need, SEE_CONTROL, actor="")
+            if not resting:
+                await watch.changed()
+                continue
+            run = await commands.get_run(ledger, place)
+            # The listing is read later, and counts only if nothing has happened in between.
+            if run.status.ended or (await ledger.head(SESSION, place.session)).seq == seq:
+                return run
+
+
+def _is_moving(parts: Parts, tx: Transaction, session: Stream[Session], watch: Watch) -> bool:
+    state, agent = session.state, session.head.agent
+    if any(effect.in_flight for effect in state.effects.values()) and session.head.owner:
+        return True
+    if state.paused or control_of(tx).state.holds(agent) or agent in parts.catalog.lacking:
+        return session.head.owner is not None
+    if state.run is not None and state.run.status is not RunStatus.PARKED:
+        return True
+    due = wake_at(state)
+    if due is not None and due <= tx.now + parts.world.patience:
+        return True
+    children = [] if state.run is None or state.run.blocked else state.children()
+    for child in children:
+        watch.add(tx.id_of(SESSION, child))
+    streams = tx.open_all(SESSION, children, lock=False)
+    return any(_is_moving(parts, tx, child, watch) for child in streams)
+
+
+async def follow(parts: Parts, stream: int, after: int) -> AsyncGenerator[Event, None]:
+    with parts.news.watch(stream) as watch:
+        while True:
+            if not (events := await parts.ledger.read(stream, after=after)):
+                await watch.changed()
+            for event in events:
+                after = event.seq
+                yield event

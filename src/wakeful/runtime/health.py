@@ -1,0 +1,117 @@
+"""`status`: what needs a person, then how each agent is doing."""
+
+from collections import defaultdict
+
+from sqlalchemy import and_, exists, func, or_, select, union_all
+
+from wakeful.clock import to_datetime
+from wakeful.durations import DAY, MINUTE
+from wakeful.engine.control import CONTROL, FLEET, Control
+from wakeful.engine.lease import is_alive
+from wakeful.ledger.claims import Claims, Lease
+from wakeful.ledger.schema import alerts, effects, runs, streams
+from wakeful.ledger.store import Ledger
+from wakeful.runtime import listings
+from wakeful.runtime.parts import Parts
+from wakeful.runtime.records import AgentStatus, Alert, Status
+
+OVERDUE = MINUTE
+MOST_SHOWN = 100
+
+
+async def status(parts: Parts) -> Status:
+    ledger, control = parts.ledger, await parts.control()
+    workers = await live_workers(parts)
+    alerts_ = await standing_alerts(ledger)
+    overdue = await _overdue(ledger, control, [lease.worker for lease in workers])
+
+    async def count(where: listings.Filter) -> int:
+        return int((await ledger.database.fetch(select(func.count()).where(where)))[0][0])
+
+    return Status(
+        parts.fleet,
+        ledger.database.shown_as,
+        healthy=not alerts_ and not overdue,
+        alerts=alerts_,
+        overdue=overdue,
+        approvals=await count(listings.pending(ledger)),
+        unknown_effects=await count(listings.stuck(ledger, "unknown")),
+        workers=sum(lease.role != "run" for lease in workers),
+        agents=await _agents(ledger, control),
+    )
+
+
+async def live_workers(parts: Parts) -> list[Lease]:
+    leases, now = await Claims(parts.ledger).leases(), parts.clock.now()
+    return [lease for lease in leases if is_alive(lease, now, parts.presence)]
+
+
+async def standing_alerts(ledger: Ledger) -> list[Alert]:
+    """One about a blocked run or unknown effect stands until that is mended; others, for a day."""
+    recent = alerts.c.at > ledger.clock.now() - DAY
+    # A run's alert comes right after the event that it is about, which the run's row points to.
+    its_run = (runs.c.stream == alerts.c.stream, runs.c.seq == alerts.c.run)
+    as_alerted = and_(runs.c.account < alerts.c.seq, or_(recent, runs.c.status == "parked"))
+    its_effect = (effects.c.stream == alerts.c.stream, effects.c.seq == alerts.c.effect)
+    stands = or_(
+        and_(alerts.c.run.is_(None), alerts.c.effect.is_(None), recent),
+        exists().where(*its_run, as_alerted),
+        exists().where(*its_effect, effects.c.status == "unknown"),
+    )
+    rows = await ledger.database.fetch(
+        select(alerts, streams.c.name)
+        .join(streams, streams.c.id == alerts.c.stream)
+        .where(alerts.c.fleet == ledger.fleet, stands)
+        .order_by(alerts.c.at.desc(), alerts.c.seq.desc())
+        .limit(MOST_SHOWN)
+    )
+    latest = {(row.stream, row.effect or -row.seq): row for row in reversed(rows)}
+    events = await ledger.events_at((row.stream, row.seq) for row in latest.values())
+    return [
+        Alert(
+            row.code,
+            listings.account_of(events[row.stream, row.seq]).reason or "",
+            row.name,
+            to_datetime(row.at),
+        )
+        for row in reversed(latest.values())
+    ]
+
+
+async def _overdue(ledger: Ledger, control: Control, alive: list[str]) -> list[str]:
+    if control.all_paused:
+        return []
+    late = select(streams.c.name).where(
+        streams.c.wake_at.is_not(None),
+        streams.c.wake_at < ledger.clock.now() - OVERDUE,
+        streams.c.agent.not_in(control.paused),
+    )
+    free = late.where(streams.c.fleet == ledger.fleet, streams.c.owner.is_(None))
+    stranded = late.where(
+        streams.c.fleet + 0 == ledger.fleet, streams.c.owner > "", streams.c.owner.not_in(alive)
+    )
+    rows = await ledger.database.fetch(union_all(free, stranded).limit(MOST_SHOWN))
+    return sorted(row.name for row in rows)
+
+
+async def _agents(ledger: Ledger, control: Control) -> list[AgentStatus]:
+    since, ours = ledger.clock.now() - DAY, runs.c.fleet == ledger.fleet
+    counted = select(runs.c.agent, runs.c.status, func.count().label("total")).group_by(
+        runs.c.agent, runs.c.status
+    )
+    counts: defaultdict[str, dict[str, int]] = defaultdict(dict)
+    for row in await ledger.database.fetch(
+        union_all(
+            counted.where(ours, runs.c.ended_at.is_(None)),
+            counted.where(ours, runs.c.ended_at.is_not(None), runs.c.queued_at > since),
+        )
+    ):
+        counts[row.agent][row.status] = row.total
+    stream = ledger.id_of(CONTROL, FLEET)
+    events = await ledger.events_at((stream, each.definition) for each in control.agents.values())
+    listed = []
+    for name, defined in sorted(control.agents.items()):
+        stored = events[stream, defined.definition].read()
+        kind = f"workflow:{stored['workflow']}" if "workflow" in stored else stored.get("model", "")
+        listed.append(AgentStatus(name, kind, control.holds(name), counts[name]))
+    return listed

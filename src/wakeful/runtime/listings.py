@@ -1,0 +1,167 @@
+"""Runs, sessions, effects and the log, read from the projections."""
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from typing import Any
+
+import msgspec
+from sqlalchemy import ColumnElement, Row, Table, func, literal_column, select
+
+from wakeful.agents.transcript import StoredReply
+from wakeful.clock import to_datetime
+from wakeful.engine.events import Account, EffectSettled, RunStatus
+from wakeful.engine.sessions import SESSION, effect_id, run_id
+from wakeful.ledger.events import Event, Position
+from wakeful.ledger.schema import effects, runs, streams
+from wakeful.ledger.store import Ledger
+from wakeful.runtime.lookup import Place, check_limit
+from wakeful.runtime.records import Approval, Effect, LogEntry, Run, Session
+
+Filter = ColumnElement[bool]
+
+ERASED = "(erased)"
+
+
+def when(at: int | None) -> datetime | None:
+    return None if at is None else to_datetime(at)
+
+
+def at_place(table: Table, place: Place) -> Filter:
+    return (table.c.stream == place.stream) & (table.c.seq == place.seq)
+
+
+async def _latest(
+    ledger: Ledger, table: Table, time: str, filters: Sequence[Filter], limit: int
+) -> Sequence[Row[Any]]:
+    """The newest rows, oldest first, each with the name of its session."""
+    name = select(streams.c.name).where(streams.c.id == table.c.stream).scalar_subquery()
+    query = select(table, name.label("session")).where(*filters)
+    newest = query.order_by(table.c[time].desc(), table.c.seq.desc(), table.c.stream.desc())
+    return (await ledger.database.fetch(newest.limit(check_limit(limit))))[::-1]
+
+
+async def list_runs(ledger: Ledger, *filters: Filter, limit: int) -> list[Run]:
+    """The filters must keep to one fleet, by its id or by one of its streams."""
+    rows = await _latest(ledger, runs, "queued_at", filters, limit)
+    events = await ledger.events_at((row.stream, row.account) for row in rows if row.account)
+    listed = []
+    for row in rows:
+        account = _run_account(events.get((row.stream, row.account)))
+        listed.append(
+            Run(
+                run_id(row.stream, row.seq),
+                row.session,
+                RunStatus(row.status),
+                account.value,
+                account.reason,
+                row.code,
+                row.for_user,
+                row.trigger,
+                to_datetime(row.queued_at),
+                when(row.ended_at),
+            )
+        )
+    return listed
+
+
+def _run_account(event: Event | None) -> Account:
+    if event is not None and not event.erased and isinstance(event.data, EffectSettled):
+        return Account(event.read(StoredReply).value.text)
+    return account_of(event)
+
+
+def account_of(event: Event | None) -> Account:
+    if event is None:
+        return Account()
+    return Account(reason=ERASED) if event.erased else event.read(Account) or Account()
+
+
+async def list_sessions(ledger: Ledger, agent: str | None, limit: int) -> list[Session]:
+    queued = select(func.count()).where(
+        runs.c.stream == streams.c.id, runs.c.status == "queued", runs.c.ended_at.is_(None)
+    )
+    latest = select(streams.c.id).where(
+        streams.c.fleet == ledger.fleet, streams.c.kind == SESSION.name
+    )
+    if agent is not None:
+        latest = latest.where(streams.c.agent == agent)
+    latest = latest.order_by(streams.c.updated_at.desc()).limit(check_limit(limit))
+    rows = await ledger.database.fetch(
+        select(streams, queued.scalar_subquery().label("queued"))
+        .where(streams.c.id.in_(latest.correlate(None)))
+        .order_by(streams.c.updated_at, streams.c.name)
+    )
+    return [
+        Session(r.name, r.status, r.queued, r.seq, when(r.wake_at), to_datetime(r.updated_at))
+        for r in rows
+    ]
+
+
+async def list_effects(ledger: Ledger, *filters: Filter, limit: int) -> list[Effect]:
+    rows = await _latest(ledger, effects, "requested_at", filters, limit)
+    places = [(row.stream, seq) for row in rows for seq in (row.seq, row.outcome) if seq]
+    events, listed = await ledger.events_at(places), []
+    for row in rows:
+        account = account_of(events.get((row.stream, row.outcome)))
+        listed.append(
+            Effect(
+                *_describe_call(row, events),
+                row.effect,
+                row.status,
+                account.value,
+                account.reason,
+                to_datetime(row.requested_at),
+            )
+        )
+    return listed
+
+
+async def list_approvals(ledger: Ledger, *filters: Filter, limit: int) -> list[Approval]:
+    asked = (*filters, effects.c.approval.is_not(None))
+    rows = await _latest(ledger, effects, "requested_at", asked, limit)
+    events, now = await ledger.events_at((row.stream, row.seq) for row in rows), ledger.clock.now()
+    return [
+        Approval(
+            *_describe_call(row, events),
+            "expired" if row.approval == "pending" and row.expires_at <= now else row.approval,
+            row.decided_by,
+            to_datetime(row.requested_at),
+            to_datetime(row.expires_at),
+        )
+        for row in rows
+    ]
+
+
+def stuck(ledger: Ledger, status: str) -> Filter:
+    # Spelled as in the partial index, which SQLite uses only if it sees those very words.
+    indexed = effects.c.status.in_([literal_column("'asking'"), literal_column("'unknown'")])
+    return (effects.c.fleet == ledger.fleet) & indexed & (effects.c.status == status)
+
+
+def pending(ledger: Ledger) -> Filter:
+    return stuck(ledger, "asking") & (effects.c.expires_at > ledger.clock.now())
+
+
+def _describe_call(
+    row: Row[Any], events: Mapping[Position, Event]
+) -> tuple[str, str, str, str, dict[str, Any]]:
+    request = events[row.stream, row.seq]
+    arguments = ERASED if request.erased else request.read() or {}
+    if not isinstance(arguments, dict):
+        arguments = {"text": arguments}
+    ids = effect_id(row.stream, row.seq), row.session, run_id(row.stream, row.run)
+    return (*ids, row.tool, arguments)
+
+
+def log_entry(event: Event) -> LogEntry:
+    fields = {name: getattr(event.data, name) for name in event.data.__struct_fields__}
+    return LogEntry(
+        event.seq,
+        event.data.type,
+        to_datetime(event.at),
+        event.actor,
+        event.user,
+        msgspec.json.decode(msgspec.json.encode(fields)),
+        None if event.erased else event.read(),
+        event.erased,
+    )

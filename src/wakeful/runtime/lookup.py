@@ -1,0 +1,62 @@
+"""From the names and ids that people type to streams and places in them."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from sqlalchemy import select
+
+from wakeful.engine.sessions import SESSION
+from wakeful.errors import InvalidInput, NotFound
+from wakeful.ledger import schema
+from wakeful.ledger.ids import parse_id
+from wakeful.ledger.store import Ledger
+from wakeful.names import check_label, check_name, unknown
+
+MOST_LISTED = 100_000
+
+
+class Place(NamedTuple):
+    session: str
+    stream: int
+    seq: int
+
+
+def session_name(written: str) -> str:
+    """`AGENT/KEY`. An agent's name alone means its `main` session."""
+    agent, slash, key = written.partition("/")
+    return f"{check_name('agent', agent)}/{check_label('session', key) if slash else 'main'}"
+
+
+def check_limit(limit: int) -> int:
+    if not 0 < limit <= MOST_LISTED:
+        raise InvalidInput(f"the limit must be from 1 to {MOST_LISTED:,}")
+    return limit
+
+
+async def existing_session(ledger: Ledger, written: str) -> Place:
+    name = session_name(written)
+    stream = ledger.id_of(SESSION, name)
+    if await ledger.name_of(SESSION, stream) is None:
+        streams = schema.streams
+        query = select(streams.c.name).where(
+            streams.c.fleet == ledger.fleet, streams.c.kind == SESSION.name
+        )
+        known = [row.name for row in await ledger.database.fetch(query.limit(1000))]
+        raise NotFound(unknown("session", name, known))
+    return Place(name, stream, 0)
+
+
+def _finder(what: str, listing: str) -> Callable[[str], NotFound]:
+    return lambda id_: NotFound(f"unknown {what} {id_[:80]!r}; `wakeful {listing}` lists them")
+
+
+no_run = _finder("run", "runs")
+no_approval = _finder("approval", "approvals")
+no_effect = _finder("effect", "effects")
+
+
+async def locate(ledger: Ledger, prefix: str, id_: str, absent: Callable[[str], NotFound]) -> Place:
+    position = parse_id(prefix, id_)
+    if position is None or (name := await ledger.name_of(SESSION, position[0])) is None:
+        raise absent(id_)
+    return Place(name, *position)

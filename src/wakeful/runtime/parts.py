@@ -1,0 +1,152 @@
+"""The one place where the ledger, the catalog and workers are put together."""
+
+import asyncio
+import logging
+import os
+import tempfile
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from wakeful.agents.catalog import Catalog
+from wakeful.agents.definition import Agent
+from wakeful.agents.model_program import ModelAccess
+from wakeful.agents.turn import TURN
+from wakeful.agents.workflow import Workflow
+from wakeful.clock import Clock, SystemClock
+from wakeful.durations import SECOND
+from wakeful.engine.actions import Call
+from wakeful.engine.activation import SessionActivation
+from wakeful.engine.alerts import AlertRaised
+from wakeful.engine.control import CONTROL, FLEET, Control
+from wakeful.engine.events import Account
+from wakeful.engine.presence import LockFiles, Presence
+from wakeful.engine.sessions import SESSION, run_id
+from wakeful.engine.shift import Activate, Focus
+from wakeful.engine.unique import UNIQUE
+from wakeful.engine.worker import Worker
+from wakeful.errors import InvalidInput
+from wakeful.ledger.ids import Entropy
+from wakeful.ledger.store import Ledger
+from wakeful.ledger.streams import Folds
+from wakeful.ledger.writer import Commit
+from wakeful.memory.facts import MEMORY
+from wakeful.models.catalog import Models
+from wakeful.models.messages import Model
+from wakeful.project import Code, Project, Settings, load_code, load_project, load_settings
+from wakeful.runtime.news import News
+from wakeful.runtime.records import TextDelta
+from wakeful.tools.function import Tool
+from wakeful.tools.python import PythonTool
+from wakeful.triggers import firing
+from wakeful.triggers.activation import TriggerActivation
+from wakeful.triggers.state import TRIGGER
+
+log = logging.getLogger("wakeful")
+
+DATABASE_VARIABLE = "WAKEFUL_DATABASE_URL"
+# The project's own file holds one fleet, so renaming the folder or the fleet loses nothing.
+OWN_FLEET = "local"
+
+FOLDS = Folds([CONTROL, SESSION, UNIQUE, TRIGGER, MEMORY], [TURN], firing.REACTIONS)
+ACTIVATE: dict[str, Activate] = {SESSION.name: SessionActivation, TRIGGER.name: TriggerActivation}
+
+
+@dataclass(frozen=True)
+class Source:
+    """Where a fleet's definitions and code come from: a folder, the host's own code, or both."""
+
+    folder: Path | None
+    agents: Sequence[Agent] = ()
+    tools: Sequence[Tool[..., Any]] = ()
+    workflows: Sequence[Workflow[..., Any]] = ()
+
+    def settings(self) -> Settings:
+        return Settings() if self.folder is None else load_settings(self.folder)
+
+    def project(self) -> Project:
+        return load_project(
+            self.folder, agents=self.agents, tools=self.tools, workflows=self.workflows
+        )
+
+    def code(self) -> Code:
+        return load_code(self.folder, tools=self.tools, workflows=self.workflows)
+
+
+@dataclass(frozen=True)
+class World:
+    """What comes from outside, and what the test kit and the simulator replace."""
+
+    clock: Clock = field(default_factory=SystemClock)
+    entropy: Entropy = field(default_factory=Entropy)
+    presence: Presence | None = None
+    model_named: Callable[[str], Model | None] = lambda name: None
+    on_tool_call: Callable[[Call], None] | None = None
+    # A run that will wake by itself this soon, such as between retries, is worth waiting for.
+    patience: int = 15 * SECOND
+
+
+class Parts:
+    def __init__(self, source: Source, world: World, ledger: Ledger, fleet: str) -> None:
+        self.source, self.world, self.ledger, self.fleet = source, world, ledger, fleet
+        self.clock = world.clock
+        self.folder = source.folder or Path.cwd()
+        self.presence = world.presence or LockFiles(_lock_folder(source.folder, ledger))
+        self.models = Models(self.folder)
+        self.news = News(ledger)
+        self.text_listeners: list[Callable[[TextDelta], None]] = []
+        access = ModelAccess(ledger, self.model_named, self._pass_on_text)
+        self.catalog = Catalog(
+            access, source.code, lambda tool: PythonTool(tool, self.folder, world.on_tool_call)
+        )
+        ledger.writer.after_commit.append(_log_alerts)
+
+    @classmethod
+    async def open(
+        cls, source: Source, world: World, database_url: str | None, fleet: str | None
+    ) -> "Parts":
+        settings = await asyncio.to_thread(source.settings)
+        name = fleet or settings.fleet or (source.folder.name if source.folder else "default")
+        url, stored_as = database_url or os.environ.get(DATABASE_VARIABLE, "").strip(), name
+        if not url:
+            if source.folder is None:
+                raise InvalidInput("a runtime with no project folder needs a database_url")
+            url, stored_as = f"sqlite:///{source.folder / '.wakeful' / 'wakeful.db'}", OWN_FLEET
+        ledger = await Ledger.open(url, stored_as, FOLDS, world.clock, world.entropy)
+        return cls(source, world, ledger, name)
+
+    async def close(self) -> None:
+        await self.news.close()
+        await self.models.aclose()
+        await self.ledger.close()
+
+    async def control(self) -> Control:
+        return (await self.ledger.head(CONTROL, FLEET)).state
+
+    def worker(self, *, role: str = "worker", focus: Focus | None = None) -> Worker:
+        return Worker(self.ledger, self.catalog, self.presence, ACTIVATE, role=role, focus=focus)
+
+    def model_named(self, name: str) -> Model:
+        return self.world.model_named(name) or self.models.get(name)
+
+    def _pass_on_text(self, call: Call, text: str) -> None:
+        for listener in self.text_listeners:
+            try:
+                listener(TextDelta(call.session, run_id(call.stream, call.input.run), text))
+            except Exception:
+                log.exception("a listener for streamed text raised")
+
+
+def _lock_folder(folder: Path | None, ledger: Ledger) -> Path:
+    if ledger.database.dialect == "sqlite":
+        return Path(f"{ledger.database.shown_as}-workers")
+    if folder is not None:
+        return folder / ".wakeful" / "workers"
+    return Path(tempfile.gettempdir()) / f"wakeful-{ledger.fleet}"
+
+
+def _log_alerts(commit: Commit) -> None:
+    for event in commit.events:
+        if isinstance(event.data, AlertRaised) and event.content is not None:
+            log.warning("alert: %s", event.read(Account).reason)

@@ -1,0 +1,172 @@
+"""What the Python API returns. With `--json`, the commands print these same fields."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from wakeful.engine.events import RunStatus
+
+
+@dataclass(frozen=True)
+class Run:
+    run: str
+    session: str
+    status: RunStatus
+    output: Any
+    reason: str | None
+    """Why it failed, was cancelled or is waiting, for a person."""
+    code: str | None
+    """The same for a program, such as `approval`, `unknown` or `max_steps`."""
+    user: str | None
+    trigger: str | None
+    queued_at: datetime
+    ended_at: datetime | None
+
+
+@dataclass(frozen=True)
+class Session:
+    session: str
+    status: str
+    """`idle`, `queued`, `running`, `parked` or `paused`."""
+    queued: int
+    events: int
+    wake_at: datetime | None
+    updated_at: datetime
+
+
+@dataclass(frozen=True)
+class LogEntry:
+    seq: int
+    type: str
+    at: datetime
+    actor: str
+    user: str | None
+    data: dict[str, Any]
+    content: Any
+    erased: bool
+
+
+@dataclass(frozen=True)
+class Approval:
+    id: str
+    session: str
+    run: str
+    tool: str
+    arguments: dict[str, Any]
+    status: str
+    """`pending`, `approved`, `denied`, `expired` or `cancelled`."""
+    decided_by: str | None
+    requested_at: datetime
+    expires_at: datetime
+
+
+@dataclass(frozen=True)
+class Effect:
+    id: str
+    session: str
+    run: str
+    tool: str
+    arguments: dict[str, Any]
+    effect: str
+    status: str
+    """`ready`, `asking`, `running`, `unknown`, `succeeded`, `failed`, `denied` or `cancelled`."""
+    result: Any
+    reason: str | None
+    requested_at: datetime
+
+
+@dataclass(frozen=True)
+class Alert:
+    code: str
+    message: str
+    source: str
+    """The session or trigger that it is about."""
+    at: datetime
+
+
+@dataclass(frozen=True)
+class Trigger:
+    trigger: str
+    schedule: str
+    status: str
+    """`armed`, `paused`, or `done` when it has no slot left."""
+    next: datetime | None
+    last_fired: datetime | None
+    last_status: RunStatus | None
+    open: int
+    held: int
+    missed: int
+    skipped: int
+
+
+@dataclass(frozen=True)
+class Fire:
+    trigger: str
+    outcome: str
+    """`fired`, `held` behind an open run, `skipped` or `missed`."""
+    scheduled_for: datetime
+    at: datetime
+    session: str | None = None
+    run: str | None = None
+    reason: str | None = None
+
+
+@dataclass(frozen=True)
+class AgentStatus:
+    agent: str
+    kind: str
+    """The model's name, or `workflow:NAME`."""
+    paused: bool
+    runs: dict[str, int]
+    """By status: the open runs, and those that began in the last day."""
+
+
+@dataclass(frozen=True)
+class Status:
+    fleet: str
+    database: str
+    healthy: bool
+    """False while there is an alert, or work is overdue."""
+    alerts: list[Alert]
+    overdue: list[str]
+    """Sessions and triggers that have been due for over a minute, with no worker on them."""
+    approvals: int
+    unknown_effects: int
+    workers: int
+    agents: list[AgentStatus]
+
+
+@dataclass(frozen=True)
+class Touched:
+    run: str
+    session: str
+    change: str
+
+
+@dataclass(frozen=True)
+class Plan:
+    added: list[str]
+    changed: list[str]
+    removed: list[str]
+    code_changed: bool
+    open_runs: list[Touched]
+    """The open runs that the change bears on, and how."""
+    warnings: list[str]
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One thing that `doctor` tried."""
+
+    check: str
+    ok: bool
+    detail: str
+
+
+@dataclass(frozen=True)
+class TextDelta:
+    """A piece of a model's reply, as it arrives. It is not in the log until the reply is whole."""
+
+    session: str
+    run: str
+    text: str

@@ -1,0 +1,303 @@
+"""`wakeful.Runtime`: everything that the commands do, for use inside another program."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from datetime import timedelta
+from pathlib import Path
+from typing import Any, Self
+
+from wakeful.agents.definition import Agent
+from wakeful.agents.workflow import Workflow
+from wakeful.durations import parse_duration
+from wakeful.engine.events import RunStatus
+from wakeful.engine.sessions import run_id
+from wakeful.errors import InvalidInput, WakefulError
+from wakeful.ledger import audit, schema
+from wakeful.ledger.audit import Audit
+from wakeful.names import check_name, unknown
+from wakeful.runtime import applying, commands, doctor, following, forking, health, listings, lookup
+from wakeful.runtime import records as r
+from wakeful.runtime.lookup import Place
+from wakeful.runtime.memory import Memory
+from wakeful.runtime.parts import Parts, Source, World
+from wakeful.runtime.triggers import Triggers
+from wakeful.runtime.working import Working
+from wakeful.tools.function import Tool
+
+
+class RunHandle:
+    """A run that has been accepted, and is on disk."""
+
+    def __init__(self, parts: Parts, working: Working, place: Place) -> None:
+        self._parts, self._working, self._place = parts, working, place
+        self.run = run_id(place.stream, place.seq)
+        self.session = place.session
+
+    def __repr__(self) -> str:
+        return f"<RunHandle {self.run} in {self.session}>"
+
+    async def wait(self, *, through_parks: bool = False) -> r.Run:
+        """Wait until the run ends or comes to rest, parked or queued behind a parked one."""
+        return await following.wait(self._parts, self._place, through_parks=through_parks)
+
+    async def drive(self) -> r.Run:
+        """As `wait`, but with no worker about, do the work of this run and its children here."""
+        async with self._working.on_run(self._place):
+            return await self.wait()
+
+
+class Runtime:
+    """A fleet, open inside this program. Use it with `async with`.
+
+    Args:
+        project: The project's folder, or None if everything is declared in code.
+        database_url: By default WAKEFUL_DATABASE_URL, or else SQLite in the project's folder.
+        fleet: The fleet's name in a shared database; by default that in `wakeful.yaml`.
+        apply: Whether to record the project's definitions on opening.
+        work: Whether to do the fleet's work while open.
+        drain: How long calls in flight get to finish on closing.
+    """
+
+    def __init__(
+        self,
+        project: str | Path | None = ".",
+        *,
+        database_url: str | None = None,
+        fleet: str | None = None,
+        agents: Sequence[Agent] = (),
+        tools: Sequence[Tool[..., Any]] = (),
+        workflows: Sequence[Workflow[..., Any]] = (),
+        apply: bool = True,
+        work: bool = True,
+        drain: str | timedelta = "25s",
+    ) -> None:
+        folder = None if project is None else Path(project).resolve()
+        self._source, self._world = Source(folder, agents, tools, workflows), World()
+        self._database_url, self._fleet = database_url, fleet and check_name("fleet", fleet)
+        self._applies, self._works, self._drain = apply, work, parse_duration(drain) / 1000
+        self._opened: tuple[Parts, Working] | None = None
+
+    async def __aenter__(self) -> Self:
+        if self._opened is not None:
+            raise WakefulError("this runtime is open already")
+        project = await asyncio.to_thread(self._source.project) if self._applies else None
+        parts = await Parts.open(self._source, self._world, self._database_url, self._fleet)
+        self._opened = (parts, Working(parts, self._drain))
+        try:
+            if project is not None:
+                await applying.apply(parts.ledger, project, plan_only=False)
+            if self._works:
+                await self._working.start()
+        except BaseException:
+            await self.__aexit__()
+            raise
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        if self._opened is not None:
+            try:
+                await self._working.stop()
+            finally:
+                parts, self._opened = self._parts, None
+                await parts.close()
+
+    @property
+    def _parts(self) -> Parts:
+        if self._opened is None:
+            raise WakefulError('the runtime is not open; use "async with Runtime(...) as runtime"')
+        return self._opened[0]
+
+    @property
+    def _working(self) -> Working:
+        assert self._parts and self._opened
+        return self._opened[1]
+
+    @property
+    def triggers(self) -> Triggers:
+        return Triggers(self._parts)
+
+    @property
+    def memory(self) -> Memory:
+        return Memory(self._parts)
+
+    # The project. `check` and `doctor` need no open runtime.
+
+    def check(self) -> list[str]:
+        """Validate the project and return its warnings. Raises `ProjectError` for its faults."""
+        return list(map(str, self._source.project().warnings))
+
+    async def doctor(self) -> list[r.Finding]:
+        return await doctor.examine(self._source, self._database_url, self._fleet)
+
+    async def apply(self, *, plan: bool = False) -> r.Plan:
+        """Record the project's definitions, or with `plan` only say what would change."""
+        project = await asyncio.to_thread(self._source.project)
+        return await applying.apply(self._parts.ledger, project, plan_only=plan)
+
+    # Working.
+
+    async def work(self, *, until_idle: bool = False) -> None:
+        """Do the fleet's work until cancelled, or with `until_idle` until nothing is due.
+
+        Raises `WornOut` when so many tool threads hang that the process should start afresh.
+        """
+        await self._working.work(until_idle=until_idle)
+
+    @contextlib.contextmanager
+    def streaming(self, listener: Callable[[r.TextDelta], None]) -> Iterator[None]:
+        """Hear models' replies as they arrive, for the runs that this process works on."""
+        (listeners := self._parts.text_listeners).append(listener)
+        try:
+            yield
+        finally:
+            listeners.remove(listener)
+
+    # Runs.
+
+    async def send(
+        self,
+        agent: str,
+        message: object = "",
+        *,
+        session: str = "main",
+        user: str | None = None,
+        idempotency_key: str | None = None,
+        steer: bool = False,
+    ) -> RunHandle:
+        """Queue a message. With `steer`, it joins the session's open run if there is one."""
+        name = lookup.session_name(f"{check_name('agent', agent)}/{session}")
+        place = await commands.send(self._parts.ledger, name, message, user, idempotency_key, steer)
+        return RunHandle(self._parts, self._working, place)
+
+    async def signal(
+        self, session: str, name: str, value: object = None, *, idempotency_key: str | None = None
+    ) -> None:
+        """Deliver a signal. The session keeps it until something waits for it."""
+        session = lookup.session_name(session)
+        await commands.signal(self._parts.ledger, session, name, value, idempotency_key)
+
+    async def handle(self, run: str) -> RunHandle:
+        place = await lookup.locate(self._parts.ledger, "run", run, lookup.no_run)
+        await commands.get_run(self._parts.ledger, place, run)
+        return RunHandle(self._parts, self._working, place)
+
+    async def get_run(self, run: str) -> r.Run:
+        place = await lookup.locate(self._parts.ledger, "run", run, lookup.no_run)
+        return await commands.get_run(self._parts.ledger, place, run)
+
+    async def cancel(self, run: str, *, user: str | None = None) -> r.Run:
+        """End a run and its children, and close its approvals. Actions under way finish."""
+        return await commands.cancel(self._parts.ledger, run, user)
+
+    async def retry(self, run: str, *, user: str | None = None) -> RunHandle:
+        """Go on with a failed or blocked run from the step that stopped it."""
+        place = await commands.retry(self._parts.ledger, run, user)
+        return RunHandle(self._parts, self._working, place)
+
+    async def pause(self, target: str | None = None, *, user: str | None = None) -> None:
+        """Hold an agent, a session (`AGENT/KEY`) or the whole fleet before its next effect."""
+        await commands.set_paused(self._parts.ledger, target, True, user)
+
+    async def resume(self, target: str | None = None, *, user: str | None = None) -> None:
+        await commands.set_paused(self._parts.ledger, target, False, user)
+
+    async def fork(
+        self, session: str, *, at: int, key: str | None = None, user: str | None = None
+    ) -> str:
+        """Copy a session up to one of its events into a new, paused one, and return its name."""
+        return await forking.fork(self._parts.ledger, session, at, key, user)
+
+    # Approvals and effects.
+
+    async def approvals(self, *, limit: int = 1000) -> list[r.Approval]:
+        """The pending ones."""
+        ledger = self._parts.ledger
+        return await listings.list_approvals(ledger, listings.pending(ledger), limit=limit)
+
+    async def approve(
+        self, id: str, *, note: str | None = None, user: str | None = None
+    ) -> r.Approval:
+        """Approve one exact call. For a question, `note` is the answer."""
+        return await commands.decide_approval(self._parts.ledger, id, "approved", note, user)
+
+    async def deny(
+        self, id: str, *, note: str | None = None, user: str | None = None
+    ) -> r.Approval:
+        return await commands.decide_approval(self._parts.ledger, id, "denied", note, user)
+
+    async def effects(self, *, unknown: bool = False, limit: int = 100) -> list[r.Effect]:
+        """The latest calls that change the world or needed approval, oldest first."""
+        ledger = self._parts.ledger
+        which = schema.effects.c.fleet == ledger.fleet
+        if unknown:
+            which = listings.stuck(ledger, "unknown")
+        return await listings.list_effects(ledger, which, limit=limit)
+
+    async def resolve(
+        self, id: str, *, done: bool, result: object = None, user: str | None = None
+    ) -> r.Effect:
+        """Say whether an unknown effect happened. One that did not is tried again."""
+        return await commands.resolve(self._parts.ledger, id, done, result, user)
+
+    # Looking.
+
+    async def status(self) -> r.Status:
+        return await health.status(self._parts)
+
+    async def sessions(self, agent: str | None = None, *, limit: int = 100) -> list[r.Session]:
+        """The most recently active ones, oldest first."""
+        return await listings.list_sessions(self._parts.ledger, await self._known(agent), limit)
+
+    async def runs(
+        self, agent: str | None = None, *, status: str | None = None, limit: int = 100
+    ) -> list[r.Run]:
+        """The latest runs of the fleet, an agent or a session (`AGENT/KEY`), oldest first."""
+        ledger, runs = self._parts.ledger, schema.runs
+        filters = [runs.c.fleet == ledger.fleet]
+        if agent is not None and "/" in agent:
+            filters = [runs.c.stream == (await lookup.existing_session(ledger, agent)).stream]
+        elif agent is not None:
+            filters.append(runs.c.agent == await self._known(agent))
+        if status is not None:
+            if status not in list(RunStatus):
+                raise InvalidInput(unknown("status", status, RunStatus))
+            filters.append(runs.c.status == str(status))
+        return await listings.list_runs(ledger, *filters, limit=limit)
+
+    async def log(self, session: str, *, after: int = 0, limit: int = 1000) -> list[r.LogEntry]:
+        ledger = self._parts.ledger
+        stream = (await lookup.existing_session(ledger, session)).stream
+        events = await ledger.read(stream, after=_seq(after), limit=lookup.check_limit(limit))
+        return list(map(listings.log_entry, events))
+
+    async def follow(self, session: str, *, after: int = 0) -> AsyncIterator[r.LogEntry]:
+        """The session's events after `after`, and then each new one as it is committed."""
+        stream = (await lookup.existing_session(self._parts.ledger, session)).stream
+        async with contextlib.aclosing(
+            following.follow(self._parts, stream, _seq(after))
+        ) as events:
+            async for event in events:
+                yield listings.log_entry(event)
+
+    async def verify(self) -> Audit:
+        """Check every hash, and compare every projection with the log. It only reads."""
+        return await audit.verify(self._parts.ledger)
+
+    async def rebuild(self) -> Audit:
+        """Make the projections and snapshots again from the log."""
+        return await audit.rebuild(self._parts.ledger)
+
+    async def _known(self, agent: str | None) -> str | None:
+        """An agent of the fleet, or one that has left sessions behind."""
+        if agent is None:
+            return None
+        if not await listings.list_sessions(self._parts.ledger, check_name("agent", agent), 1):
+            (await self._parts.control()).require(agent)
+        return agent
+
+
+def _seq(after: int) -> int:
+    if not 0 <= after < 2**62:
+        raise InvalidInput('"after" must be the number of an event, or 0')
+    return after
