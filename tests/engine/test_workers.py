@@ -1,0 +1,230 @@
+"""Several workers on one database, each its own runtime, sharing a set clock."""
+
+import asyncio
+import contextlib
+import threading
+
+import pytest
+
+from wakeful import Agent, Done, Runtime, WornOut, tool
+from wakeful.clock import SetClock
+from wakeful.engine import worker as worker_module
+from wakeful.engine.lease import Heartbeat
+from wakeful.ledger.claims import Claims
+from wakeful.models.script import Script
+from wakeful.runtime.parts import World
+
+SCRIPT = Script([{"call": "pay"}, "{{ result }}"])
+
+
+class Machines:
+    """Workers on machines of their own: none can see that another is dead."""
+
+    def __init__(self, url, stack):
+        self.url, self.stack, self.clock = url, stack, SetClock(1_900_000_000_000)
+
+    def arrive(self, worker):
+        pass
+
+    def leave(self, worker, *, lingering):
+        pass
+
+    def is_dead(self, worker):
+        return False
+
+    async def start(self, *tools, **options):
+        agent = Agent(name="a", model="ollama:unused", tools=[t.name for t in tools])
+        options = {"agents": [agent], "tools": tools, "drain": "0s", **options}
+        runtime = Runtime(None, database_url=self.url, **options)
+        runtime._world = World(self.clock, presence=self, model_named=lambda _: SCRIPT, patience=0)
+        return await self.stack.enter_async_context(runtime)
+
+    async def pass_time(self, seconds, *beating):
+        """Only the given workers keep their leases."""
+        for _ in range(seconds // 5):
+            self.clock.set(self.clock.now() + 5000)
+            for runtime in beating:
+                await runtime._working.worker._heartbeat.beat()
+
+
+@pytest.fixture
+async def machines(database_url, monkeypatch):
+    monkeypatch.setattr(Heartbeat, "interval", 3600)
+    async with contextlib.AsyncExitStack() as stack:
+        yield Machines(database_url, stack)
+
+
+class Bank:
+    def __init__(self, **options):
+        self.calls, self.entered, self.finish = 0, asyncio.Event(), asyncio.Event()
+
+        @tool(**options)
+        async def pay() -> str:
+            self.calls += 1
+            self.entered.set()
+            await self.finish.wait()
+            return "paid"
+
+        self.pay = pay
+
+
+async def kill(runtime):
+    runtime._parts.ledger.writer.halt()
+    worker, runtime._working.worker = runtime._working.worker, None
+    await asyncio.gather(*worker.halt(), return_exceptions=True)
+
+
+async def test_a_call_far_longer_than_the_lease_is_not_started_again(machines):
+    bank = Bank()
+    first = await machines.start(bank.pay)
+    run = await first.send("a")
+    await bank.entered.wait()
+    second = await machines.start(bank.pay)
+
+    await machines.pass_time(400, first, second)
+    await second.work(until_idle=True)
+    bank.finish.set()
+
+    assert (await run.wait()).output == "paid"
+    assert bank.calls == 1
+
+
+async def test_a_stalled_worker_may_report_its_outcome_but_decides_nothing(machines):
+    bank = Bank(reconcile=lambda: False)
+    stalled = await machines.start(bank.pay)
+    run = await stalled.send("a")
+    await bank.entered.wait()
+    stalled._working.worker._shift.draining = True  # It claims nothing more.
+    successor = await machines.start(bank.pay)
+
+    await machines.pass_time(60, successor)
+    await successor.work(until_idle=True)
+    assert (await successor.get_run(run.run)).code == "unknown"
+    bank.finish.set()
+
+    assert (await run.wait(through_parks=True)).output == "paid"
+    assert bank.calls == 1
+    last = (await successor.log("a"))[-1]
+    assert (last.type, last.actor) == ("run.ended", successor._working.worker.id)
+
+
+@pytest.mark.parametrize(
+    ("finding", "calls", "output"),
+    [(Done("found"), 1, "found"), (False, 2, "paid"), (None, 1, None), ("yes", 1, None)],
+    ids=["done", "not done", "unsure", "nonsense"],
+)
+async def test_reconcile_looks_only_once_the_lost_attempt_can_no_longer_land(
+    machines, finding, calls, output
+):
+    looks = []
+    bank = Bank(timeout="2m", reconcile=lambda: looks.append(1) or finding)
+    lost = await machines.start(bank.pay)
+    run = await lost.send("a")
+    await bank.entered.wait()
+    await kill(lost)
+    bank.finish.set()
+    successor = await machines.start(bank.pay)
+
+    await machines.pass_time(120, successor)
+    await successor.work(until_idle=True)
+    assert looks == []
+    await machines.pass_time(5, successor)
+    await successor.work(until_idle=True)
+
+    assert (looks, bank.calls) == ([1], calls)
+    assert (await successor.get_run(run.run)).output == output
+    assert (await successor.status()).healthy == (output is not None)
+
+
+async def test_closing_drains_calls_in_flight_and_starts_no_more(machines):
+    bank = Bank()
+    runtime = await machines.start(bank.pay, drain="1m")
+    await runtime.send("a")
+    await bank.entered.wait()
+
+    closing = asyncio.create_task(runtime.__aexit__())
+    await asyncio.sleep(0)
+    bank.finish.set()
+    await closing
+
+    after = await machines.start(bank.pay, work=False)
+    assert (await after.log("a"))[-1].content == {"value": "paid"}
+    assert await Claims(after._parts.ledger).leases() == []
+    await after.work(until_idle=True)
+    assert ((await after.runs())[0].output, bank.calls) == ("paid", 1)
+
+
+async def test_a_worker_leaves_an_agent_whose_code_it_lacks_to_others(machines):
+    bank = Bank()
+    bank.finish.set()
+    current = await machines.start(bank.pay, work=False)
+    run = await current.send("a")
+    old = await machines.start(apply=False)
+
+    await old.work(until_idle=True)
+    assert (await old.get_run(run.run)).status == "queued"
+    await machines.pass_time(65)
+    assert (await old.status()).overdue == ["a/main"]
+    await current.work(until_idle=True)
+    assert (await old.get_run(run.run)).output == "paid"
+
+
+async def test_two_workers_share_many_sessions_and_repeat_nothing(machines):
+    bank = Bank()
+    bank.finish.set()
+    workers = [await machines.start(bank.pay) for _ in range(2)]
+
+    sent = await asyncio.gather(
+        *(workers[n % 2].send("a", session=f"s{n % 20}") for n in range(60))
+    )
+    ended = await asyncio.gather(*(run.wait() for run in sent))
+
+    assert [run.output for run in ended] == ["paid"] * 60
+    assert bank.calls == 60
+    assert (await workers[0].verify()).ok
+
+
+async def test_driving_one_run_leaves_other_work_alone(machines):
+    bank = Bank()
+    bank.finish.set()
+    runtime = await machines.start(bank.pay, work=False)
+    await runtime.send("a", session="other")
+    ours = await runtime.send("a")
+    await runtime.send("a")
+
+    assert (await ours.drive()).output == "paid"
+    assert sorted(run.status for run in await runtime.runs()) == ["queued", "queued", "succeeded"]
+
+
+async def test_a_worker_with_too_many_hung_threads_asks_to_be_restarted(machines, monkeypatch):
+    monkeypatch.setattr(worker_module, "MOST_ABANDONED_THREADS", 1)
+    entered, release, loop = asyncio.Event(), threading.Event(), asyncio.get_running_loop()
+
+    @tool(effect="read", timeout="5s")
+    def pay() -> None:
+        loop.call_soon_threadsafe(entered.set)
+        release.wait(30)
+
+    runtime = await machines.start(pay)
+    await runtime.send("a")
+    await entered.wait()
+    await machines.pass_time(5, runtime)
+
+    with pytest.raises(WornOut):
+        await runtime.work()
+    release.set()
+
+
+async def test_an_outcome_in_hand_outlasts_a_database_outage(postgres_server, postgres_url):
+    async with contextlib.AsyncExitStack() as stack:
+        bank = Bank()
+        runtime = await Machines(postgres_url, stack).start(bank.pay)
+        await runtime.send("a")
+        await bank.entered.wait()
+
+        await asyncio.to_thread(postgres_server.stop, True)
+        bank.finish.set()
+        await asyncio.to_thread(postgres_server.start)
+        await runtime.work(until_idle=True)
+
+        assert ((await runtime.runs())[0].output, bank.calls) == ("paid", 1)
