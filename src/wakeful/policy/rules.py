@@ -1,5 +1,6 @@
 """Compiles an agent's `tools` and `policy` into Cedar, and asks Cedar about each call."""
 
+import functools
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -44,6 +45,8 @@ class Policy:
             if rule.condition is not None:
                 self._conditions.setdefault(rule.tool, {})[name] = rule.condition
         self._policies = cedarpy.PolicySet.from_str(self._compile(tools))
+        # Cedar is a pure function of the policies and the request, so equal ones share a result.
+        self._answer = functools.lru_cache(maxsize=256)(self._evaluate)
 
     def decide(
         self, tool: str, arguments: Mapping[str, Any], user: str | None, *, approved: bool
@@ -55,14 +58,14 @@ class Policy:
                     matched.append(name)
             except ConditionError as error:
                 return Deny(self._cite(name), f"its rule could not be judged: {error}")
-        return self._evaluate(tool, matched, approved)
+        return self._answer(tool, tuple(matched), approved)
 
-    def _evaluate(self, tool: str, matched: list[str], approved: bool) -> Decision:
+    def _evaluate(self, tool: str, matched: tuple[str, ...], approved: bool) -> Decision:
         request = {
             "principal": {"type": "Agent", "id": self._agent},
             "action": _CALL,
             "resource": {"type": "Tool", "id": tool},
-            "context": {"approved": approved, "matched": matched},
+            "context": {"approved": approved, "matched": list(matched)},
         }
         answer = cedarpy.is_authorized(request, self._policies, _NO_ENTITIES)
         # Cedar skips a `forbid` that fails, and would then allow the call.

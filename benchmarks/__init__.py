@@ -1,0 +1,1 @@
+"""Speed and size figures. Run them with `make bench`, or `python -m benchmarks NAME`."""

@@ -1,0 +1,31 @@
+import argparse
+import asyncio
+import importlib
+import os
+import platform
+import sys
+
+from benchmarks.databases import available
+
+NAMES = ("steps", "startup")
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks")
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of: {', '.join(NAMES)}")
+    parser.add_argument("--database", choices=("sqlite", "postgres"), help="by default, both")
+    options = parser.parse_args()
+    if unknown := set(options.names) - set(NAMES):
+        parser.error(f"unknown benchmark {unknown.pop()!r}")
+
+    # As `wakeful worker` does, so that a tool's thread cannot hold up the event loop for long.
+    sys.setswitchinterval(0.0002)
+    print(f"Python {platform.python_version()}, {platform.machine()}, {os.cpu_count()} cores")
+    with available(options.database) as databases:
+        for name in options.names or NAMES:
+            benchmark = importlib.import_module(f"benchmarks.{name}")
+            print(f"\n{benchmark.__doc__}")
+            asyncio.run(benchmark.main(databases))
+
+
+main()
