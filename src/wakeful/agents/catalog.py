@@ -39,6 +39,8 @@ class Code(Protocol):
     @property
     def workflows(self) -> Mapping[str, Workflow[..., Any]]: ...
     @property
+    def digest(self) -> str: ...
+    @property
     def problems(self) -> Sequence[Problem]: ...
 
 
@@ -98,18 +100,25 @@ class Catalog:
         self._current: dict[str, Agent] = {}
         self._runnable: dict[int, Runnable] = {}
         self._refreshing = asyncio.Lock()
+        self._digest = ""
         self.revision = -1
         self.lacking: Collection[str] = ()
 
     async def refresh(self, control: Head[Control]) -> None:
         async with self._refreshing:
-            if control.state.revision <= self.revision:
+            if control.state.revision <= self.revision and not self.lacking:
+                return
+            # Importing the operator's code may be slow, and leases are renewed meanwhile.
+            code = await asyncio.to_thread(self._load_code)
+            # What was lacking may have been mended on disk, with nothing new to apply.
+            if (control.state.revision, code.digest) == (self.revision, self._digest):
+                return
+            if control.state.revision < self.revision:
                 return
             agents = control.state.agents
             unread = {each.definition for each in agents.values()} - self._definitions.keys()
             events = await self._ledger.events_at((control.id, seq) for seq in unread)
-            # Importing the operator's code may be slow, and leases are renewed meanwhile.
-            self._adopt(await asyncio.to_thread(self._load_code))
+            self._adopt(code)
             self._current, lacking = {}, {}
             for name, defined in agents.items():
                 seq = defined.definition
@@ -128,7 +137,7 @@ class Catalog:
         for problem in code.problems:
             log.error("%s", problem)
         self._tools = {name: self._as_action(tool) for name, tool in code.tools.items()}
-        self._workflows = code.workflows
+        self._workflows, self._digest = code.workflows, code.digest
         self._runnable = {}
 
     def _absent(self, definition: Agent) -> list[str]:

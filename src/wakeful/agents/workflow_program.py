@@ -16,13 +16,14 @@ from wakeful.engine import events as ev
 from wakeful.engine.actions import Action
 from wakeful.engine.door import Request
 from wakeful.engine.events import Delivery
-from wakeful.engine.sessions import run_id
+from wakeful.engine.sessions import SESSION, run_id
 from wakeful.engine.state import Run, Session
 from wakeful.engine.step import Step
 from wakeful.errors import InvalidInput, WakefulError
 from wakeful.ledger.events import Erased, Event
 from wakeful.ledger.store import Ledger
 from wakeful.ledger.streams import Head
+from wakeful.ledger.transaction import NeedEvent, NeedStream
 from wakeful.tools.function import Tool
 from wakeful.tools.python import describe
 from wakeful.tools.values import Typed
@@ -143,7 +144,13 @@ class WorkflowProgram:
         assert self._workflow is not None and run.input.began is not None
         self.close()
         access, input_ = self._access, run.input
-        received = (await access.ledger.events_at([(head.id, run.id)]))[head.id, run.id]
+        # Through the writer, so that a crowd of runs that start together share one query.
+        received = await access.ledger.write(
+            lambda tx: tx.observe(SESSION, head.name).event(run.id),
+            NeedStream(SESSION, head.name, lock=False),
+            NeedEvent(head.id, run.id),
+            actor="",
+        )
         self._run, self._seq = None, run.input.began
         past = [e async for e in access.ledger.scan(head.id, after=self._seq, through=head.seq)]
         self._run = run

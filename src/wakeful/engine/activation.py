@@ -62,7 +62,8 @@ class SessionActivation:
                         return
                 except Unreadable:
                     raise
-                except StoreError:
+                except StoreError as error:
+                    self._shift.trouble(error)
                     await asyncio.sleep(PATIENCE)
                 except Exception as error:
                     if self._fault is not None:

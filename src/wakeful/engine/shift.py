@@ -34,6 +34,8 @@ class Shift:
     catalog: Catalog
     presence: Presence
     flights: Flights
+    # Says, once for the whole worker, that the database is failing.
+    trouble: Callable[[Exception], None]
     focus: Focus | None = None
     draining: bool = False
 

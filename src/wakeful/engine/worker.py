@@ -45,7 +45,7 @@ class Worker:
         self.id = f"w-{ledger.entropy.take(5).hex()}"
         self._ledger, self._claims, self._activate = ledger, Claims(ledger), activate
         flights = Flights(ledger.clock, self._on_report)
-        self._shift = Shift(self.id, ledger, catalog, presence, flights, focus)
+        self._shift = Shift(self.id, ledger, catalog, presence, flights, self._note_trouble, focus)
         self._heartbeat = Heartbeat(self.id, role, ledger, presence)
         self._active: dict[int, tuple[Claim, Activation]] = {}
         self._work: set[asyncio.Task[None]] = set()
@@ -57,7 +57,7 @@ class Worker:
         self._commits = 0
         self._outside_news = True
         self._trouble: str | None = None
-        self.next_due: int | None = None
+        self._next_due: int | None = None
         # Set when so many threads hang that the process should drain and start afresh.
         self.worn_out = asyncio.Event()
 
@@ -114,12 +114,11 @@ class Worker:
             idlers = list(self._idlers)
             try:
                 await self._look()
-            except StoreError as error:
+            except Exception as error:  # Whatever it is, a worker that stops looking is worse.
                 self._outside_news = True
-                self._note_trouble(str(error))
+                self._note_trouble(error)
                 await asyncio.sleep(SLOW_POLL)
                 continue
-            self._note_trouble(None)
             if not self._work and not self._nudged.is_set():
                 for idler in idlers:
                     if not idler.done():
@@ -133,14 +132,14 @@ class Worker:
             await self._shift.catalog.refresh(control)
             changed, self._control = control.state != self._control, control.state
             await self._look_over_claims(stir=changed)
-        self.next_due = None
+        self._next_due = None
         while not (self._shift.draining or self._control.all_paused):
             if (room := min(MOST_AT_ONCE - len(self._active), CLAIMS_AT_A_TIME)) <= 0:
                 return
             reach, now = self._reach(), self._ledger.clock.now()
             due = await self._claims.next_due(reach)
             if due is None or due > now:
-                self.next_due = due
+                self._next_due = due
                 return
             claims = await self._claims.take_due(self.id, reach, now, room)
             for claim in claims:
@@ -175,8 +174,8 @@ class Worker:
     async def _sleep(self) -> None:
         poll = asyncio.get_running_loop().call_later(SLOW_POLL, self._hear_from_outside)
         timer = None
-        if self.next_due is not None:
-            timer = self._ledger.clock.call_at(self.next_due, self._nudged.set)
+        if self._next_due is not None:
+            timer = self._ledger.clock.call_at(self._next_due, self._nudged.set)
         try:
             await self._nudged.wait()
         finally:
@@ -193,8 +192,10 @@ class Worker:
     async def _keep_lease(self) -> None:
         while True:
             await asyncio.sleep(self._heartbeat.interval)
-            with contextlib.suppress(StoreError):
+            try:
                 await self._heartbeat.beat()
+            except Exception as error:
+                self._note_trouble(error)
             self._hear_from_outside()
 
     def _hear_from_outside(self) -> None:
@@ -203,6 +204,7 @@ class Worker:
 
     def _on_commit(self, commit: Commit) -> None:
         self._commits += 1
+        self._note_trouble(None)
         for head in commit.heads:
             if head.owner == self.id and head.id in self._active:
                 self._active[head.id][1].notice(head.seq)
@@ -212,7 +214,11 @@ class Worker:
                 self._nudged.set()
 
     def _on_report(self, stream: int, session: str) -> None:
-        if len(self._shift.flights.abandoned) >= MOST_ABANDONED_THREADS:
+        if (
+            len(self._shift.flights.abandoned) >= MOST_ABANDONED_THREADS
+            and not self.worn_out.is_set()
+        ):
+            log.error("%d tool calls are hung; only a restart frees them", MOST_ABANDONED_THREADS)
             self.worn_out.set()
         if stream in self._active:
             self._active[stream][1].notice()
@@ -252,9 +258,12 @@ class Worker:
             if self._shift.focus is not None:
                 self._nudged.set()
 
-    def _note_trouble(self, trouble: str | None) -> None:
-        if trouble is not None and self._trouble is None:
-            log.error("%s; trying again every second", trouble)
-        elif trouble is None and self._trouble is not None:
-            log.info("the database is back")
-        self._trouble = trouble
+    def _note_trouble(self, trouble: Exception | None) -> None:
+        """Log each new kind of failure once, and the first commit that follows."""
+        message = None if trouble is None else str(trouble)
+        if message is not None and message != self._trouble:
+            unexpected = None if isinstance(trouble, StoreError) else trouble
+            log.error("%s; trying again every second", trouble, exc_info=unexpected)
+        elif message is None and self._trouble:
+            log.info("working again")
+        self._trouble = message

@@ -29,8 +29,8 @@ from wakeful.tools.function import Tool
 class RunHandle:
     """A run that has been accepted, and is on disk."""
 
-    def __init__(self, parts: Parts, working: Working, place: Place) -> None:
-        self._parts, self._working, self._place = parts, working, place
+    def __init__(self, runtime: "Runtime", place: Place) -> None:
+        self._runtime, self._place = runtime, place
         self.run = run_id(place.stream, place.seq)
         self.session = place.session
 
@@ -39,11 +39,11 @@ class RunHandle:
 
     async def wait(self, *, through_parks: bool = False) -> r.Run:
         """Wait until the run ends or comes to rest, parked or queued behind a parked one."""
-        return await following.wait(self._parts, self._place, through_parks=through_parks)
+        return await following.wait(self._runtime._parts, self._place, through_parks=through_parks)
 
     async def drive(self) -> r.Run:
         """As `wait`, but with no worker about, do the work of this run and its children here."""
-        async with self._working.on_run(self._place):
+        async with self._runtime._working.on_run(self._place):
             return await self.wait()
 
 
@@ -168,7 +168,7 @@ class Runtime:
         """Queue a message. With `steer`, it joins the session's open run if there is one."""
         name = lookup.session_name(f"{check_name('agent', agent)}/{session}")
         place = await commands.send(self._parts.ledger, name, message, user, idempotency_key, steer)
-        return RunHandle(self._parts, self._working, place)
+        return RunHandle(self, place)
 
     async def signal(
         self, session: str, name: str, value: object = None, *, idempotency_key: str | None = None
@@ -180,7 +180,7 @@ class Runtime:
     async def handle(self, run: str) -> RunHandle:
         place = await lookup.locate(self._parts.ledger, "run", run, lookup.no_run)
         await commands.get_run(self._parts.ledger, place, run)
-        return RunHandle(self._parts, self._working, place)
+        return RunHandle(self, place)
 
     async def get_run(self, run: str) -> r.Run:
         place = await lookup.locate(self._parts.ledger, "run", run, lookup.no_run)
@@ -193,7 +193,7 @@ class Runtime:
     async def retry(self, run: str, *, user: str | None = None) -> RunHandle:
         """Go on with a failed or blocked run from the step that stopped it."""
         place = await commands.retry(self._parts.ledger, run, user)
-        return RunHandle(self._parts, self._working, place)
+        return RunHandle(self, place)
 
     async def pause(self, target: str | None = None, *, user: str | None = None) -> None:
         """Hold an agent, a session (`AGENT/KEY`) or the whole fleet before its next effect."""
