@@ -6,18 +6,30 @@ from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
-from sqlalchemy import Connection, Row, delete, insert, select, union, update
+from sqlalchemy import Connection, Row, Select, delete, exists, insert, select, text, union, update
 
-from wakeful.errors import StoreError
+from wakeful.errors import WakefulError
 from wakeful.ledger import schema
 from wakeful.ledger.changes import Changes, column_names
 from wakeful.ledger.content import salted_digest
-from wakeful.ledger.events import ContentErased, Event, Unreadable, hash_of, unseal
+from wakeful.ledger.events import (
+    ERASED_AT_SOURCE,
+    ContentErased,
+    Event,
+    Unreadable,
+    hash_of,
+    unseal,
+)
 from wakeful.ledger.schema import events, snapshots, streams
 from wakeful.ledger.store import PAGE, Ledger
-from wakeful.ledger.streams import Head, rows_of
+from wakeful.ledger.streams import Head, is_intact, rows_of
 
 STREAMS_AT_ONCE = 50
+
+# SQLite's full-text index is a table of its own, which triggers keep in step with the words.
+_UNINDEXED = text("""SELECT 1 FROM wakeful_fact_words w WHERE stream = :stream
+    AND NOT EXISTS (SELECT 1 FROM wakeful_fact_index_docsize d WHERE d.id = w.id)""")
+_REINDEX = text("INSERT INTO wakeful_fact_index (wakeful_fact_index) VALUES ('rebuild')")
 
 
 @dataclass(frozen=True)
@@ -53,6 +65,9 @@ async def verify(ledger: Ledger) -> Audit:
 
 async def rebuild(ledger: Ledger) -> Audit:
     """Make projections and snapshots again. A stream whose log is damaged is left as it is."""
+    if ledger.database.dialect == "sqlite":
+        # First, because deleting words that the index does not hold would corrupt it.
+        await ledger.database.transact(lambda connection: connection.execute(_REINDEX))
     return await _each_stream(ledger, _replace, write=True)
 
 
@@ -67,7 +82,7 @@ async def _each_stream(ledger: Ledger, job: _Job, *, write: bool) -> Audit:
             try:
                 refolded = _refold(ledger, connection, row)
                 faults = refolded.faults or job(ledger, connection, row, refolded)
-            except StoreError as error:
+            except WakefulError as error:
                 faults = [str(error).removesuffix("; run `wakeful verify`")]
             done.append((row.seq, [Fault(f"{row.kind} {row.name}", fault) for fault in faults]))
         return done
@@ -89,18 +104,19 @@ async def _pages(ledger: Ledger) -> AsyncIterator[list[int]]:
 
 
 async def _headless(ledger: Ledger) -> tuple[Fault, ...]:
-    """Rows of this fleet that name a stream which is gone."""
-    strays = union(
-        *(
-            select(table.c.stream).where(
-                table.c.fleet == ledger.fleet, table.c.stream.not_in(select(streams.c.id))
-            )
-            for table in schema.PROJECTIONS
-            if "fleet" in table.c
-        )
-    )
-    rows = await ledger.database.fetch(strays)
-    return tuple(Fault(f"stream {stream}", "its head is missing") for (stream,) in rows)
+    """Streams whose head is gone. Events name no fleet, so one that nothing places counts too."""
+
+    def strays(connection: Connection) -> list[int]:
+        def without_head(*columns: Any) -> Select[Any]:
+            return select(*columns).where(~exists().where(streams.c.id == columns[0]))
+
+        placed = (without_head(t.c.stream, t.c.fleet) for t in schema.PROJECTIONS if "fleet" in t.c)
+        homes = dict.fromkeys(connection.scalars(without_head(events.c.stream).distinct()))
+        homes.update((stream, fleet) for stream, fleet in connection.execute(union(*placed)))
+        return sorted(stream for stream, home in homes.items() if home in (None, ledger.fleet))
+
+    found = await ledger.database.inspect(strays)
+    return tuple(Fault(f"stream {stream}", "its head is missing") for stream in found)
 
 
 def _stored(ledger: Ledger, connection: Connection, stream: int) -> Iterator[Row[Any]]:
@@ -114,9 +130,11 @@ def _stored(ledger: Ledger, connection: Connection, stream: int) -> Iterator[Row
 def _refold(ledger: Ledger, connection: Connection, row: Row[Any]) -> _Refolded:
     if (kind := ledger.folds.kinds.get(row.kind)) is None:
         raise Unreadable("this kind of stream was written by a later Wakeful; upgrade this one")
+    if row.id != ledger.id_of(kind, row.name):
+        raise Unreadable("its head has been renamed or moved from another fleet")
     result = _Refolded(ledger.folds.start(row.id, kind, row.name), Changes(ledger.fleet))
     snapshot_seq = connection.scalar(select(snapshots.c.seq).where(snapshots.c.stream == row.id))
-    absent: set[int] = set()
+    contents = _ContentCheck()
     for stored in _stored(ledger, connection, row.id):
         before, event = result.head, unseal(stored.body, stored.content)
         place = (row.id, before.seq + 1)
@@ -124,13 +142,17 @@ def _refold(ledger: Ledger, connection: Connection, row: Row[Any]) -> _Refolded:
             raise Unreadable(f"event {before.seq + 1} is missing or out of place")
         if event.previous != before.hash:
             raise Unreadable(f"the hash chain breaks between events {before.seq} and {event.seq}")
-        result.faults += _check_content(event, stored.salt, absent)
-        result.head = ledger.folds.step(before, event, hash_of(stored.body))
-        for change in rows_of(before, result.head, event):
+        event = contents.see(event, stored.salt)
+        try:
+            result.head = ledger.folds.step(before, event, hash_of(stored.body))
+            changes = rows_of(before, result.head, event)
+        except Exception as error:
+            raise Unreadable(f"event {event.seq} cannot be folded ({error!r})") from error
+        for change in changes:
             result.rows.add_row(row.id, change)
         if event.seq == snapshot_seq:
             result.at_snapshot = result.head
-    result.faults += [f"the content of event {seq} is gone, unrecorded" for seq in sorted(absent)]
+    result.faults += contents.faults()
     if (result.head.seq, result.head.hash) != (row.seq, row.hash):
         result.faults.append(f"the log ends at event {result.head.seq} and does not match its head")
     result.head = replace(result.head, owner=row.owner, epoch=row.epoch)
@@ -138,34 +160,63 @@ def _refold(ledger: Ledger, connection: Connection, row: Row[Any]) -> _Refolded:
     return result
 
 
-def _check_content(event: Event, salt: bytes | None, absent: set[int]) -> list[str]:
-    if isinstance(event.data, ContentErased):
-        absent.difference_update(event.data.events)
-    if event.content is None or salt is None:
-        if event.digest is not None:
-            absent.add(event.seq)
-    elif salted_digest(salt, event.content) != event.digest:
-        return [f"the content of event {event.seq} has been altered"]
-    return []
+class _ContentCheck:
+    """Content must match its digest, and be absent exactly when an erasure says so."""
+
+    def __init__(self) -> None:
+        self._present, self._absent = set[int](), set[int]()
+        self._altered, self._erased = set[int](), set[int]()
+
+    def see(self, event: Event, salt: bytes | None) -> Event:
+        """The event, without its content if that cannot be trusted."""
+        if isinstance(event.data, ContentErased):
+            self._erased.update(event.data.events)
+        if event.content is None or salt is None:
+            if event.digest not in (None, ERASED_AT_SOURCE):
+                self._absent.add(event.seq)
+        elif salted_digest(salt, event.content) == event.digest:
+            self._present.add(event.seq)
+        else:
+            self._altered.add(event.seq)
+            return replace(event, content=None)
+        return event
+
+    def faults(self) -> list[str]:
+        found = {
+            "has been altered": self._altered,
+            "is gone, unrecorded": self._absent - self._erased,
+            "was erased, yet is stored": self._present & self._erased,
+        }
+        return [f"the content of event {n} {what}" for what in found for n in sorted(found[what])]
 
 
 def _compare(ledger: Ledger, connection: Connection, row: Row[Any], made: _Refolded) -> list[str]:
     differing = []
     if tuple(row) != made.rows.put[streams][row.id]:
-        differing.append(streams)
+        differing.append(streams.name)
     for table in schema.PROJECTIONS:
         stored = connection.execute(select(table).where(table.c.stream == row.id))
         if set(map(tuple, stored)) != set(made.rows.put[table].values()):
-            differing.append(table)
+            differing.append(table.name)
+    searchable = made.rows.put[schema.fact_words] and connection.dialect.name == "sqlite"
+    if searchable and connection.scalar(_UNINDEXED, {"stream": row.id}):
+        differing.append("wakeful_fact_index")
     snapshot = connection.execute(select(snapshots).where(snapshots.c.stream == row.id)).first()
-    if snapshot is not None:
-        start = ledger.folds.start(row.id, made.head.kind, row.name)
-        held, true = ledger.folds.restore(start, *snapshot[1:]), made.at_snapshot or start
-        if held is not start and (
-            (held.hash, held.state, held.facets) != (true.hash, true.state, true.facets)
-        ):
-            differing.append(snapshots)
-    return [f"{table.name} differs from the log; run `wakeful rebuild`" for table in differing]
+    if snapshot is not None and not _is_true(ledger, snapshot, made):
+        differing.append(snapshots.name)
+    return [f"{name} differs from the log; run `wakeful rebuild`" for name in differing]
+
+
+def _is_true(ledger: Ledger, snapshot: Row[Any], made: _Refolded) -> bool:
+    stored = (snapshot.seq, snapshot.hash, snapshot.state)
+    if (true := made.at_snapshot) is None or not is_intact(snapshot.stream, *stored):
+        return False
+    start = ledger.folds.start(true.id, true.kind, true.name)
+    held = ledger.folds.restore(start, *stored)
+    # One that other reducers wrote is never used, and so is no fault.
+    return held is start or (
+        (held.hash, held.state, held.facets) == (true.hash, true.state, true.facets)
+    )
 
 
 def _replace(ledger: Ledger, connection: Connection, row: Row[Any], made: _Refolded) -> list[str]:

@@ -39,8 +39,15 @@ class Changes:
             self._add_content(position, salt, event.content)
         if isinstance(event.data, ContentErased):
             for seq in event.data.events:
-                self.put[schema.contents].pop((event.stream, seq), None)
-                self.drop[schema.contents].add((event.stream, seq))
+                self._erase_content((event.stream, seq))
+
+    def _erase_content(self, position: Position) -> None:
+        self.drop[schema.contents].add(position)
+        # What is erased in the commit that brings it never reaches the disk.
+        unwritten = self.put[schema.contents]
+        *_, blob = unwritten.pop(position, (None,))
+        if blob is not None and all(row[-1] != blob for row in unwritten.values()):
+            del self.put[schema.blobs][blob]
 
     def _add_content(self, position: Position, salt: bytes, value: bytes) -> None:
         if len(value) < content.BLOB_FROM:
@@ -93,6 +100,9 @@ def conflict_clause(table: Table) -> str:
     """How an INSERT meets an existing row. Both databases spell it the same way."""
     if table.info.get("append_only"):
         return ""
+    if table is schema.blobs:
+        # It locks the blob against an erasure elsewhere, and does not write it again.
+        return " ON CONFLICT (fleet, digest) DO UPDATE SET value = excluded.value WHERE false"
     key = [column.name for column in table.primary_key]
     fixed = (*key, *table.info.get("fixed", ()))
     updates = (f'"{name}" = excluded."{name}"' for name in column_names(table) if name not in fixed)

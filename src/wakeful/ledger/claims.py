@@ -68,12 +68,12 @@ class Claims:
     async def held_by(self, worker: str) -> dict[Claim, int]:
         """A worker's claims, each with its stream's latest sequence number."""
         columns = (streams.c.id, streams.c.kind, streams.c.name, streams.c.epoch, streams.c.seq)
-        rows = await self._database.fetch(select(*columns).where(streams.c.owner == worker))
+        rows = await self._database.fetch(select(*columns).where(self._held(worker)))
         return {Claim._make(row[:4]): row.seq for row in rows}
 
     async def give_back(self, worker: str, stream: int) -> None:
         """Let go of a stream without reading it."""
-        mine = update(streams).where(streams.c.id == stream, streams.c.owner == worker)
+        mine = update(streams).where(streams.c.id == stream, self._held(worker))
         await self._database.transact(lambda link: link.execute(mine.values(owner=None)))
 
     async def renew(self, lease: Lease) -> None:
@@ -103,14 +103,20 @@ class Claims:
 
     async def evict(self, worker: str) -> None:
         """End a worker's lease and free all its streams."""
-        held = select(streams.c.id).where(streams.c.owner == worker)
+        held = select(streams.c.id).where(self._held(worker))
 
         def evict(connection: Connection) -> None:
             connection.execute(held.order_by(streams.c.id).with_for_update()).all()
-            connection.execute(update(streams).where(streams.c.owner == worker).values(owner=None))
-            connection.execute(delete(workers).where(workers.c.id == worker))
+            connection.execute(update(streams).where(self._held(worker)).values(owner=None))
+            connection.execute(
+                delete(workers).where(workers.c.id == worker, workers.c.fleet == self._fleet)
+            )
 
         await self._database.transact(evict)
+
+    def _held(self, worker: str) -> ColumnElement[bool]:
+        # The sum keeps the planner from starting at the fleet's streams instead of the worker's.
+        return and_(streams.c.owner == worker, streams.c.fleet + 0 == self._fleet)
 
     def _free(self, reach: Reach) -> ColumnElement[bool]:
         terms: list[ColumnElement[bool]] = [

@@ -16,11 +16,17 @@ from wakeful.ledger.changes import Changes, Values
 T = TypeVar("T")
 
 THREADS = 4
+# Seconds to wait for a lock that another process holds.
+LOCK_WAIT = 30.0
 HEAD_COLUMNS = "id, name, seq, hash, owner, epoch, updated_at"
 
 
 class Transient(StoreError):
     """A failure that a new try may not meet. The commit, if one was sent, may have gone through."""
+
+
+class Locked(StoreError):
+    """Someone else has held a lock for longer than is worth waiting. Nothing was written."""
 
 
 class HeadRow(NamedTuple):
@@ -36,8 +42,13 @@ class HeadRow(NamedTuple):
 class Link(Protocol):
     """The writer's own connection, which runs one transaction at a time."""
 
-    async def begin(self, locked: Sequence[int], observed: Sequence[int]) -> list[HeadRow]:
-        """Lock the first streams in order, then read the heads of those and of the others."""
+    async def begin(
+        self, locked: Sequence[int], observed: Sequence[int], unseen: Sequence[int]
+    ) -> list[HeadRow]:
+        """Lock the first streams in order, then read the heads of those and of the observed.
+
+        `unseen` are the locked ones that may not exist yet, and so may have no row to lock.
+        """
 
     async def join(self, query: str, pairs: Sequence[Values]) -> list[Values]:
         """Run a query in which `{wanted}` is a table `w` of these pairs."""
@@ -48,6 +59,10 @@ class Link(Protocol):
     async def end(self) -> None:
         """Let go of the locks, undoing whatever was not committed. It never raises."""
 
+    async def open(self) -> None: ...
+
+    async def close(self) -> None: ...
+
 
 class Database(ABC):
     link: Link
@@ -56,6 +71,7 @@ class Database(ABC):
         self.engine = engine
         self.shown_as = shown_as
         self.gate = asyncio.Lock()
+        self._closed = False
         # Its own threads, so that no tool or host can keep the ledger waiting for one.
         self._threads = ThreadPoolExecutor(THREADS, thread_name_prefix="wakeful-database")
 
@@ -64,6 +80,8 @@ class Database(ABC):
         return self.engine.dialect.name
 
     def in_thread(self, work: Callable[[], T]) -> "asyncio.Future[T]":
+        if self._closed:
+            raise StoreError("the runtime is closed")
         return asyncio.get_running_loop().run_in_executor(self._threads, work)
 
     async def fetch(self, query: Executable) -> Sequence[Row[Any]]:
@@ -79,11 +97,15 @@ class Database(ABC):
             return await self._run(work, "write")
 
     async def _run(self, work: Callable[[Connection], T], purpose: str) -> T:
+        repeatable = True
+
         def run() -> T:
+            nonlocal repeatable
             try:
                 with self.engine.connect() as connection:
                     self._begin(connection, purpose)
                     result = work(connection)
+                    repeatable = purpose != "write"
                     connection.commit()
                     return result
             except DBAPIError as error:
@@ -92,7 +114,7 @@ class Database(ABC):
         try:
             return await self.in_thread(run)
         except Transient:
-            if purpose == "write":
+            if not repeatable:
                 raise
             # A pooled connection is only found to be dead by using it.
             return await self.in_thread(run)
@@ -116,5 +138,9 @@ class Database(ABC):
         return None
 
     async def close(self) -> None:
-        await self.in_thread(self.engine.dispose)
+        if self._closed:
+            return
+        disposed, self._closed = self.in_thread(self.engine.dispose), True
         self._threads.shutdown(wait=False)
+        await disposed
+        await self.link.close()

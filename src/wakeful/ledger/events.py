@@ -7,13 +7,15 @@ from typing import Any, ClassVar, TypeVar, overload
 import msgspec
 from msgspec import Struct
 
-from wakeful.errors import StoreError, WakefulError
+from wakeful.errors import InvalidInput, StoreError, WakefulError
 from wakeful.ledger import content
 
 T = TypeVar("T")
 D = TypeVar("D", bound="EventData")
 
 ALGORITHM = "sha256"
+# The digest of a copy whose content had been erased already.
+ERASED_AT_SOURCE = b""
 
 Upgrade = Callable[[dict[str, Any]], dict[str, Any]]
 Position = tuple[int, int]
@@ -120,6 +122,13 @@ def hash_of(body: bytes) -> bytes:
 
 
 def seal(event: Event) -> bytes:
+    try:
+        return _seal(event)
+    except (UnicodeEncodeError, OverflowError) as error:
+        raise InvalidInput(f'a field of "{event.data.type}" cannot be stored: {error}') from None
+
+
+def _seal(event: Event) -> bytes:
     data = event.data
     return _encode(
         _Body(

@@ -7,9 +7,11 @@ import itertools
 import os
 import re
 
+from wakeful.errors import InvalidInput
 from wakeful.ledger.events import Position
 
 _PUBLIC = re.compile(r"([a-z]+)-([a-z2-7]{13})-(\d{1,18})")
+_UNSTORABLE = re.compile(r"[\x00\ud800-\udfff]")
 
 
 class Entropy:
@@ -27,6 +29,8 @@ class Entropy:
 @functools.lru_cache(maxsize=16384)
 def stream_id(fleet: int, kind: str, name: str) -> int:
     """63 bits. The name is compared on loading, so a collision is an error and never a mix-up."""
+    if _UNSTORABLE.search(name):
+        raise InvalidInput(f"the name {name!a} holds a NUL or half of a surrogate pair")
     return int.from_bytes(hashlib.sha256(f"{fleet}/{kind}/{name}".encode()).digest()[:8]) >> 1
 
 

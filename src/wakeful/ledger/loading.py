@@ -65,7 +65,8 @@ async def load(link: Link, loaded: Loaded, cache: HeadCache, needs: Iterable[Nee
         elif isinstance(need, NeedKey):
             loaded.keys[need] = None
 
-    rows = await link.begin(sorted(loaded.locked), sorted(streams.keys() - loaded.locked))
+    locked, observed = sorted(loaded.locked), sorted(streams.keys() - loaded.locked)
+    rows = await link.begin(locked, observed, [id_ for id_ in locked if cache.get(id_) is None])
     await _load_heads(link, loaded, cache, streams, {row.id: row for row in rows})
     if loaded.keys:
         for stream, key, seq in await link.join(_KEYS, list(loaded.keys)):

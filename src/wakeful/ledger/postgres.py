@@ -6,6 +6,7 @@ No state is kept in a connection between transactions, apart from LISTEN.
 import asyncio
 import contextlib
 import functools
+import re
 from collections.abc import AsyncIterator, Sequence
 from typing import Any
 
@@ -17,16 +18,35 @@ from sqlalchemy import Connection, LargeBinary, Table, Text, create_engine, text
 from wakeful.errors import InvalidInput, StoreError
 from wakeful.ledger import schema
 from wakeful.ledger.changes import Changes, Values, conflict_clause, insert_into
-from wakeful.ledger.database import HEAD_COLUMNS, THREADS, Database, HeadRow, Transient
+from wakeful.ledger.database import (
+    HEAD_COLUMNS,
+    LOCK_WAIT,
+    THREADS,
+    Database,
+    HeadRow,
+    Locked,
+    Transient,
+)
 
 CHANNEL = "wakeful"
 
 # A stalled process must not keep its locks, and an answer must mean that the commit is on disk.
-_GUARDS = """SELECT set_config('idle_in_transaction_session_timeout', '10s', true),
+_GUARDS = f"""SELECT set_config('idle_in_transaction_session_timeout', '10s', true),
+    set_config('lock_timeout', '{LOCK_WAIT:.0f}s', true),
     CASE current_setting('synchronous_commit')
     WHEN 'off' THEN set_config('synchronous_commit', 'on', true) END"""
 
+# A stream that does not exist has no row to lock, so one of 1,024 advisory locks stands in for it.
+# They come before any row lock, in order. The first number marks them as Wakeful's.
+_LOCK_ABSENT = """SELECT pg_advisory_xact_lock(2002873189, slot) FROM (
+    SELECT DISTINCT (w.id & 1023)::int AS slot FROM unnest({ids}) w(id)
+    WHERE (SELECT 1 FROM wakeful_streams s WHERE s.id = w.id) IS NULL ORDER BY 1) slots"""
+
+# With a bare @ or / in the password, the driver would take the rest of it for a host or a name.
+_UNAMBIGUOUS = re.compile(r"postgresql://([^@/]*@)?[^@?]*(\?.*)?")
+
 _DEFAULTS = {
+    "client_encoding": "utf8",
     "application_name": "wakeful",
     "connect_timeout": "5",
     "keepalives_idle": "5",
@@ -38,13 +58,7 @@ _DEFAULTS = {
 
 class Postgres(Database):
     def __init__(self, url: str) -> None:
-        try:
-            given = conninfo_to_dict(url)
-        except psycopg.Error:
-            # The driver's message would repeat the URL, password and all.
-            raise InvalidInput(
-                "the database URL is malformed; write postgresql://USER:PASSWORD@HOST:PORT/NAME"
-            ) from None
+        given = _parse(url)
         self.options: dict[str, Any] = {**_DEFAULTS, **given, "prepare_threshold": None}
         engine = create_engine(
             "postgresql+psycopg://",
@@ -64,15 +78,20 @@ class Postgres(Database):
                 connection.execution_options(isolation_level="REPEATABLE READ")
             case _:
                 connection.execution_options(isolation_level="READ COMMITTED")
+                connection.exec_driver_sql(_GUARDS)
 
     def explain(self, error: BaseException) -> StoreError:
         state = getattr(error, "sqlstate", None) or ""
         cause = str(error).strip().partition("\n")[0].rpartition("failed: ")[2]
         message = f"cannot use the database {self.shown_as}: {cause}"
         lost = isinstance(error, psycopg.OperationalError | psycopg.InterfaceError) and not state
-        # Connection lost, deadlock, shut down, idle too long, now a standby, and a race to create.
-        if lost or state.startswith(("08", "40", "57P", "25P03", "25006", "23505")):
+        # Connection lost, deadlock, shut down, idle too long, and now a standby.
+        if lost or state.startswith(("08", "40", "57P", "25P03", "25006")):
             return Transient(message)
+        if isinstance(error, psycopg.errors.LockNotAvailable):
+            return Locked(message)
+        if isinstance(error, psycopg.IntegrityError):
+            return StoreError(f"{message}; run `wakeful verify`")
         return StoreError(message)
 
     async def time(self) -> int:
@@ -93,9 +112,17 @@ class Postgres(Database):
     async def connect(self) -> psycopg.AsyncConnection[Any]:
         return await psycopg.AsyncConnection.connect(autocommit=True, **self.options)
 
-    async def close(self) -> None:
-        await self._link.close()
-        await super().close()
+
+def _parse(url: str) -> dict[str, Any]:
+    # The driver's message would repeat the URL, password and all.
+    with contextlib.suppress(psycopg.Error, UnicodeError):
+        given = conninfo_to_dict(url)
+        if _UNAMBIGUOUS.fullmatch(url) and re.fullmatch("[0-9,]*", str(given.get("port", ""))):
+            return given
+    raise InvalidInput(
+        "the database URL is malformed; write postgresql://USER:PASSWORD@HOST:PORT/NAME, "
+        "with %40 for @, %2F for / and %25 for % in the password"
+    )
 
 
 class _Link:
@@ -104,17 +131,29 @@ class _Link:
         self._connection: psycopg.AsyncConnection[Any] | None = None
         self.pid = 0
 
-    async def begin(self, locked: Sequence[int], observed: Sequence[int]) -> list[HeadRow]:
-        # One round trip. A stream that does not exist has no row to lock: two writers that both
-        # create it collide on its first event, and the loser tries again.
+    async def open(self) -> None:
+        """The first batch connects, so that a command which only reads never has to."""
+
+    async def begin(
+        self, locked: Sequence[int], observed: Sequence[int], unseen: Sequence[int]
+    ) -> list[HeadRow]:
+        # Only here: a new connection in the middle of a batch would write without the locks.
+        if self._connection is None:
+            try:
+                self._connection = await self._database.connect()
+            except psycopg.Error as error:
+                raise self._database.explain(error) from error
+            self.pid = self._connection.info.backend_pid
         select = f"SELECT {HEAD_COLUMNS} FROM wakeful_streams WHERE id = ANY"
-        cursor = await self._execute(
-            f"BEGIN ISOLATION LEVEL READ COMMITTED; {_GUARDS};"
-            f"{select} (ARRAY{list(locked)}::bigint[]) ORDER BY id FOR UPDATE;"
-            f"{select} (ARRAY{list(observed)}::bigint[])"
-        )
-        rows = []
-        for result in (2, 3):
+        statements = [
+            "BEGIN ISOLATION LEVEL READ COMMITTED",
+            _GUARDS,
+            *([_LOCK_ABSENT.format(ids=_array(unseen))] if unseen else []),
+            f"{select} ({_array(locked)}) ORDER BY id FOR UPDATE",
+            f"{select} ({_array(observed)})",
+        ]
+        cursor, rows = await self._execute(";".join(statements)), []
+        for result in (-2, -1):
             rows += await (await cursor.set_result(result)).fetchall()
         return list(map(HeadRow._make, rows))
 
@@ -155,14 +194,16 @@ class _Link:
     async def _execute(
         self, statement: str, values: Sequence[object] | None = None, *, binary: bool = False
     ) -> psycopg.AsyncCursor[Any]:
+        assert self._connection is not None
         try:
-            if self._connection is None:
-                self._connection = await self._database.connect()
-                self.pid = self._connection.info.backend_pid
             return await self._connection.execute(statement.encode(), values, binary=binary)
         except psycopg.Error as error:
             await self.close()
             raise self._database.explain(error) from error
+
+
+def _array(ids: Sequence[int]) -> str:
+    return f"'{{{','.join(map(str, ids))}}}'::bigint[]"
 
 
 def _columns(rows: Sequence[Values]) -> list[list[object]]:
@@ -175,8 +216,8 @@ def _insert_all(tables: tuple[Table, ...]) -> str:
     inserts = []
     for table in tables:
         arrays = ", ".join(f"%b::{_array_type(column.type)}" for column in table.columns)
-        # New streams go in in one order everywhere, as the locks on existing ones do.
-        order = " ORDER BY 1, 2" if table in (schema.streams, schema.events, schema.blobs) else ""
+        # Streams share blobs, so these are locked in one order everywhere, as heads are.
+        order = " ORDER BY 1, 2" if table is schema.blobs else ""
         inserts.append(
             f"put_{table.name} AS ({insert_into(table)} SELECT * FROM unnest({arrays})"
             f"{order}{conflict_clause(table)})"

@@ -12,6 +12,7 @@ import itertools
 import sqlite3
 import time
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -19,11 +20,10 @@ from sqlalchemy import Connection, QueuePool, Table, create_engine
 
 from wakeful.errors import StoreError
 from wakeful.ledger.changes import Changes, Values, column_names, conflict_clause, insert_into
-from wakeful.ledger.database import HEAD_COLUMNS, THREADS, Database, HeadRow
+from wakeful.ledger.database import HEAD_COLUMNS, LOCK_WAIT, THREADS, Database, HeadRow, Locked
 
 T = TypeVar("T")
 
-LOCK_WAIT = 30.0
 POLL = 0.02
 # Statements that spend this many seconds off the processor are reading from a slow disk.
 SLOW = 0.05
@@ -70,16 +70,21 @@ class Sqlite(Database):
             connection.exec_driver_sql("BEGIN IMMEDIATE" if purpose == "write" else "BEGIN")
 
     def explain(self, error: BaseException) -> StoreError:
+        kind = StoreError
         match _code(error):
             case sqlite3.SQLITE_FULL:
                 cause = "the disk is full; free some space and nothing is lost"
             case sqlite3.SQLITE_IOERR:
                 cause = f"{error}; the disk may be full or failing"
             case sqlite3.SQLITE_BUSY:
-                cause = f"another process has kept it locked for {LOCK_WAIT:.0f} s"
+                cause, kind = f"another process has kept it locked for {LOCK_WAIT:.0f} s", Locked
+            case sqlite3.SQLITE_CANTOPEN | sqlite3.SQLITE_READONLY:
+                cause = f"{error}; the file and its folder must both be writable"
+            case sqlite3.SQLITE_CONSTRAINT:
+                cause = f"{error}; run `wakeful verify`"
             case _:
                 cause = str(error)
-        return StoreError(f"cannot use the database {self.shown_as}: {cause}")
+        return kind(f"cannot use the database {self.shown_as}: {cause}")
 
     async def changes_elsewhere(self) -> AsyncIterator[None]:
         seen = None
@@ -88,10 +93,6 @@ class Sqlite(Database):
             if (version := self._link.data_version()) != seen:
                 seen = version
                 yield
-
-    async def close(self) -> None:
-        await self._link.close()
-        await super().close()
 
 
 def _code(error: BaseException) -> int:
@@ -115,6 +116,8 @@ class _Link:
     def __init__(self, database: Sqlite) -> None:
         self._database = database
         self._connection: sqlite3.Connection | None = None
+        # A thread of its own, so that a commit never queues behind long reads.
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="wakeful-commit")
         self._on_thread: asyncio.Future[Any] | None = None
         self._slow_until = 0.0
         self._version = 0
@@ -128,9 +131,13 @@ class _Link:
         )
         self._connection = connection
 
-    async def begin(self, locked: Sequence[int], observed: Sequence[int]) -> list[HeadRow]:
-        if self._connection is None:
-            await self._off_loop(self._connect)
+    async def open(self) -> None:
+        # At once, because this connection is also the one that notices other processes.
+        await self._off_loop(self._connect)
+
+    async def begin(
+        self, locked: Sequence[int], observed: Sequence[int], unseen: Sequence[int]
+    ) -> list[HeadRow]:
         query = f"SELECT {HEAD_COLUMNS} FROM wakeful_streams WHERE id IN"
         query += " (SELECT value FROM json_each(?))"
 
@@ -184,7 +191,8 @@ class _Link:
         await self.end()
         if (connection := self._connection) is not None:
             self._connection = None
-            await self._database.in_thread(connection.close)
+            await self._off_loop(connection.close)
+        self._thread.shutdown(wait=False)
 
     def data_version(self) -> int:
         """A number that changes whenever another connection commits."""
@@ -214,7 +222,7 @@ class _Link:
                 self._slow_until = started + 10
 
     async def _off_loop(self, work: Callable[[], T]) -> T:
-        self._on_thread = running = self._database.in_thread(work)
+        self._on_thread = running = asyncio.get_running_loop().run_in_executor(self._thread, work)
         try:
             return await asyncio.shield(running)
         except sqlite3.Error as error:

@@ -9,9 +9,9 @@ from msgspec import Struct
 from sqlalchemy import Connection, Select, and_, func, insert, select, tuple_
 
 from wakeful.clock import Clock
-from wakeful.errors import InvalidInput
+from wakeful.errors import InvalidInput, StoreError
 from wakeful.ledger import migrations
-from wakeful.ledger.database import Database, Transient
+from wakeful.ledger.database import Database
 from wakeful.ledger.events import Event, Position, unseal
 from wakeful.ledger.ids import Entropy, stream_id
 from wakeful.ledger.schema import blobs, contents, events, fleets, streams
@@ -28,6 +28,8 @@ PAGE = 1000
 def database_at(url: str) -> Database:
     scheme, _, rest = url.strip().partition("://")
     match scheme.lower().partition("+")[0]:
+        case _ if "\0" in rest:
+            pass
         case "sqlite" if rest.startswith("/") and rest not in ("/", "/:memory:"):
             from wakeful.ledger.sqlite import Sqlite
 
@@ -54,6 +56,7 @@ class Ledger:
         database, entropy = database_at(url), entropy or Entropy()
         try:
             await migrations.bring_up_to_date(database)
+            await database.link.open()
             ledger = cls(database, await _fleet_id(database, fleet, entropy), folds, clock, entropy)
             await ledger.align_clock()
         except BaseException:
@@ -153,7 +156,8 @@ async def _fleet_id(database: Database, name: str, entropy: Entropy) -> int:
     if not (rows := await database.fetch(existing)):
         try:
             await database.transact(create)
-        except Transient:
+        except StoreError:
+            # Another process may have made it at the same moment.
             await database.transact(create)
         rows = await database.fetch(existing)
     return int(rows[0].id)

@@ -1,5 +1,6 @@
 """Kinds of stream, and a stream's head: its state after its latest event."""
 
+import zlib
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
@@ -116,12 +117,15 @@ class Folds:
         return state
 
     def snapshot(self, head: Head[Any]) -> bytes:
-        return msgspec.msgpack.encode((self._shape(head.kind), [head.state, *head.facets]))
+        packed = msgspec.msgpack.encode((self._shape(head.kind), [head.state, *head.facets]))
+        return _checksum(head.id, head.seq, head.hash, packed) + packed
 
     def restore(self, start: Head[S], seq: int, event_hash: bytes, snapshot: bytes) -> Head[S]:
-        """The head that a snapshot holds, or `start` if other reducers than ours wrote it."""
+        """The head that a snapshot holds, or `start` if it is damaged or of other reducers."""
+        if not is_intact(start.id, seq, event_hash, snapshot):
+            return start
         try:
-            shape, parts = msgspec.msgpack.decode(snapshot, type=tuple[str, list[msgspec.Raw]])
+            shape, parts = msgspec.msgpack.decode(snapshot[4:], type=tuple[str, list[msgspec.Raw]])
             if shape != self._shape(start.kind):
                 return start
             state, *facets = (
@@ -143,6 +147,15 @@ class Folds:
     def _shape(self, kind: Kind[Any]) -> str:
         facets = (f"{facet.name}.{facet.version}" for facet in self._facets[kind])
         return " ".join([str(kind.version), *facets])
+
+
+def is_intact(stream: int, seq: int, event_hash: bytes, snapshot: bytes) -> bool:
+    """Decisions rest on a snapshot, and no hash in the chain covers it."""
+    return snapshot[:4] == _checksum(stream, seq, event_hash, snapshot[4:])
+
+
+def _checksum(stream: int, seq: int, event_hash: bytes, packed: bytes) -> bytes:
+    return zlib.crc32(packed, zlib.crc32(b"%d %d %b" % (stream, seq, event_hash))).to_bytes(4)
 
 
 def rows_of(before: Head[S], after: Head[S], event: Event) -> list[Row]:

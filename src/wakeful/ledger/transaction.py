@@ -11,9 +11,17 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import msgspec
 from msgspec import Struct
 
-from wakeful.errors import StoreError
+from wakeful.errors import InvalidInput, StoreError
 from wakeful.ledger import content as contents
-from wakeful.ledger.events import ContentErased, Event, EventData, Position, hash_of, seal
+from wakeful.ledger.events import (
+    ERASED_AT_SOURCE,
+    ContentErased,
+    Event,
+    EventData,
+    Position,
+    hash_of,
+    seal,
+)
 from wakeful.ledger.ids import Entropy, stream_id
 from wakeful.ledger.streams import Facet, Folds, Head, Kind, Row, rows_of
 
@@ -70,16 +78,18 @@ class Appended(NamedTuple):
 
 class Transaction:
     def __init__(self, loaded: Loaded, now: int, actor: str) -> None:
-        self.loaded = loaded
+        self.loaded: Loaded = loaded
         self.now = now
         self.actor = actor
         self.streams: dict[int, Stream[Any]] = {}
+        self.opened: set[int] = set()
 
     def open(self, kind: Kind[S], name: str) -> "Stream[S]":
         """A stream under its lock. One that does not exist yet is empty."""
         stream = self.observe(kind, name, lock=True)
         if stream.id not in self.loaded.locked:
             raise Missing(NeedStream(kind, name))
+        self.opened.add(stream.id)
         return stream
 
     def open_all(
@@ -90,7 +100,7 @@ class Transaction:
         held = loaded.locked if lock else loaded.heads.keys() | loaded.unreadable.keys()
         if absent := [NeedStream(kind, n, lock) for n in names if self.id_of(kind, n) not in held]:
             raise Missing(*absent)
-        return [self.observe(kind, name) for name in names]
+        return [self.open(kind, name) if lock else self.observe(kind, name) for name in names]
 
     def observe(self, kind: Kind[S], name: str, *, lock: bool = False) -> "Stream[S]":
         """A stream as it stood once the locks were held. It cannot be appended to."""
@@ -109,8 +119,7 @@ class Transaction:
 
 class Stream(Generic[S]):
     def __init__(self, tx: Transaction, head: Head[S]) -> None:
-        self._tx = tx
-        self._loaded: Loaded = tx.loaded
+        self._tx, self._loaded = tx, tx.loaded
         self.now, self.actor = tx.now, tx.actor
         self.first = self.head = head
         self.id: int = head.id
@@ -147,13 +156,13 @@ class Stream(Generic[S]):
 
     def find(self, key: bytes) -> int | None:
         """The latest event that was appended with this key."""
-        for appended in reversed(self.appended):
-            if appended.event.key == key:
-                return appended.event.seq
+        event: Event
+        for event, *_ in reversed(self.appended):
+            if event.key == key:
+                return event.seq
         if self.first.seq and (self.id, key) not in self._loaded.keys:
             raise Missing(NeedKey(self.id, key))
-        found: int | None = self._loaded.keys.get((self.id, key))
-        return found
+        return self._loaded.keys.get((self.id, key))
 
     def append(
         self,
@@ -177,7 +186,16 @@ class Stream(Generic[S]):
     def copy(self, event: Event) -> None:
         """Add another stream's event as history, to which nothing reacts."""
         origin = ((event.stream, event.seq),)
-        self._chain(event.data, event.content, event.at, event.actor, event.user, event.key, origin)
+        self._chain(
+            event.data,
+            event.content,
+            event.at,
+            event.actor,
+            event.user,
+            event.key,
+            origin,
+            digest=ERASED_AT_SOURCE if event.erased else None,
+        )
 
     def _chain(
         self,
@@ -188,13 +206,14 @@ class Stream(Generic[S]):
         user: str | None,
         key: bytes | None,
         causes: tuple[Position, ...],
+        digest: bytes | None = None,
     ) -> Event:
+        self._require_lock()
         before = self.head
-        if self.id not in self._loaded.locked:
-            raise Missing(NeedStream(before.kind, self.name))
         random = self._loaded.entropy.take(24)
         id_, salt, seq = random[:8], random[8:], before.seq + 1
-        digest = None if content is None else contents.salted_digest(salt, content)
+        if content is not None:
+            digest = contents.salted_digest(salt, content)
         event = Event(
             self.id, seq, id_, at, actor, before.hash, data, digest, user, key, causes, content
         )
@@ -206,10 +225,19 @@ class Stream(Generic[S]):
 
     def erase(self, *seqs: int) -> None:
         """Remove these events' content for good. The chain stays whole."""
+        if strays := [seq for seq in seqs if not 0 < seq <= self.head.seq]:
+            raise InvalidInput(f'"{self.name}" has no event {strays[0]} to erase')
         self.append(ContentErased(seqs))
 
     def held_by(self, worker: str, epoch: int) -> bool:
         return self.head.owner == worker and self.head.epoch == epoch
 
     def release(self) -> None:
-        self.head = msgspec.structs.replace(self.head, owner=None)
+        self._require_lock()
+        if self.head.owner is not None:
+            self.head = msgspec.structs.replace(self.head, owner=None)
+
+    def _require_lock(self) -> None:
+        if self.id not in self._loaded.locked:
+            raise Missing(NeedStream(self.head.kind, self.name))
+        self._tx.opened.add(self.id)

@@ -1,10 +1,11 @@
 """The one way to write: lock the heads, fold what is new, decide, append, commit.
 
-All decisions that are waiting share one transaction, and so one sync to disk.
+All decisions that are waiting share one transaction, and so one sync to disk. Writes to
+one stream land in the order in which they were asked for.
 """
 
 import asyncio
-import contextlib
+import logging
 from collections import deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -15,17 +16,27 @@ from msgspec.structs import replace
 from wakeful.clock import Clock
 from wakeful.errors import StoreError
 from wakeful.ledger.changes import Changes
-from wakeful.ledger.database import Database, Transient
+from wakeful.ledger.database import Database, Locked, Transient
 from wakeful.ledger.events import ContentErased, Event
 from wakeful.ledger.ids import Entropy
 from wakeful.ledger.loading import HeadCache, load
 from wakeful.ledger.streams import Folds, Head
-from wakeful.ledger.transaction import Loaded, Missing, Need, NeedEvent, Stream, Transaction
+from wakeful.ledger.transaction import (
+    Loaded,
+    Missing,
+    Need,
+    NeedEvent,
+    NeedStream,
+    Stream,
+    Transaction,
+)
 
 T = TypeVar("T")
 
+log = logging.getLogger("wakeful")
+
 LARGEST_BATCH = 512
-# Seconds before each new try after a deadlock, a race to create a stream or a lost connection.
+# Seconds before each new try after a deadlock or a lost connection.
 PAUSES = (0, 0, 0.02, 0.1, 0.4, 1.0)
 
 
@@ -34,19 +45,27 @@ class Commit(NamedTuple):
     events: list[Event]
 
 
+class _Decision(NamedTuple):
+    result: Any = None
+    error: Exception | None = None
+    changed: tuple[Stream[Any], ...] = ()
+
+    def events(self) -> list[Event]:
+        return [appended.event for stream in self.changed for appended in stream.appended]
+
+
 @dataclass(slots=True)
 class _Write:
     decide: Callable[[Transaction], Any]
     actor: str
     needs: list[Need]
     answer: "asyncio.Future[Any]"
-    result: Any = None
-    error: Exception | None = None
-    first_event: Event | None = None
+    # What the batch under way holds for it.
+    decision: _Decision | None = None
     failures: int = 0
     alone: bool = False
     # Decisions whose commit gave no answer. If one's first event is in the log, it went through.
-    doubts: list[tuple[Event, Any]] = field(default_factory=list)
+    doubts: list[tuple[Event, _Decision]] = field(default_factory=list)
 
 
 class Writer:
@@ -57,7 +76,8 @@ class Writer:
         self._clock, self._entropy = clock, entropy
         self._waiting: deque[_Write] = deque()
         self._task: asyncio.Task[None] | None = None
-        self._closed = False
+        self._batch: list[_Write] = []
+        self._closed = self._halted = False
         self.cache = HeadCache()
         self.before_commit: list[Callable[[Commit], None]] = []
         self.after_commit: list[Callable[[Commit], None]] = []
@@ -72,6 +92,7 @@ class Writer:
         self._waiting.append(write)
         if self._task is None:
             self._task = loop.create_task(self._drain())
+            self._task.add_done_callback(self._abandon)
         return write.answer
 
     async def close(self, *, abruptly: bool = False) -> None:
@@ -79,33 +100,39 @@ class Writer:
             self.halt()
         self._closed = True
         if self._task is not None:
-            with contextlib.suppress(asyncio.CancelledError):
-                await self._task
+            await asyncio.wait([self._task])
 
     def halt(self) -> None:
         """Commit and answer nothing more, as if the process had died at this instant."""
-        self._closed = True
-        if self._task is not None:
+        if self._task is not None and not self._halted:
             self._task.cancel()
+        self._closed = self._halted = True
 
     async def _drain(self) -> None:
-        batch: list[_Write] = []
-        try:
-            while self._waiting:
-                batch = self._take_batch()
-                try:
-                    async with self._database.gate:
-                        await self._commit(batch)
-                except Exception as error:
-                    await self._recover(batch, error)
-        except asyncio.CancelledError:
-            for write in (*batch, *self._waiting):
-                if not write.answer.done():
-                    write.answer.set_exception(StoreError("the runtime stopped during a write"))
-                    write.answer.exception()  # Its caller may be gone too.
-            raise
-        finally:
-            self._task = None
+        while self._waiting:
+            self._batch = self._take_batch()
+            try:
+                async with self._database.gate:
+                    await self._commit(self._batch)
+            except Exception as error:
+                self._stop_if_halted()
+                await self._recover(self._batch, error)
+        self._batch, self._task = [], None
+
+    def _abandon(self, task: "asyncio.Task[None]") -> None:
+        """Leave no caller waiting, however the task ended: it may never even have started."""
+        if task is not self._task:
+            return
+        for write in (*self._batch, *self._waiting):
+            if not write.answer.done():
+                write.answer.set_exception(StoreError("the runtime stopped during a write"))
+                write.answer.exception()  # Its caller may be gone too.
+        self._waiting.clear()
+        self._batch, self._task = [], None
+
+    def _stop_if_halted(self) -> None:
+        if self._halted:
+            raise asyncio.CancelledError
 
     def _take_batch(self) -> list[_Write]:
         batch = [self._waiting.popleft()]
@@ -116,61 +143,59 @@ class Writer:
     async def _commit(self, batch: list[_Write]) -> None:
         link = self._database.link
         loaded = Loaded(self._fleet, self._folds, self._entropy)
-        changes, events, changed = Changes(self._fleet), list[Event](), dict[int, None]()
-        decided, deferred = [], []
         try:
             await load(link, loaded, self.cache, [need for each in batch for need in each.needs])
-            now = self._clock.now()
-            for write in batch:
-                try:
-                    for stream in self._decide(write, Transaction(loaded, now, write.actor)):
-                        _absorb(stream, loaded, changes, events)
-                        changed[stream.id] = None
-                    decided.append(write)
-                except Missing as missing:
-                    write.needs.extend(missing.needs)
-                    deferred.append(write)
-            heads = [changes.add_snapshot_if_due(loaded.heads[id_], self._folds) for id_ in changed]
-            for head in heads:
-                changes.add_head(head)
-            commit = Commit(heads, events)
-            if heads:
-                self._tell(self.before_commit, commit)
-                await link.commit(changes, announce=self._concerns_others(heads, batch))
+            landed = _settle_doubts(batch, loaded)
+            changes, commit = self._decide_all(batch, loaded)
+            if commit.heads:
+                for listener in tuple(self.before_commit):
+                    self._stop_if_halted()
+                    listener(commit)
+                self._stop_if_halted()
+                await link.commit(changes, announce=self._concerns_others(commit.heads, batch))
         finally:
             await link.end()
-        self.cache.keep(heads)
-        if heads:
-            self._tell(self.after_commit, commit)
-        self._waiting.extendleft(reversed(deferred))
-        for write in decided:
-            _answer(write, write.error)
+        self.cache.keep(commit.heads)
+        for news in (*landed, commit):
+            if news.heads:
+                self._tell(news)
+        self._waiting.extendleft(write for write in reversed(batch) if write.decision is None)
+        for write in batch:
+            if write.decision is not None:
+                _answer(write, write.decision)
 
-    def _decide(self, write: _Write, tx: Transaction) -> list[Stream[Any]]:
-        """Run one decision, and return the streams that it changed."""
-        write.error = write.first_event = None
-        if write.answer.done():
-            return []
-        for event, result in write.doubts:
-            stored = tx.loaded.events.get((event.stream, event.seq))
-            if stored is not None and stored.id == event.id:
-                write.result = result
-                return []
-        try:
-            write.result = write.decide(tx)
-        except Exception as error:
-            # Like a result, it may rest on the batch's other decisions, so it waits for the commit.
-            write.error = error
-            return []
-        changed = [stream for stream in tx.streams.values() if stream.head is not stream.first]
-        write.first_event = next((s.appended[0].event for s in changed if s.appended), None)
-        return changed
+    def _decide_all(self, batch: list[_Write], loaded: Loaded) -> tuple[Changes, Commit]:
+        """Give each write its decision. One that is left without waits for the next batch."""
+        changes, events, changed = Changes(self._fleet), list[Event](), dict[int, None]()
+        now, reserved = self._clock.now(), set[int]()
+        for write in batch:
+            if write.decision is not None or write.answer.done():
+                write.decision = write.decision or _Decision()
+                continue
+            tx = Transaction(loaded, now, write.actor)
+            decision = _decide(write, tx)
+            # A write that must wait keeps its place in the streams that it locks.
+            if decision is None or (reserved and not reserved.isdisjoint(_locks(write, tx))):
+                reserved |= _locks(write, tx)
+                continue
+            write.decision = decision
+            for stream in decision.changed:
+                _absorb(stream, loaded, changes, events)
+                changed[stream.id] = None
+        heads = [changes.add_snapshot_if_due(loaded.heads[id_], self._folds) for id_ in changed]
+        for head in heads:
+            changes.add_head(head)
+        return changes, Commit(heads, events)
 
-    def _tell(self, listeners: list[Callable[[Commit], None]], commit: Commit) -> None:
-        for listener in tuple(listeners):
-            listener(commit)
-            if self._task is not None and self._task.cancelling():
-                raise asyncio.CancelledError
+    def _tell(self, commit: Commit) -> None:
+        for listener in tuple(self.after_commit):
+            self._stop_if_halted()
+            try:
+                listener(commit)
+            except Exception:
+                # The commit stands, so its writers must not hear that it failed.
+                log.exception("a listener failed after a commit")
+        self._stop_if_halted()
 
     @staticmethod
     def _concerns_others(heads: list[Head[Any]], batch: list[_Write]) -> bool:
@@ -181,22 +206,52 @@ class Writer:
     async def _recover(self, batch: list[_Write], error: Exception) -> None:
         again = []
         for write in batch:
-            if (event := write.first_event) is not None:
-                write.doubts.append((event, write.result))
-                write.needs.append(NeedEvent(event.stream, event.seq))
-                write.first_event = None
-            write.failures += 1
-            if isinstance(error, Transient) and write.failures <= len(PAUSES):
+            decision, write.decision = write.decision, None
+            if decision is not None and (events := decision.events()):
+                write.doubts.append((events[0], decision))
+                write.needs.append(NeedEvent(events[0].stream, events[0].seq))
+            if isinstance(error, Transient) and write.failures < len(PAUSES):
+                write.failures += 1
                 again.append(write)
-            elif not isinstance(error, Transient) and len(batch) > 1:
+            elif not isinstance(error, Transient | Locked) and len(batch) > 1:
                 # One write may be what spoils the batch, so each gets a try of its own.
                 write.alone = True
                 again.append(write)
             else:
-                _answer(write, error)
+                _answer(write, _Decision(error=error))
         self._waiting.extendleft(reversed(again))
         if again and isinstance(error, Transient):
             await asyncio.sleep(PAUSES[again[0].failures - 1])
+
+
+def _settle_doubts(batch: list[_Write], loaded: Loaded) -> list[Commit]:
+    """Find the writes that went through unanswered, of which no listener has heard yet."""
+    landed = []
+    for write in batch:
+        for event, decision in write.doubts:
+            stored = loaded.events.get((event.stream, event.seq))
+            if stored is not None and stored.id == event.id:
+                write.decision = _Decision(decision.result)
+                landed.append(Commit([each.head for each in decision.changed], decision.events()))
+    return landed
+
+
+def _decide(write: _Write, tx: Transaction) -> _Decision | None:
+    """Run one decision. None means that it needs more to be loaded."""
+    try:
+        result = write.decide(tx)
+    except Missing as missing:
+        write.needs.extend(missing.needs)
+        return None
+    except Exception as error:
+        # Like a result, it may rest on the batch's other decisions, so it waits for the commit.
+        return _Decision(error=error)
+    return _Decision(result, None, tuple([s for s in tx.streams.values() if s.head is not s.first]))
+
+
+def _locks(write: _Write, tx: Transaction) -> set[int]:
+    named = (need for need in write.needs if isinstance(need, NeedStream) and need.lock)
+    return {tx.id_of(need.kind, need.name) for need in named} | tx.opened
 
 
 def _absorb(stream: Stream[Any], loaded: Loaded, changes: Changes, events: list[Event]) -> None:
@@ -216,10 +271,16 @@ def _absorb(stream: Stream[Any], loaded: Loaded, changes: Changes, events: list[
             changes.add_row(stream.id, row)
 
 
-def _answer(write: _Write, error: Exception | None) -> None:
+def _answer(write: _Write, decision: _Decision) -> None:
     if write.answer.done():
         return
-    if error is None:
-        write.answer.set_result(write.result)
-    else:
-        write.answer.set_exception(error)
+    match decision.error:
+        case None:
+            write.answer.set_result(decision.result)
+        case StopIteration() as error:
+            # A future refuses to carry this one.
+            wrapped = RuntimeError("a decision raised StopIteration")
+            wrapped.__cause__ = error
+            write.answer.set_exception(wrapped)
+        case error:
+            write.answer.set_exception(error)

@@ -1,11 +1,79 @@
-"""The first format."""
+"""The first format. It is frozen: a change to the schema is a new migration."""
 
 from alembic import op
 
-from wakeful.ledger.schema import fact_words, metadata
-
 revision = "0001"
 down_revision = None
+
+# The braces hold what the two databases spell differently.
+_SPELLING = {
+    "sqlite": {"int": "INTEGER", "bytes": "BLOB", "clustered": "WITHOUT ROWID"},
+    "postgresql": {"int": "BIGINT", "bytes": "BYTEA", "clustered": ""},
+}
+
+_TABLES = """
+CREATE TABLE wakeful_fleets (id {int} NOT NULL PRIMARY KEY, name TEXT NOT NULL, UNIQUE (name));
+
+CREATE TABLE wakeful_streams (
+    id {int} NOT NULL PRIMARY KEY, fleet {int} NOT NULL, kind TEXT NOT NULL, name TEXT NOT NULL,
+    agent TEXT NOT NULL, seq {int} NOT NULL, hash {bytes} NOT NULL, status TEXT NOT NULL,
+    wake_at {int}, owner TEXT, epoch {int} NOT NULL, updated_at {int} NOT NULL);
+CREATE INDEX wakeful_streams_by_name ON wakeful_streams (fleet, kind, agent, name);
+CREATE INDEX wakeful_streams_due ON wakeful_streams (fleet, wake_at)
+    WHERE wake_at IS NOT NULL AND owner IS NULL;
+CREATE INDEX wakeful_streams_owned ON wakeful_streams (owner) WHERE owner IS NOT NULL;
+
+CREATE TABLE wakeful_events (
+    stream {int} NOT NULL, seq {int} NOT NULL, body {bytes} NOT NULL,
+    PRIMARY KEY (stream, seq), CONSTRAINT from_one CHECK (seq > 0)) {clustered};
+
+CREATE TABLE wakeful_contents (
+    stream {int} NOT NULL, seq {int} NOT NULL, salt {bytes} NOT NULL, value {bytes}, blob {bytes},
+    PRIMARY KEY (stream, seq), CONSTRAINT value_or_blob CHECK ((value IS NULL) <> (blob IS NULL)));
+CREATE INDEX wakeful_contents_by_blob ON wakeful_contents (blob) WHERE blob IS NOT NULL;
+
+CREATE TABLE wakeful_blobs (
+    fleet {int} NOT NULL, digest {bytes} NOT NULL, value {bytes} NOT NULL,
+    PRIMARY KEY (fleet, digest));
+
+CREATE TABLE wakeful_workers (
+    id TEXT NOT NULL PRIMARY KEY, fleet {int} NOT NULL, role TEXT NOT NULL,
+    lease_until {int} NOT NULL);
+
+CREATE TABLE wakeful_snapshots (
+    stream {int} NOT NULL PRIMARY KEY, seq {int} NOT NULL, hash {bytes} NOT NULL,
+    state {bytes} NOT NULL);
+
+CREATE TABLE wakeful_keys (
+    stream {int} NOT NULL, key {bytes} NOT NULL, seq {int} NOT NULL,
+    PRIMARY KEY (stream, key)) {clustered};
+
+CREATE TABLE wakeful_runs (
+    stream {int} NOT NULL, seq {int} NOT NULL, fleet {int} NOT NULL, agent TEXT NOT NULL,
+    status TEXT NOT NULL, code TEXT, account {int}, "trigger" TEXT, for_user TEXT,
+    queued_at {int} NOT NULL, ended_at {int}, PRIMARY KEY (stream, seq)) {clustered};
+CREATE INDEX wakeful_runs_by_agent ON wakeful_runs (fleet, agent, queued_at);
+CREATE INDEX wakeful_runs_by_time ON wakeful_runs (fleet, queued_at);
+CREATE INDEX wakeful_runs_open ON wakeful_runs (fleet, status) WHERE ended_at IS NULL;
+
+CREATE TABLE wakeful_effects (
+    stream {int} NOT NULL, seq {int} NOT NULL, fleet {int} NOT NULL, run {int} NOT NULL,
+    tool TEXT NOT NULL, effect TEXT NOT NULL, status TEXT NOT NULL, approval TEXT, decided_by TEXT,
+    expires_at {int}, outcome {int}, requested_at {int} NOT NULL,
+    PRIMARY KEY (stream, seq)) {clustered};
+CREATE INDEX wakeful_effects_by_time ON wakeful_effects (fleet, requested_at);
+CREATE INDEX wakeful_effects_stuck ON wakeful_effects (fleet, status)
+    WHERE status IN ('asking', 'unknown');
+
+CREATE TABLE wakeful_alerts (
+    stream {int} NOT NULL, seq {int} NOT NULL, fleet {int} NOT NULL, code TEXT NOT NULL,
+    run {int}, effect {int}, at {int} NOT NULL, PRIMARY KEY (stream, seq)) {clustered};
+CREATE INDEX wakeful_alerts_by_time ON wakeful_alerts (fleet, at);
+
+CREATE TABLE wakeful_facts (
+    stream {int} NOT NULL, seq {int} NOT NULL, fleet {int} NOT NULL, key TEXT, supersedes {int},
+    at {int} NOT NULL, PRIMARY KEY (stream, seq)) {clustered}
+"""
 
 _SQLITE = (
     *(
@@ -31,6 +99,11 @@ _SQLITE = (
     """CREATE TRIGGER wakeful_fact_index_drop AFTER DELETE ON wakeful_fact_words BEGIN
         INSERT INTO wakeful_fact_index (wakeful_fact_index, rowid, words)
         VALUES ('delete', old.id, old.words);
+    END""",
+    """CREATE TRIGGER wakeful_fact_index_change AFTER UPDATE ON wakeful_fact_words BEGIN
+        INSERT INTO wakeful_fact_index (wakeful_fact_index, rowid, words)
+        VALUES ('delete', old.id, old.words);
+        INSERT INTO wakeful_fact_index (rowid, words) VALUES (new.id, new.words);
     END""",
 )
 
@@ -59,8 +132,7 @@ _POSTGRES = (
 
 
 def upgrade() -> None:
-    connection = op.get_bind()
-    tables = [table for table in metadata.sorted_tables if table is not fact_words]
-    metadata.create_all(connection, tables)
-    for statement in _SQLITE if connection.dialect.name == "sqlite" else _POSTGRES:
+    dialect = op.get_bind().dialect.name
+    tables = _TABLES.format_map(_SPELLING[dialect]).split(";")
+    for statement in (*tables, *(_SQLITE if dialect == "sqlite" else _POSTGRES)):
         op.execute(statement)

@@ -1,0 +1,40 @@
+import pytest
+
+from tests.ledger.kinds import TALLY
+from wakeful.clock import SetClock
+from wakeful.ledger.store import Ledger
+from wakeful.ledger.streams import Folds
+
+
+@pytest.fixture
+async def open_at():
+    """Opens ledgers that share nothing but a database, as processes do."""
+    opened = []
+
+    async def open_at(url, fleet="home", folds=None):
+        opened.append(await Ledger.open(url, fleet, folds or Folds([TALLY]), SetClock(1000)))
+        return opened[-1]
+
+    yield open_at
+    for ledger in opened:
+        await ledger.close()
+
+
+@pytest.fixture
+def another(database_url, open_at):
+    return lambda **options: open_at(database_url, **options)
+
+
+@pytest.fixture
+async def ledger(another):
+    return await another()
+
+
+@pytest.fixture
+def sqlite_path(tmp_path):
+    return tmp_path / "wakeful.db"
+
+
+@pytest.fixture
+async def on_sqlite(open_at, sqlite_path):
+    return await open_at(f"sqlite:///{sqlite_path}")
