@@ -9,6 +9,7 @@ from wakeful.agents.definition import Agent
 from wakeful.agents.transcript import StoredReply, Transcript, View
 from wakeful.agents.turn import MODEL, TURN, HistoryTrimmed
 from wakeful.clock import iso
+from wakeful.durations import MINUTE, parse_duration
 from wakeful.engine.actions import Action, Authority, Call, External, Failed, Outcome, Succeeded
 from wakeful.engine.door import Request
 from wakeful.engine.events import Account
@@ -21,6 +22,7 @@ from wakeful.models import messages
 from wakeful.models.messages import Model, ModelError, ToolSchema, Trouble
 
 MOST_CALLS_A_REPLY = 256
+TIMEOUT_SETTINGS = ("timeout", "first_event_timeout", "request_timeout")
 
 NO_MODEL = 'this agent has no model; set "model" in its file or in wakeful.yaml, or WAKEFUL_MODEL'
 
@@ -66,7 +68,8 @@ class ModelProgram:
 
     def _call_tools(self, step: Step, reply: messages.Reply) -> None:
         for index, call in enumerate(reply.calls):
-            tool = "model" if call.tool == MODEL else call.tool
+            # A model may not call itself, and the stand-in is no tool's name either.
+            tool = "<model>" if call.tool == MODEL else call.tool
             step.request(Request(str(index), tool, call.arguments, ask_once=True))
 
     def _make(self, step: Step, move: moves.Move) -> None:
@@ -108,6 +111,9 @@ class _AskModel(External):
         self._tools = [ToolSchema(a.name, a.description, a.parameters) for a in actions.values()]
         self.models = (definition.model, *definition.fallback) if definition.model else ()
         self.view: View = ()
+        # The door's deadline comes after any that the settings give.
+        own = (definition.settings.get(key) for key in TIMEOUT_SETTINGS)
+        self.timeout = max([self.timeout, *(parse_duration(each) + MINUTE for each in own if each)])
 
     def check(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         return {}

@@ -21,7 +21,11 @@ from wakeful.models.messages import Message, Prompt, Reply, ToolResult
 View = Sequence[tuple[int, int]]
 
 NO_RESULT = "The run ended before this call had a result. It may or may not have taken effect."
-CANCELLED = "[The request above was cancelled. Do not go on with it.]"
+# Without these, a model takes an unanswered request for part of the next one.
+ENDINGS = {
+    RunStatus.CANCELLED: "[The request above was cancelled. Do not go on with it.]",
+    RunStatus.FAILED: "[The work on the request above failed. Do not go on with it unless asked.]",
+}
 
 
 class StoredReply(Struct, frozen=True):
@@ -32,13 +36,22 @@ class StoredReply(Struct, frozen=True):
 class Exchange:
     """One run's part of the conversation."""
 
+    began: int
     message: str | None = None
-    messages: list[Message] = field(default_factory=list)
+    messages: list[Message] = field(default_factory=lambda: [Prompt("")])
+    ending: str | None = None
     # Words that came while a turn was under way. They go in before the next question.
     steers: list[Message] = field(default_factory=list)
     results_from: int = 0
     model_calls: int = 0
     erased: bool = False
+    # False for a run that a workflow did, before the agent was given a model.
+    asked: bool = False
+
+    def seen(self) -> list[Message]:
+        if self.erased or not self.asked:
+            return []
+        return self.messages if self.ending is None else [*self.messages, Prompt(self.ending)]
 
 
 class Transcript:
@@ -76,11 +89,13 @@ class Transcript:
         exchanges = [self._exchanges[run] for run, _ in view]
         if exchanges[-1].erased:
             raise Erased("content that this run needs was erased")
-        history = [m for exchange in exchanges if not exchange.erased for m in exchange.messages]
-        return history, exchanges[-1]
+        return [message for exchange in exchanges for message in exchange.seen()], exchanges[-1]
 
     def _was_dropped(self, entry: tuple[int, int]) -> bool:
-        return entry[1] <= self._seq and entry[0] not in self._exchanges
+        """Whether the run's beginning has been read past, and not kept."""
+        run, began = entry
+        kept = self._exchanges.get(run)
+        return began <= self._seq and (kept is None or kept.began != began)
 
     async def _read_inputs(self) -> None:
         unread = {run: each for run, each in self._exchanges.items() if each.message is None}
@@ -91,12 +106,14 @@ class Transcript:
     def _take(self, event: Event) -> None:
         self._seq = event.seq
         match data := event.data:
-            case ev.RunStarted(run) if run not in self._exchanges:
-                self._exchanges[run] = Exchange(messages=[Prompt("")])
+            case ev.RunStarted(run):
+                self._exchanges.setdefault(run, Exchange(event.seq)).ending = None
             case ev.RunSteered(run) if exchange := self._exchanges.get(run):
+                exchange.erased |= event.erased
                 if not event.erased:
                     exchange.steers.append(Prompt(as_text(event.read(Delivery).message)))
             case ev.EffectRequested(run) if exchange := self._exchanges.get(run):
+                exchange.erased |= event.erased
                 self._note_request(exchange, event.seq, data)
             case ev.EffectSettled(effect) if effect in self._open:
                 exchange, place = self._open.pop(effect)
@@ -108,8 +125,7 @@ class Transcript:
                     _add_result(exchange, place, data, event.read(Account))
             case ev.RunEnded(run, status) if exchange := self._exchanges.get(run):
                 _admit_steers(exchange)
-                if status is RunStatus.CANCELLED:
-                    exchange.messages.append(Prompt(CANCELLED))
+                exchange.ending = ENDINGS.get(status)
             case ContentErased() if event.seq > self._erasures_seen:
                 # What is in memory may include it, so everything is read again.
                 self._erasures_seen, self._whole = event.seq, False
@@ -117,6 +133,7 @@ class Transcript:
     def _note_request(self, exchange: Exchange, effect: int, data: ev.EffectRequested) -> None:
         if data.tool == MODEL:
             _admit_steers(exchange)
+            exchange.asked = True
             self._open[effect] = (exchange, None)
         elif data.step.isdecimal() and not exchange.erased:
             self._open[effect] = (exchange, exchange.results_from + int(data.step))

@@ -22,6 +22,9 @@ MOST_RUNS_IN_VIEW = 200
 PASSING = (Trouble.RATE_LIMIT, Trouble.OUTAGE, "timeout")
 BAD_REPLY = (Trouble.CUT_OFF, Trouble.MALFORMED)
 
+Runs = tuple[tuple[int, int], ...]
+"""Runs, each with the event at which it began."""
+
 
 @event_type("history.trimmed")
 class HistoryTrimmed(EventData, frozen=True):
@@ -38,8 +41,10 @@ class Setback(Value, frozen=True):
 
 
 class Turn(Value, frozen=True):
-    # The runs that the model sees, oldest first, each with the event at which it began.
-    view: tuple[tuple[int, int], ...] = ()
+    # The runs that the model sees, oldest first.
+    view: Runs = ()
+    # Retried runs that wait their turn. No trim may lose their place, or they would start over.
+    returning: Runs = ()
     # The model call that is open, and whether it went to the first choice of model.
     asking: int | None = None
     first_choice: bool = True
@@ -74,18 +79,24 @@ def reduce(turn: Turn, event: Event) -> Turn:
             return replace(turn, repeats=turn.repeats + 1)
         case ev.RunSteered():
             return replace(turn, steered=True)
-        case ev.RunRetried(retried) if retried.began and retried.run not in dict(turn.view):
-            return replace(turn, view=((retried.run, retried.began), *turn.view))
+        case ev.RunRetried(retried) if retried.began:
+            return replace(turn, returning=(*turn.returning, (retried.run, retried.began)))
         case ev.RunStarted(run):
-            earlier = dict(turn.view)
-            began = earlier.pop(run, event.seq)
+            began = dict(turn.returning).get(run, event.seq)
             # A workflow has no use for a view, and never trims one.
-            return Turn(view=(*tuple(earlier.items())[-MOST_RUNS_IN_VIEW:], (run, began)))
+            earlier = _without(run, turn.view)[-MOST_RUNS_IN_VIEW:]
+            return Turn((*earlier, (run, began)), _without(run, turn.returning))
+        case ev.RunEnded(run) if turn.returning:
+            return replace(turn, returning=_without(run, turn.returning))
         case ev.RunUnblocked():
             return replace(turn, setback=None, tries=0)
         case HistoryTrimmed(keep):
             return replace(turn, view=turn.view[-keep:], setback=None)
     return turn
+
+
+def _without(run: int, runs: Runs) -> Runs:
+    return tuple(entry for entry in runs if entry[0] != run)
 
 
 def _answered(turn: Turn, settled: ev.EffectSettled, event: Event) -> Turn:
