@@ -13,7 +13,7 @@ from wakeful.ledger.events import ContentErased, Event, EventData, Position, eve
 from wakeful.ledger.ids import public_id
 from wakeful.ledger.streams import Kind, Row
 from wakeful.ledger.transaction import Stream
-from wakeful.memory.words import words
+from wakeful.memory.words import index_entry
 from wakeful.names import check_label
 
 LONGEST_FACT = 100_000
@@ -52,8 +52,8 @@ def _project(agent: str, before: Scope, after: Scope, event: Event) -> Iterator[
             values = {"key": key, "supersedes": supersedes, "at": event.at}
             yield Row(schema.facts, event.seq, values)
             if not event.erased:
-                found_by = words(f"{key or ''} {event.read(Statement).text}")
-                yield Row(schema.fact_words, event.seq, {"words": " ".join(found_by)})
+                found_by = index_entry(f"{key or ''} {event.read(Statement).text}")
+                yield Row(schema.fact_words, event.seq, {"words": found_by})
             if supersedes is not None:
                 yield Row(schema.fact_words, supersedes, None)
         case ContentErased(erased):

@@ -8,10 +8,9 @@ from wakeful.errors import InvalidInput
 from wakeful.ledger import schema
 from wakeful.ledger.store import Ledger
 from wakeful.memory.facts import MEMORY, Fact, fact_of, key_of
-from wakeful.memory.words import words
+from wakeful.memory.words import query_terms
 
 MOST_RESULTS = 1000
-MOST_QUERY_WORDS = 64
 
 _SEARCH = {
     "sqlite": """SELECT w.stream, w.seq FROM wakeful_fact_index
@@ -38,7 +37,7 @@ async def search(ledger: Ledger, scopes: Sequence[str], query: str, limit: int) 
             .order_by(facts.c.at.desc(), facts.c.seq.desc())
             .limit(limit)
         )
-    elif terms := list(dict.fromkeys(words(query[:10_000])))[:MOST_QUERY_WORDS]:
+    elif terms := query_terms(query):
         either = " OR ".join(f'"{t}"' for t in terms) if dialect == "sqlite" else " | ".join(terms)
         among: BindParameter[list[int]] = bindparam("scopes", list(names), expanding=True)
         statement = text(_SEARCH[dialect]).bindparams(among, query=either, limit=limit)

@@ -38,7 +38,7 @@ class Remember(InternalBuiltIn):
         fact = facts.remember(
             tx.open(facts.MEMORY, _stream_name(scope, call)),
             text,
-            key,
+            key or None,
             call.agent,
             user=call.input.user,
             causes=((call.stream, call.effect.id),),

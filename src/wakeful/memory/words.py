@@ -1,36 +1,70 @@
 """Splits text into words the same way for both databases, so that no query is ever syntax."""
 
+import functools
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+
+from wakeful.memory.english import SMALL_WORDS, stem
+
+LONGEST_WORD = 64
+MOST_QUERY_WORDS = 64
+LONGEST_QUERY = 10_000
+# PostgreSQL refuses to index much more than this for one row.
+LONGEST_ENTRY = 500_000
 
 # Chinese, Japanese, Korean, Thai, Lao, Burmese and Khmer: no spaces mark where words end.
 _UNSPACED = re.compile(
     "([\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]+)"
 )
-_ACCENTS = re.compile("[\u0300-\u036f]")
+# Accents, soft hyphens, and the marks that choose how an emoji is drawn.
+_IGNORED = re.compile("[\u0300-\u036f\u00ad\ufe00-\ufe0f]")
+_STROKED = str.maketrans("øłđħı", "oldhi")
 _ASCII_WORD = re.compile("[a-z0-9]+")
-LONGEST_WORD = 64
 
 
-def words(text: str) -> list[str]:
+def index_entry(text: str) -> str:
+    """What a fact is found by."""
+    return " ".join(_terms(_words(text)))[:LONGEST_ENTRY]
+
+
+def query_terms(query: str) -> list[str]:
+    """What to look for. Small words count only where there are no others."""
+    words = _words(query[:LONGEST_QUERY])
+    return _terms([word for word in words if word not in SMALL_WORDS] or words)[:MOST_QUERY_WORDS]
+
+
+def _words(text: str) -> list[str]:
     if text.isascii():
-        return [word[:LONGEST_WORD] for word in _ASCII_WORD.findall(text.lower())]
-    plain = _ACCENTS.sub("", unicodedata.normalize("NFKD", text.casefold()))
-    plain = unicodedata.normalize("NFC", plain).lower()
-    spaced = "".join(c if unicodedata.category(c)[0] in "LMN" else " " for c in plain)
-    return [_portable(word[:LONGEST_WORD]) for run in spaced.split() for word in _split(run)]
+        return _ASCII_WORD.findall(text.lower())
+    spaced = "".join(f" {c} " if unicodedata.category(c) == "So" else c for c in text)
+    plain = _IGNORED.sub("", unicodedata.normalize("NFKD", spaced).casefold())
+    plain = unicodedata.normalize("NFC", plain).translate(_STROKED)
+    runs = "".join(c if _is_part_of_word(c) else " " for c in plain).split()
+    return [word for run in runs for word in _split(run)]
+
+
+def _is_part_of_word(character: str) -> bool:
+    category = unicodedata.category(character)
+    return category[0] in "LMN" or category == "So"
 
 
 def _split(run: str) -> Iterator[str]:
     for index, part in enumerate(_UNSPACED.split(run)):
         if index % 2:
-            yield from part
-            yield from (part[at : at + 2] for at in range(len(part) - 1))
+            for at, character in enumerate(part):
+                yield from (character, part[at : at + 2])
         elif part:
             yield part
 
 
-def _portable(word: str) -> str:
-    """What counts as a letter in PostgreSQL depends on its locale, so only ASCII is sent."""
-    return word if word.isascii() else f"u{word.encode().hex()}0"
+def _terms(words: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys(_term(word[:LONGEST_WORD]) for word in words))
+
+
+@functools.lru_cache(maxsize=16384)
+def _term(word: str) -> str:
+    """ASCII from a letter to a digit, which neither database splits, stems or drops."""
+    if word in SMALL_WORDS:
+        return f"s{word}0"  # Kept apart from stems: "notes" must not find "not".
+    return f"w{stem(word)}0" if word.isascii() else f"u{word.encode().hex()}0"

@@ -25,8 +25,11 @@ def _first_slot(trigger: Stream[Trigger], spec: TriggerSpec) -> int | None:
     if state.spec is not None and _schedule(read_spec(state.spec)) == _schedule(spec):
         return state.next_slot
     _give_up_overdue_slots(trigger)
-    # A one-off time that has already passed is a late slot, for `missed` to judge.
-    return next_slot(spec, state.through if spec.at else max(trigger.now, state.through))
+    if spec.at is None:
+        return next_slot(spec, max(trigger.now, state.through))
+    # A one-off time that has passed is a late slot for `missed` to judge, unless it just was.
+    slot = next_slot(spec, -1)
+    return None if slot == state.through else slot
 
 
 def _schedule(spec: TriggerSpec) -> object:

@@ -39,7 +39,8 @@ _LAST_DAY = parse_time("9000-12-31") // DAY
 def next_slot(spec: TriggerSpec, after: int) -> int | None:
     """The first slot strictly later than `after`."""
     if spec.every is not None:
-        return (after // spec.every + 1) * spec.every
+        slot = (after // spec.every + 1) * spec.every
+        return slot if slot // DAY <= _LAST_DAY else None
     if spec.cron is None:
         return at if (at := _only_slot(spec)) > after else None
     day = after // DAY

@@ -99,10 +99,13 @@ def _check_zone(written: str) -> str:
     raise InvalidInput(message if "; " in message else f'{message}; write it like "Europe/Berlin"')
 
 
-def _check_interval(length: int) -> int:
-    if length < SECOND:
-        raise InvalidInput('"every" must be at least 1s')
-    return length
+def _a_second_or_more(key: str) -> AfterValidator:
+    def check(length: int) -> int:
+        if length < SECOND:
+            raise InvalidInput(f'"{key}" must be at least 1s')
+        return length
+
+    return AfterValidator(check)
 
 
 def _check_time(value: object) -> str:
@@ -122,11 +125,12 @@ class TriggerSpec(Spec):
 
     name: Annotated[str, AfterValidator(lambda name: check_name("trigger", name))]
     cron: Annotated[str, AfterValidator(_check_cron)] | None = None
-    every: Annotated[Duration, AfterValidator(_check_interval)] | None = None
+    every: Annotated[Duration, _a_second_or_more("every")] | None = None
     at: Annotated[str, BeforeValidator(_check_time)] | None = None
     timezone: Annotated[str, AfterValidator(_check_zone)] = "UTC"
     missed: Literal["skip", "latest", "all"] = "latest"
-    grace: Duration | None = None
+    # Every fire is a little late, so with no grace at all none would ever run.
+    grace: Annotated[Duration, _a_second_or_more("grace")] | None = None
     overlap: Overlap | None = None
     session: Annotated[_Template, AfterValidator(lambda key: check_label("session", key))] = "main"
     message: _Template | None = None
