@@ -1,0 +1,92 @@
+"""What only a person can decide: approvals, and the outcomes that nobody saw."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+from wakeful.cli import options
+from wakeful.cli.invocation import Invocation
+from wakeful.cli.reading import json_of
+from wakeful.cli.terminal import Styled
+from wakeful.cli.wording import as_call, badge, relative, show_approval
+from wakeful.errors import InvalidInput
+
+Id = Annotated[str, Argument(metavar="ID", help="The call's id, which starts with fx-.")]
+Note = Annotated[
+    str | None, Option("--note", metavar="TEXT", help="A reason, or the answer to a question.")
+]
+
+
+async def approvals(cli: Invocation, limit: options.Limit = 1000) -> None:
+    """Show the calls that wait for a person."""
+    async with cli.runtime() as runtime:
+        pending = await runtime.approvals(limit=limit)
+    if cli.json or not pending:
+        cli.answer(pending, "Nothing is waiting for approval.")
+        return
+    for index, approval in enumerate(pending):
+        asked = Styled(f", asked {relative(approval.requested_at)} by {approval.run}", "dim")
+        cli.out.line("\n" if index else "", approval.id, asked)
+        show_approval(cli, cli.out, approval)
+    if len(pending) == limit:
+        cli.hint(f"These are the latest {limit:,}; --limit shows more.")
+
+
+async def approve(cli: Invocation, id: Id, note: Note = None, user: options.User = None) -> None:
+    """Let one exact call go ahead."""
+    async with cli.runtime() as runtime:
+        call = await runtime.approve(id, note=note, user=user)
+        cli.answer(call, f"Approved {call.id}: {call.session} may call {call.tool}.")
+        await cli.hint_if_no_worker(runtime)
+
+
+async def deny(cli: Invocation, id: Id, note: Note = None, user: options.User = None) -> None:
+    """Refuse a call; the agent is told."""
+    async with cli.runtime() as runtime:
+        call = await runtime.deny(id, note=note, user=user)
+        cli.answer(call, f"Denied {call.id}: {call.session} may not call {call.tool}.")
+        await cli.hint_if_no_worker(runtime)
+
+
+async def effects(
+    cli: Invocation,
+    unknown: Annotated[
+        bool, Option("--unknown", help="Only those whose outcome nobody saw.")
+    ] = False,
+    limit: options.Limit = 100,
+) -> None:
+    """List the calls that change the world."""
+    async with cli.runtime() as runtime:
+        found = await runtime.effects(unknown=unknown, limit=limit)
+    rows = [(e.id, e.session, badge(e.status), as_call(e.tool, e.arguments)) for e in found]
+    empty = "No outcome is unknown." if unknown else "No call has changed the world yet."
+    cli.listing(found, "EFFECT SESSION STATUS CALL", rows, empty=empty, limit=limit)
+    if first := next((effect.id for effect in found if effect.status == "unknown"), None):
+        cli.hint(
+            "\nFind out whether each unknown call happened, then give its result or retry it:",
+            cli.spell("resolve", first, "--done", "null"),
+            cli.spell("resolve", first, "--not-done"),
+        )
+
+
+async def resolve(
+    cli: Invocation,
+    id: Id,
+    done: Annotated[
+        str | None, Option("--done", metavar="JSON", help="It happened, with this result.")
+    ] = None,
+    not_done: Annotated[bool, Option("--not-done", help="It did not; try it again.")] = False,
+    user: options.User = None,
+) -> None:
+    """Say whether an unknown effect happened."""
+    if (done is not None) == not_done:
+        raise InvalidInput("give one of --done JSON and --not-done", code="usage")
+    result = None if done is None else json_of("result", done)
+    async with cli.runtime() as runtime:
+        effect = await runtime.resolve(id, done=not not_done, result=result, user=user)
+        finding = "did not happen, and will be tried again" if not_done else "happened"
+        cli.answer(effect, f"Recorded that {effect.id} {finding}.")
+        await cli.hint_if_no_worker(runtime)
+
+
+COMMANDS = (approvals, approve, deny, effects, resolve)

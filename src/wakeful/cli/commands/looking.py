@@ -1,0 +1,134 @@
+"""The commands that only look."""
+
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from wakeful.cli import options
+from wakeful.cli.events import EventLines
+from wakeful.cli.invocation import FAILED, Invocation
+from wakeful.cli.terminal import Styled
+from wakeful.cli.wording import badge, counted, outcome, relative
+
+if TYPE_CHECKING:
+    from wakeful.runtime.records import Status
+
+
+async def status(
+    cli: Invocation,
+    check: Annotated[
+        bool, Option("--check", help="Exit with 1 if there is an alert or overdue work.")
+    ] = False,
+) -> int:
+    """Show alerts, then how each agent is doing."""
+    async with cli.runtime() as runtime:
+        fleet = await runtime.status()
+    if cli.json:
+        cli.terminal.json(fleet)
+    else:
+        _show_troubles(cli, fleet)
+        _show_fleet(cli, fleet)
+    return FAILED if check and not fleet.healthy else 0
+
+
+async def sessions(
+    cli: Invocation, agent: options.OneAgent = None, limit: options.Limit = 100
+) -> None:
+    """List the most recently active sessions."""
+    async with cli.runtime() as runtime:
+        found = await runtime.sessions(agent, limit=limit)
+    rows = [
+        (
+            each.session,
+            badge(each.status),
+            str(each.queued),
+            str(each.events),
+            relative(each.updated_at),
+            relative(each.wake_at),
+        )
+        for each in found
+    ]
+    empty = f"No sessions yet. `{cli.spell('run', agent or 'AGENT', 'MESSAGE')}` starts one."
+    cli.listing(found, "SESSION STATUS QUEUED EVENTS ACTIVE WAKES", rows, empty=empty, limit=limit)
+
+
+async def runs(
+    cli: Invocation,
+    agent: Annotated[
+        str | None, Argument(metavar="[AGENT[/KEY]]", help="Only this agent's or session's.")
+    ] = None,
+    status: Annotated[
+        str | None, Option("--status", metavar="STATUS", help="Such as parked or failed.")
+    ] = None,
+    limit: options.Limit = 100,
+) -> None:
+    """List the latest runs."""
+    async with cli.runtime() as runtime:
+        found = await runtime.runs(agent, status=status, limit=limit)
+    rows = [(r.run, r.session, badge(r.status), relative(r.queued_at), outcome(r)) for r in found]
+    start = cli.spell("run", agent or "AGENT", "MESSAGE")
+    empty = f"No {status} runs." if status else f"No runs yet. `{start}` starts one."
+    cli.listing(found, "RUN SESSION STATUS QUEUED RESULT", rows, empty=empty, limit=limit)
+
+
+async def log(
+    cli: Invocation,
+    session: options.Session,
+    follow: Annotated[bool, Option("--follow", "-f", help="Go on printing new events.")] = False,
+    after: Annotated[int, Option("--after", metavar="SEQ", help="Start after this event.")] = 0,
+) -> None:
+    """Show a session's events."""
+    show = cli.terminal.json if cli.json else EventLines(cli.out).show
+    entries: list[object] = []
+    async with cli.runtime() as runtime:
+        if follow:
+            async for entry in runtime.follow(session, after=after):
+                show(entry)
+        while page := await runtime.log(session, after=after):
+            after = page[-1].seq
+            for entry in page:
+                (entries.append if cli.json else show)(entry)
+    if cli.json:
+        cli.terminal.json(entries)
+
+
+def _show_troubles(cli: Invocation, fleet: "Status") -> None:
+    for alert in fleet.alerts:
+        cli.out.line(Styled("Alert: ", "bold red"), f"{alert.source}, {relative(alert.at)}")
+        cli.out.prose(alert.message, indent="  ")
+    if fleet.overdue:
+        cli.out.line(Styled("Overdue, with no worker on them:", "bold red"))
+        cli.out.prose(", ".join(fleet.overdue), indent="  ")
+    for number, noun, command in (
+        (fleet.unknown_effects, "unknown outcome", ("effects", "--unknown")),
+        (fleet.approvals, "pending approval", ("approvals",)),
+    ):
+        if number:
+            label = Styled(f"{counted(number, noun)}: ", "yellow")
+            cli.out.line(label, Styled(cli.spell(*command), "cyan"))
+    if not fleet.healthy or fleet.approvals or fleet.unknown_effects:
+        cli.out.line()
+
+
+def _show_fleet(cli: Invocation, fleet: "Status") -> None:
+    health = Styled("healthy", "green") if fleet.healthy else Styled("needs attention", "red")
+    workers = str(fleet.workers or f"none; `{cli.spell('serve')}` starts one")
+    cli.out.line(Styled("fleet     ", "dim"), Styled(fleet.fleet, "bold"), ", ", health)
+    cli.out.line(Styled("database  ", "dim"), fleet.database)
+    cli.out.line(Styled("workers   ", "dim"), workers, "\n")
+    rows = [
+        (
+            agent.agent,
+            agent.kind or "(no model)",
+            badge("paused" if agent.paused else "active"),
+            ", ".join(f"{total:,} {state}" for state, total in agent.runs.items()) or "-",
+        )
+        for agent in fleet.agents
+    ]
+    if rows:
+        cli.out.table(("AGENT", "KIND", "STATUS", "RUNS, LAST DAY"), rows)
+    else:
+        cli.out.prose(f"No agents yet. `{cli.spell('apply')}` records the folder's.")
+
+
+COMMANDS = (status, sessions, runs, log)

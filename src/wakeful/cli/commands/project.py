@@ -1,0 +1,81 @@
+"""Starting, checking and applying a project."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+from wakeful.cli.invocation import FAILED, Invocation
+from wakeful.cli.scaffold import AGENT, write_project
+from wakeful.cli.terminal import Styled
+from wakeful.cli.wording import badge
+
+
+async def init(
+    cli: Invocation,
+    folder: Annotated[str, Argument(metavar="[DIR]", help="Where to start it.")] = ".",
+) -> None:
+    """Start a project that runs with no API key."""
+    cli.folder /= folder
+    created, kept = write_project(cli.folder)
+    if cli.json:
+        cli.terminal.json({"folder": str(cli.folder.resolve()), "created": created, "kept": kept})
+        return
+    if not created:
+        cli.out.prose(f"{cli.folder.resolve()} is a project already, so nothing was written.")
+        return
+    for word, names in (("created", created), ("kept", kept)):
+        for name in names:
+            cli.out.line(Styled(f"{word:<8}", "dim"), str(cli.folder / name))
+    if ".gitignore" in kept:
+        cli.hint("\nMake sure that your .gitignore lists .wakeful/ and .env.")
+    cli.hint("\nTry it:", cli.spell("run", AGENT, "Hello there"))
+
+
+async def check(cli: Invocation) -> None:
+    """Validate the project without running it."""
+    warnings = cli.runtime().check()
+    if not cli.json:
+        cli.warn(warnings)
+    cli.answer({"ok": True, "warnings": warnings}, "The project has no faults.")
+
+
+async def doctor(cli: Invocation) -> int:
+    """Try the project, the database and each model."""
+    findings = await cli.runtime().doctor()
+    if cli.json:
+        cli.terminal.json(findings)
+    else:
+        for finding in findings:
+            word, style = badge("ok" if finding.ok else "failed")
+            cli.out.line(Styled(f"{word:<8}", style), Styled(finding.check, "bold"))
+            cli.out.prose(finding.detail, indent=" " * 8)
+    return 0 if all(finding.ok for finding in findings) else FAILED
+
+
+async def apply(
+    cli: Invocation,
+    plan: Annotated[bool, Option("--plan", help="Only say what would change.")] = False,
+) -> None:
+    """Record the folder's definitions."""
+    async with cli.runtime() as runtime:
+        changes = await runtime.apply(plan=plan)
+    if cli.json:
+        cli.terminal.json(changes)
+        return
+    cli.warn(changes.warnings)
+    lines = [Styled(f"+ {name}", "green") for name in changes.added]
+    lines += [Styled(f"~ {name}", "yellow") for name in changes.changed]
+    lines += [Styled(f"- {name}", "red") for name in changes.removed]
+    if changes.code_changed:
+        lines.append(Styled("~ the code in tools/", "yellow"))
+    for line in lines:
+        cli.out.line(line)
+    for run in changes.open_runs:
+        cli.out.prose(f"{run.run} in {run.session} is open: {run.change}")
+    if not lines:
+        cli.out.line("Nothing has changed.")
+    else:
+        cli.out.line("This is only a plan; nothing was applied." if plan else "Applied.")
+
+
+COMMANDS = (init, check, doctor, apply)

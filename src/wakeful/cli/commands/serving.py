@@ -1,0 +1,83 @@
+"""The commands that do the fleet's work."""
+
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from wakeful.cli.invocation import Invocation
+from wakeful.cli.wording import counted
+from wakeful.errors import ProjectError
+
+if TYPE_CHECKING:
+    from wakeful import Runtime
+
+
+async def serve(
+    cli: Invocation,
+    no_apply: Annotated[
+        bool, Option("--no-apply", help="Keep the definitions that were last applied.")
+    ] = False,
+    paused: Annotated[
+        bool, Option("--paused", help="Pause the fleet first, until `resume --all`.")
+    ] = False,
+) -> None:
+    """Apply the folder, then work until stopped."""
+    from wakeful.cli.lifetime import stop_signals, work_until
+    from wakeful.cli.narration import Narrator, show_banner
+
+    with stop_signals() as stop:
+        async with cli.runtime() as runtime:
+            if paused:
+                await runtime.pause()
+            if no_apply:
+                await _warn_if_empty(cli, runtime)
+            else:
+                await _apply_or_keep(cli, runtime)
+            await (narrator := Narrator(cli, runtime)).begin()
+            await show_banner(cli, runtime)
+            await work_until(stop, runtime.work(), narrator.narrate())
+
+
+async def worker(
+    cli: Invocation,
+    until_idle: Annotated[
+        bool, Option("--until-idle", help="Do all that is due, then exit.")
+    ] = False,
+) -> None:
+    """Work on the fleet as it was last applied."""
+    from wakeful.cli.lifetime import stop_signals, work_until
+    from wakeful.cli.logs import log
+    from wakeful.cli.narration import Narrator
+
+    with stop_signals() as stop:
+        async with cli.runtime() as runtime:
+            await _warn_if_empty(cli, runtime)
+            await (narrator := Narrator(cli, runtime)).begin()
+            if not until_idle:
+                log.info("working; Ctrl-C stops it")
+            await work_until(stop, runtime.work(until_idle=until_idle))
+            if cli.json:
+                cli.terminal.json(await runtime.status())
+            elif not stop.is_set():
+                await narrator.tell_of_runs()
+                cli.out.line("Nothing more is due.")
+                if waiting := (await runtime.status()).approvals:
+                    cli.hint(f"{counted(waiting, 'approval')} pending:", cli.spell("approvals"))
+
+
+async def _apply_or_keep(cli: Invocation, runtime: "Runtime") -> None:
+    try:
+        cli.warn((await runtime.apply()).warnings)
+    except ProjectError as error:
+        if not (await runtime.status()).agents:
+            raise
+        cli.err.prose(str(error), "red")
+        cli.warn(["the folder was not applied; going on with the last good definitions"])
+
+
+async def _warn_if_empty(cli: Invocation, runtime: "Runtime") -> None:
+    if not (await runtime.status()).agents:
+        cli.warn([f"the fleet has no agents until `{cli.spell('apply')}` is run"])
+
+
+COMMANDS = (serve, worker)

@@ -1,0 +1,75 @@
+"""Stopping, holding and branching work."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+from wakeful.cli import options
+from wakeful.cli.invocation import Invocation
+from wakeful.errors import InvalidInput
+
+Target = Annotated[
+    str | None, Argument(metavar="[AGENT[/KEY]]", help="An agent, or one of its sessions.")
+]
+All = Annotated[bool, Option("--all", help="The whole fleet.")]
+
+
+async def cancel(cli: Invocation, run: options.RunId, user: options.User = None) -> None:
+    """End a run and its children."""
+    async with cli.runtime() as runtime:
+        ended = await runtime.cancel(run, user=user)
+    cli.answer(ended, f"Cancelled {ended.run} in {ended.session}.")
+
+
+async def retry(cli: Invocation, run: options.RunId, user: options.User = None) -> None:
+    """Go on with a failed or blocked run."""
+    async with cli.runtime() as runtime:
+        again = await runtime.get_run((await runtime.retry(run, user=user)).run)
+        cli.answer(again, f"{again.run} will go on from the step that stopped it.")
+        await cli.hint_if_no_worker(runtime)
+
+
+async def pause(
+    cli: Invocation, target: Target = None, everything: All = False, user: options.User = None
+) -> None:
+    """Hold an agent, a session or the fleet."""
+    name = _name_of(target, everything)
+    async with cli.runtime() as runtime:
+        await runtime.pause(target, user=user)
+    cli.answer({"target": target, "paused": True}, f"Paused {name} before its next effect.")
+
+
+async def resume(
+    cli: Invocation, target: Target = None, everything: All = False, user: options.User = None
+) -> None:
+    """Undo a pause."""
+    name = _name_of(target, everything)
+    async with cli.runtime() as runtime:
+        await runtime.resume(target, user=user)
+        cli.answer({"target": target, "paused": False}, f"Resumed {name}.")
+        await cli.hint_if_no_worker(runtime)
+
+
+async def fork(
+    cli: Invocation,
+    session: options.Session,
+    at: Annotated[int, Option("--at", metavar="SEQ", help="The last event to copy; see `log`.")],
+    key: Annotated[str | None, Option("--key", metavar="KEY", help="The copy's key.")] = None,
+    user: options.User = None,
+) -> None:
+    """Copy a session up to one of its events."""
+    async with cli.runtime() as runtime:
+        name = await runtime.fork(session, at=at, key=key, user=user)
+    cli.answer({"session": name}, f"Forked {session} at event {at} as {name}.")
+    cli.hint(
+        "It is paused, since it could repeat real actions. To go on:", cli.spell("resume", name)
+    )
+
+
+def _name_of(target: str | None, everything: bool) -> str:
+    if (target is not None) == everything:
+        raise InvalidInput("give one of AGENT, AGENT/KEY and --all", code="usage")
+    return target or "the fleet"
+
+
+COMMANDS = (cancel, retry, pause, resume, fork)

@@ -1,0 +1,176 @@
+"""Messages and signals."""
+
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from wakeful.cli import options
+from wakeful.cli.invocation import FAILED, WAITING, Invocation
+from wakeful.cli.reading import at_a_terminal, json_of, next_line, text_of
+from wakeful.cli.wording import badge, show_approval, show_call
+from wakeful.errors import Conflict
+
+if TYPE_CHECKING:
+    from wakeful import Approval, Run, Runtime
+
+Message = Annotated[
+    str,
+    Argument(metavar="[MESSAGE]", help="The text; - reads standard input.", show_default=False),
+]
+Key = Annotated[str, Option("--session", metavar="KEY", help="Which of the agent's sessions.")]
+
+
+async def run(
+    cli: Invocation,
+    agent: options.Agent,
+    message: Message = "",
+    session: Key = "main",
+    user: options.User = None,
+    idempotency_key: options.IdempotencyKey = None,
+) -> int:
+    """Send a message and follow its run.
+
+    With no server, it applies the folder and does the work of this run itself.
+    Exits with 0 if the run succeeded, 1 if it failed or was cancelled, and 3 if it waits.
+    """
+    from wakeful.cli.progress import Progress
+
+    text = text_of(message)
+    async with cli.applied(refresh=True) as runtime:
+        handle = await runtime.send(
+            agent, text, session=session, user=user, idempotency_key=idempotency_key
+        )
+        progress = Progress(cli, runtime, handle)
+        return await _conclude(cli, runtime, await progress.drive(), progress.sessions)
+
+
+async def send(
+    cli: Invocation,
+    agent: options.Agent,
+    message: Message = "",
+    session: Key = "main",
+    user: options.User = None,
+    idempotency_key: options.IdempotencyKey = None,
+    steer: Annotated[
+        bool, Option("--steer", help="Join the session's open run, if it has one.")
+    ] = False,
+) -> None:
+    """Queue a message, without waiting."""
+    text = text_of(message)
+    async with cli.applied(refresh=True) as runtime:
+        handle = await runtime.send(
+            agent, text, session=session, user=user, idempotency_key=idempotency_key, steer=steer
+        )
+        sent = await runtime.get_run(handle.run)
+        cli.answer(sent, f"{sent.run} in {sent.session}: ", badge(sent.status))
+        if not sent.status.ended:
+            await cli.hint_if_no_worker(runtime)
+
+
+async def chat(
+    cli: Invocation, agent: options.Agent, session: Key = "main", user: options.User = None
+) -> int:
+    """Talk with an agent, one message a line."""
+    from wakeful.cli.progress import Progress
+
+    asks, code = at_a_terminal() and not cli.json, 0
+    async with cli.applied(refresh=True) as runtime:
+        await runtime.sessions(agent, limit=1)  # Refuses an unknown agent before anyone types.
+        if asks:
+            cli.hint(f"Talking with {agent}/{session}. Ctrl-D leaves; the session is kept.")
+        while (line := next_line("> ")) is not None:
+            if not line.strip():
+                continue
+            handle = await runtime.send(agent, line, session=session, user=user)
+            progress = Progress(cli, runtime, handle)
+            result = await progress.drive()
+            while asks and await _decide_in_place(cli, runtime, progress.sessions, user):
+                result = await progress.drive()
+            code = await _conclude(cli, runtime, result, progress.sessions)
+    return 0 if asks else code
+
+
+async def signal(
+    cli: Invocation,
+    session: options.Session,
+    name: Annotated[str, Argument(metavar="NAME", help="The signal's name.")],
+    value: Annotated[
+        str, Argument(metavar="[JSON]", help="Its value; - reads standard input.")
+    ] = "null",
+    idempotency_key: options.IdempotencyKey = None,
+) -> None:
+    """Deliver a signal to a session."""
+    parsed = json_of("signal's value", value)
+    async with cli.applied() as runtime:
+        await runtime.signal(session, name, parsed, idempotency_key=idempotency_key)
+        cli.answer({"session": session, "signal": name}, f'Delivered "{name}" to {session}.')
+        await cli.hint_if_no_worker(runtime)
+
+
+async def _pending_in(runtime: "Runtime", sessions: set[str]) -> list["Approval"]:
+    return [approval for approval in await runtime.approvals() if approval.session in sessions]
+
+
+async def _decide_in_place(
+    cli: Invocation, runtime: "Runtime", sessions: set[str], user: str | None
+) -> bool:
+    """Offer each pending call, and say whether any was decided."""
+    decided = False
+    for approval in await _pending_in(runtime, sessions):
+        show_call(cli.err, approval)
+        choice = (next_line("Approve? [y]es, [n]o, or Enter to leave it: ") or "").strip().lower()
+        try:
+            if choice in ("y", "yes"):
+                note = next_line("Your answer: ") if approval.tool == "ask_human" else None
+                await runtime.approve(approval.id, note=note or None, user=user)
+            elif choice in ("n", "no"):
+                await runtime.deny(approval.id, user=user)
+            else:
+                continue
+        except Conflict as error:
+            cli.warn([str(error)])
+        decided = True
+    return decided
+
+
+async def _conclude(cli: Invocation, runtime: "Runtime", result: "Run", sessions: set[str]) -> int:
+    """Say how a run stands and what to type next, and return its exit code."""
+    if cli.json:
+        cli.terminal.json(result)
+    elif result.status != "succeeded":
+        cli.err.line(f"{result.run} ", "" if result.status.ended else "is ", badge(result.status))
+        if result.reason and result.code != "approval":
+            cli.err.prose(result.reason, indent="  ")
+        if result.status == "failed":
+            cli.hint("Once that is mended, go on with:", cli.spell("retry", result.run))
+        elif not result.status.ended:
+            await _say_what_frees(cli, runtime, result, sessions)
+    if not result.status.ended:
+        return WAITING
+    return 0 if result.status == "succeeded" else FAILED
+
+
+async def _say_what_frees(
+    cli: Invocation, runtime: "Runtime", result: "Run", sessions: set[str]
+) -> None:
+    if result.status == "queued":
+        runs = cli.spell("runs", result.session)
+        cli.hint("An earlier run of the session is still open, or the agent is paused:", runs)
+    approvals = await _pending_in(runtime, sessions)
+    for approval in approvals:
+        cli.err.line()
+        show_approval(cli, cli.err, approval)
+    match result.code:
+        case "unknown":
+            cli.hint("To see the call and settle it:", cli.spell("effects", "--unknown"))
+        case "signal":
+            cli.hint("To send it:", cli.spell("signal", result.session, "NAME", "JSON"))
+        case "pause":
+            cli.hint("To go on:", cli.spell("resume", result.session.partition("/")[0]))
+        case "child" if not approvals:
+            cli.hint("To see what the child waits for:", cli.spell("runs", "--status", "parked"))
+        case "timer":
+            await cli.hint_if_no_worker(runtime)
+
+
+COMMANDS = (run, send, chat, signal)

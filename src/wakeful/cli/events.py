@@ -1,0 +1,88 @@
+"""A session's events, one line each."""
+
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any
+
+from wakeful.cli.terminal import Screen, Styled, iso
+from wakeful.cli.wording import as_call, as_text
+
+if TYPE_CHECKING:
+    from wakeful.runtime.records import LogEntry
+
+MODEL = "(model)"
+
+_STYLES = {"input": "bold", "signal": "bold", "approval": "yellow", "alert": "red", "run": "cyan"}
+
+
+def reply_text(reply: Any) -> str:
+    parts = reply["parts"] if reply else ()
+    return "\n\n".join(part["text"] for part in parts if part["type"] == "text")
+
+
+def _reply(reply: Any) -> str:
+    calls = ", ".join(part["tool"] for part in reply["parts"] if part["type"] == "call")
+    return " ".join(filter(None, [reply_text(reply), calls and f"[calls {calls}]"]))
+
+
+def _joined(*parts: object) -> str:
+    return ": ".join(filter(None, map(as_text, parts)))
+
+
+def _time(at: int) -> str:
+    return iso(datetime.fromtimestamp(at // 1000, UTC))
+
+
+class EventLines:
+    def __init__(self, screen: Screen) -> None:
+        self._screen = screen
+        self._tools: dict[int, str] = {}
+
+    def show(self, entry: "LogEntry") -> None:
+        self._screen.row(
+            Styled(f"{entry.seq:>4} {entry.at.astimezone():%m-%d %H:%M:%S} ", "dim"),
+            Styled(f"{entry.type:<18} ", _STYLES.get(entry.type.partition(".")[0], "")),
+            _joined(self._describe(entry), "(erased)" if entry.erased else None),
+        )
+
+    def _describe(self, entry: "LogEntry") -> str:
+        data, content = entry.data, entry.content
+        account = content if isinstance(content, dict) else {}
+        said = _joined(account.get("reason"), account.get("value"))
+        if entry.type == "effect.requested":
+            self._tools[entry.seq] = tool = data["tool"]
+            return str(tool) if tool.startswith("(") else as_call(tool, content)
+        tool = self._tools.get(data.get("effect", 0), f"the call at {data.get('effect')}")
+        match entry.type:
+            case "input.received" | "run.steered":
+                return _joined(data.get("trigger") or entry.user, account.get("message"))
+            case "signal.received":
+                return _joined(data["name"], said)
+            case "run.started" | "run.unblocked":
+                return f"for the input at {data['run']}"
+            case "run.retried":
+                return f"by {entry.actor}"
+            case "run.parked" | "alert.raised":
+                return said
+            case "run.ended":
+                return _joined(data["status"], said)
+            case "effect.started" | "effect.checking":
+                return f"{tool}, attempt {data['attempt']['number']}"
+            case "effect.deferred":
+                return _joined(f"{tool} until {_time(data['until'])}", said or data["cause"])
+            case "effect.waiting":
+                return f"{tool} for the {data['wait']['on']} {data['wait'].get('name', '')}"
+            case "effect.settled":
+                self._tools.pop(data["effect"], None)
+                if tool == MODEL and account.get("value"):
+                    said = _reply(account["value"])
+                status = data["status"]
+                return _joined(tool if status == "succeeded" else f"{tool} {status}", said)
+            case "effect.unknown" | "effect.late":
+                return _joined(tool, said)
+            case "approval.requested":
+                return f"{tool}, until {_time(data['expires_at'])}"
+            case "approval.decided":
+                by = f" by {entry.actor}" if data["verdict"] in ("approved", "denied") else ""
+                return _joined(f"{tool} {data['verdict']}{by}", said)
+        details = ", ".join(f"{k} {as_text(v)}" for k, v in data.items() if v is not None)
+        return _joined(details or f"by {entry.actor}", content)

@@ -1,0 +1,120 @@
+"""One use of the command: its project, its output, and how it was spelled."""
+
+import contextlib
+import os
+import shlex
+import shutil
+import sys
+from collections.abc import AsyncIterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from wakeful.cli.terminal import Span, Styled, Terminal
+from wakeful.errors import Problem, ProjectError
+
+if TYPE_CHECKING:
+    from wakeful import Runtime
+
+FAILED, USAGE, WAITING, INFRASTRUCTURE = 1, 2, 3, 4
+
+_PROJECT_MARKS = {"agents", "wakeful.yaml", "wakeful.yml"}
+
+
+class StartAfresh(BaseException):
+    """Asks `main` to replace this process with a new one."""
+
+
+class Invocation:
+    def __init__(self, terminal: Terminal) -> None:
+        self.terminal, self.out, self.err = terminal, terminal.out, terminal.err
+        self.folder = Path()
+        self.json = False
+
+    # The project.
+
+    def runtime(self) -> "Runtime":
+        """Opening a runtime makes a database, so the folder must be a project."""
+        if not self.folder.is_dir():
+            raise self._no_project("there is no such folder")
+        if not _PROJECT_MARKS & {entry.name.lower() for entry in self.folder.iterdir()}:
+            raise self._no_project("this is not a project, as it has no agents/ or wakeful.yaml")
+        from wakeful import Runtime
+
+        return Runtime(self.folder, apply=False, work=False)
+
+    @contextlib.asynccontextmanager
+    async def applied(self, *, refresh: bool = False) -> AsyncIterator["Runtime"]:
+        """Applies the folder if the fleet is empty, or with `refresh` if no worker is alive."""
+        async with self.runtime() as runtime:
+            status = await runtime.status()
+            if not status.agents or (refresh and not status.workers):
+                self.warn((await runtime.apply()).warnings)
+            yield runtime
+
+    def _no_project(self, why: str) -> ProjectError:
+        message = f"{why}; run `wakeful init` to start one, or name one with -C DIR"
+        return ProjectError([Problem(str(self.folder.absolute()), None, message)])
+
+    # Answers.
+
+    def answer(self, value: object, *sentence: Span) -> None:
+        if self.json:
+            self.terminal.json(value)
+        else:
+            self.out.line(*sentence)
+
+    def listing(
+        self,
+        records: Sequence[object],
+        headings: str,
+        rows: Sequence[Sequence[Span]],
+        *,
+        empty: str,
+        limit: int | None = None,
+    ) -> None:
+        if self.json:
+            self.terminal.json(records)
+        elif not records:
+            self.out.prose(empty)
+        else:
+            self.out.table(headings.split(), rows)
+            if len(records) == limit:
+                self.hint(f"These are the latest {limit:,}; --limit shows more.")
+
+    def hint(self, text: str, *commands: str) -> None:
+        if not self.json:
+            self.err.prose(text)
+            for command in commands:
+                self.err.line("  ", Styled(command, "cyan"))
+
+    def warn(self, warnings: Sequence[str]) -> None:
+        for warning in warnings:
+            self.err.prose(f"warning: {warning}", "yellow")
+
+    async def hint_if_no_worker(self, runtime: "Runtime") -> None:
+        if not self.json and not (await runtime.status()).workers:
+            commands = self.spell("worker", "--until-idle"), self.spell("serve")
+            self.hint("No worker is running. Either of these will do the work:", *commands)
+
+    def spell(self, *words: str) -> str:
+        """A command that works in a shell like the one that started this process."""
+        folder = [] if self.folder == Path() else ["-C", str(self.folder)]
+        return shlex.join([*_program(), *folder, *words])
+
+
+def _program() -> list[str]:
+    started = Path(sys.argv[0])
+    if started.name == "__main__.py":
+        return [_callable_as(Path(sys.executable)), "-m", "wakeful"]
+    return [_callable_as(started)]
+
+
+def _callable_as(program: Path) -> str:
+    # Links are not followed: a virtual environment's Python is one.
+    program = Path(os.path.normpath(program.absolute()))
+    if (found := shutil.which(program.name)) and Path(found).absolute() == program:
+        return program.name
+    if not program.is_relative_to(Path.cwd()):
+        return str(program)
+    relative = program.relative_to(Path.cwd())
+    return str(relative) if len(relative.parts) > 1 else f"./{relative}"

@@ -1,0 +1,61 @@
+"""How a working process runs and ends: it drains on one signal, and exits on a second."""
+
+import asyncio
+import contextlib
+import os
+import signal
+import sys
+from collections.abc import Coroutine, Iterator
+from typing import Any
+
+from wakeful.cli.invocation import StartAfresh
+from wakeful.cli.logs import hear_everything, log
+
+# Seconds. With Python's 5 ms, a tool that computes in a thread starves the event loop.
+SWITCH_INTERVAL = 0.0002
+
+
+@contextlib.contextmanager
+def stop_signals() -> Iterator[asyncio.Event]:
+    loop, stop, asked = asyncio.get_running_loop(), asyncio.Event(), False
+
+    # Not a handler of the loop's: a second signal must work even if a tool has blocked the loop.
+    def on_signal(number: int, frame: object) -> None:
+        nonlocal asked
+        if asked:
+            os._exit(128 + number)
+        asked = True
+        loop.call_soon_threadsafe(stop.set)
+
+    before = {each: signal.signal(each, on_signal) for each in (signal.SIGINT, signal.SIGTERM)}
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(SWITCH_INTERVAL)
+    hear_everything()
+    try:
+        yield stop
+    finally:
+        sys.setswitchinterval(interval)
+        for each, handler in before.items():
+            signal.signal(each, handler)
+
+
+async def work_until(stop: asyncio.Event, *work: Coroutine[Any, Any, object]) -> None:
+    """Run until any of the work ends or a signal comes, then cancel the rest and let it drain."""
+    from wakeful import WornOut
+
+    tasks = [asyncio.create_task(each) for each in (*work, stop.wait())]
+    try:
+        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        if stop.is_set():
+            log.info("stopping once calls in flight end; a second signal stops at once")
+    finally:
+        for task in tasks:
+            task.cancel()
+        results = await asyncio.gather(*tasks, return_exceptions=True)
+    for result in results:
+        if isinstance(result, WornOut):
+            if not stop.is_set():
+                log.warning("%s; starting afresh", result)
+                raise StartAfresh
+        elif isinstance(result, Exception):
+            raise result

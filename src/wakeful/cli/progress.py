@@ -1,0 +1,116 @@
+"""Shows one run as it goes: the model's text, and a line for each tool call."""
+
+import asyncio
+from typing import TYPE_CHECKING
+
+from wakeful.cli.events import MODEL, reply_text
+from wakeful.cli.invocation import Invocation
+from wakeful.cli.terminal import Styled
+from wakeful.cli.wording import as_call, as_text
+
+if TYPE_CHECKING:
+    from wakeful import Run, RunHandle, Runtime
+    from wakeful.runtime.records import LogEntry, TextDelta
+
+# Seconds between looks at the log.
+FRAME = 0.04
+
+
+class Progress:
+    """The log sets the order. Streamed text only gets ahead of the reply that the log will hold."""
+
+    def __init__(self, cli: Invocation, runtime: "Runtime", handle: "RunHandle") -> None:
+        self._cli, self._runtime, self._handle = cli, runtime, handle
+        self._number = self._after = int(handle.run.rpartition("-")[2])
+        self._tools: dict[int, str] = {}
+        self._replies = 0
+        # Of the reply under way: what has been streamed, and what of that is printed.
+        self._heard = self._shown = ""
+        self._last_reply: str | None = None
+        self.sessions = {handle.session}
+        """The run's own, and those of its children."""
+
+    async def drive(self) -> "Run":
+        with self._runtime.streaming(self._hear):
+            driving = asyncio.create_task(self._handle.drive())
+            try:
+                while not (await asyncio.wait([driving], timeout=FRAME))[0]:
+                    await self._catch_up()
+                await self._catch_up()
+                run = driving.result()
+            except asyncio.CancelledError:
+                self._end_line()
+                cancel = self._cli.spell("cancel", self._handle.run)
+                self._cli.hint("\nThe run is kept, and a worker can finish it. To end it:", cancel)
+                raise
+            finally:
+                driving.cancel()
+                await asyncio.gather(driving, return_exceptions=True)
+        self._end_line()
+        if run.output is not None and run.output != self._last_reply and not self._cli.json:
+            self._cli.out.line(as_text(run.output, indent=2).removesuffix("\n"))
+        return run
+
+    def _hear(self, delta: "TextDelta") -> None:
+        if delta.run == self._handle.run and not self._cli.json:
+            self._heard += delta.text
+
+    async def _catch_up(self) -> None:
+        heard, replies = self._heard, self._replies
+        while not self._cli.json and (
+            entries := await self._runtime.log(self._handle.session, after=self._after)
+        ):
+            for entry in entries:
+                self._show(entry)
+            self._after = entries[-1].seq
+        # If no reply has ended since, what was heard before the look is all of the open one.
+        if replies == self._replies:
+            self._extend_to(heard)
+
+    def _show(self, entry: "LogEntry") -> None:
+        data, err = entry.data, self._cli.err
+        if entry.type == "effect.requested" and data["run"] == self._number:
+            self._tools[entry.seq] = tool = data["tool"]
+            if not tool.startswith("("):
+                err.row(Styled("-> ", "dim"), Styled(as_call(tool, entry.content), "dim"))
+        elif data.get("effect") not in self._tools:
+            return
+        elif entry.type == "effect.waiting" and data["wait"]["on"] == "child":
+            self.sessions.add(data["wait"]["name"])
+        elif entry.type in ("effect.settled", "effect.deferred"):
+            tool, status = self._tools[data["effect"]], data.get("status", "will be tried again")
+            account = entry.content or {}
+            if tool == MODEL:
+                self._end_reply(reply_text(account.get("value")) if status == "succeeded" else None)
+            elif status != "succeeded":
+                reason = account.get("reason") or ""
+                err.row(Styled(f"   {tool} {status}: ", "yellow"), Styled(reason, "yellow"))
+
+    def _end_reply(self, text: str | None) -> None:
+        heard, self._heard, self._last_reply = self._heard, "", text
+        self._replies += 1
+        if text is None:
+            if self._shown:
+                self._end_line()
+                self._cli.err.line(Styled("(that reply broke off, and is discarded)", "yellow"))
+            return
+        if heard.startswith(text):
+            self._heard = heard[len(text) :]
+        elif not text.startswith(self._shown):
+            # The log puts blank lines between a reply's parts, and the stream does not.
+            if "".join(heard.split()) == "".join(text.split()):
+                text = heard
+            else:
+                self._end_line()
+        self._extend_to(text)
+        self._end_line()
+
+    def _extend_to(self, text: str) -> None:
+        if len(text) > len(self._shown):
+            self._cli.out.write(text[len(self._shown) :])
+            self._shown = text
+
+    def _end_line(self) -> None:
+        if self._shown and not self._shown.endswith("\n"):
+            self._cli.out.line()
+        self._shown = ""

@@ -1,0 +1,64 @@
+"""What people hand to a command: messages, JSON and answers to prompts."""
+
+import codecs
+import contextlib
+import json
+import signal
+import sys
+from typing import NoReturn
+
+from wakeful.errors import InvalidInput
+
+LARGEST_INPUT = 8 * 1024 * 1024
+
+
+def text_of(argument: str) -> str:
+    """The argument, or for `-` standard input without its last line ending."""
+    return _decode(sys.stdin.buffer.read(LARGEST_INPUT + 1)) if argument == "-" else argument
+
+
+def json_of(what: str, argument: str) -> object:
+    def refuse(constant: str) -> NoReturn:
+        raise ValueError(f"JSON has no {constant}")
+
+    text = text_of(argument)
+    try:
+        return json.loads(text, parse_constant=refuse)
+    except RecursionError:
+        raise InvalidInput(f"the {what} nests too deeply") from None
+    except ValueError as error:
+        example = """text needs quotes, as in '"sent"'"""
+        raise InvalidInput(f"the {what} is not JSON ({error}); {example}") from None
+
+
+def at_a_terminal() -> bool:
+    return sys.stdin.isatty()
+
+
+def next_line(prompt: str) -> str | None:
+    """None when the input ends. Only a terminal is prompted."""
+    if not at_a_terminal():
+        line = sys.stdin.buffer.readline(LARGEST_INPUT + 1)
+        return _decode(line) if line else None
+    with contextlib.suppress(ImportError):
+        import readline  # noqa: F401 (gives `input` editing and history)
+    # asyncio's handler would only cancel the task, and `input` would go on waiting.
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        return input(prompt)
+    except (EOFError, KeyboardInterrupt):
+        print()
+        return None
+    finally:
+        signal.signal(signal.SIGINT, handler)
+
+
+def _decode(data: bytes) -> str:
+    if len(data) > LARGEST_INPUT:
+        raise InvalidInput(f"standard input may have {LARGEST_INPUT // 2**20} MiB at most")
+    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = data.decode("utf-16" if wide else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise InvalidInput(f"standard input is not UTF-8 text, at byte {error.start}") from None
+    return text.removesuffix("\r\n" if text.endswith("\r\n") else "\n")

@@ -1,0 +1,131 @@
+"""Everything that a command prints goes through here, so that text stays text."""
+
+import dataclasses
+import json
+import os
+import re
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import NamedTuple, TextIO
+
+# Controls other than tab and newline, lone surrogates, and marks that reorder or break a line.
+_UNSAFE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\u2028-\u202e\u2066-\u2069]")
+
+# The last column of a table is cut to fit, but to no less than this.
+NARROWEST = 16
+WIDEST = 200
+
+
+class Styled(NamedTuple):
+    text: str
+    style: str
+
+
+Span = str | Styled
+
+
+def visible(text: str) -> str:
+    return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def iso(at: datetime) -> str:
+    precision = "milliseconds" if at.microsecond else "seconds"
+    return at.astimezone(UTC).isoformat(timespec=precision).replace("+00:00", "Z")
+
+
+def fields(record: object) -> dict[str, object]:
+    assert dataclasses.is_dataclass(record), f"{type(record).__name__} has no JSON form"
+    return {field.name: getattr(record, field.name) for field in dataclasses.fields(record)}
+
+
+def _plain(value: object) -> object:
+    return iso(value) if isinstance(value, datetime) else fields(value)
+
+
+def _styled(span: Span) -> Styled:
+    text, style = (span, "") if isinstance(span, str) else span
+    return Styled(visible(text), style)
+
+
+class Screen:
+    """One output stream."""
+
+    def __init__(self, file: TextIO) -> None:
+        self.file, self.is_terminal = file, file.isatty()
+        plain = os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
+        self._colours = self.is_terminal and not plain
+
+    @property
+    def width(self) -> int | None:
+        if not self.is_terminal:
+            return None
+        return os.get_terminal_size(self.file.fileno()).columns or 80
+
+    def write(self, *spans: Span) -> None:
+        self.file.write("".join(self._paint(_styled(span)) for span in spans))
+        self.file.flush()
+
+    def line(self, *spans: Span) -> None:
+        self.write(*spans, "\n")
+
+    def prose(self, text: str, style: str = "", *, indent: str = "") -> None:
+        """Wrap between words only, so that an id or a path stays whole."""
+        import textwrap
+
+        for line in visible(text).split("\n"):
+            pieces = [indent + line]
+            if (width := self.width) and len(pieces[0]) > width:
+                pieces = textwrap.wrap(
+                    pieces[0],
+                    width,
+                    subsequent_indent=indent,
+                    break_long_words=False,
+                    break_on_hyphens=False,
+                )
+            self.line(Styled("\n".join(pieces), style))
+
+    def row(self, *spans: Span) -> None:
+        """One line. Only its last span is ever cut."""
+        from rich.cells import cell_len, set_cell_size
+
+        *fixed, (text, style) = map(_styled, spans)
+        used = sum(cell_len(span.text) for span in fixed)
+        room = max(self.width - used, NARROWEST) if self.width else WIDEST
+        text = " ".join(text[: 10 * room].split())
+        if cell_len(text) > room:
+            text = set_cell_size(text, room - 3).rstrip() + "..."
+        if not text and fixed:
+            fixed[-1] = Styled(fixed[-1].text.rstrip(), fixed[-1].style)
+        self.line(*fixed, Styled(text, style))
+
+    def table(self, headings: Sequence[str], rows: Sequence[Sequence[Span]]) -> None:
+        """Rich's own tables crop every column when room is short, and ids must stay whole."""
+        from rich.cells import cell_len
+
+        cells = [[Styled(heading, "dim") for heading in headings]]
+        cells += [list(map(_styled, row)) for row in rows]
+        widths = [max(cell_len(cell.text) for cell in each) for each in zip(*cells, strict=True)]
+        for *fixed, last in cells:
+            padded = (
+                Styled(text + " " * (width - cell_len(text) + 2), style)
+                for (text, style), width in zip(fixed, widths, strict=False)
+            )
+            self.row(*padded, last)
+
+    def _paint(self, span: Styled) -> str:
+        if not (self._colours and span.style):
+            return span.text
+        from rich.style import Style
+
+        return Style.parse(span.style).render(span.text)
+
+
+class Terminal:
+    """Results go to `out`; progress, hints and errors go to `err`."""
+
+    def __init__(self, out: TextIO, err: TextIO) -> None:
+        self.out, self.err = Screen(out), Screen(err)
+
+    def json(self, value: object) -> None:
+        """One line of ASCII, which any locale and any terminal takes."""
+        self.out.line(json.dumps(value, default=_plain))

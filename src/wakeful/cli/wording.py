@@ -1,0 +1,80 @@
+"""Values, calls, times and statuses as a person reads them."""
+
+import json
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING
+
+from wakeful.cli.terminal import Screen, Styled
+
+if TYPE_CHECKING:
+    from wakeful import Approval, Run
+    from wakeful.cli.invocation import Invocation
+
+_COLOURS = {
+    "green": "succeeded approved armed active fired ok",
+    "yellow": "parked paused asking pending held skipped missed",
+    "red": "failed denied expired unknown",
+    "cyan": "running",
+}
+_STYLES = {word: colour for colour, words in _COLOURS.items() for word in words.split()}
+_UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
+
+
+def badge(status: str) -> Styled:
+    return Styled(status, _STYLES.get(status, ""))
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def relative(at: datetime | None) -> str:
+    if at is None:
+        return "-"
+    seconds = round((at - datetime.now(UTC)).total_seconds())
+    for unit, size in _UNITS:
+        if abs(seconds) >= 2 * size:
+            length = f"{round(abs(seconds) / size)}{unit}"
+            return f"in {length}" if seconds > 0 else f"{length} ago"
+    return "now"
+
+
+def as_text(value: object, *, indent: int | None = None) -> str:
+    if value is None:
+        return ""
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, indent=indent)
+
+
+def as_call(tool: str, arguments: object) -> str:
+    if not isinstance(arguments, Mapping):
+        return f"{tool}({as_text(arguments)})"
+    pairs = (f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in arguments.items())
+    return f"{tool}({', '.join(pairs)})"
+
+
+def outcome(run: "Run") -> str:
+    return run.reason or as_text(run.output)
+
+
+def show_call(screen: Screen, approval: "Approval") -> None:
+    """Every argument in full. A bar marks each line of a text, so none can pass for another."""
+    screen.line(
+        Styled(approval.session, "bold"), " asks to call ", Styled(approval.tool, "bold yellow")
+    )
+    for name, value in approval.arguments.items():
+        label = Styled(f"  {json.dumps(name, ensure_ascii=False)[1:-1]}:", "dim")
+        if isinstance(value, str) and "\n" in value:
+            screen.line(label)
+            for line in value.removesuffix("\n").split("\n"):
+                screen.line(Styled("    | ", "dim"), line)
+        else:
+            screen.line(label, " ", json.dumps(value, ensure_ascii=False))
+
+
+def show_approval(cli: "Invocation", screen: Screen, approval: "Approval", where: str = "") -> None:
+    show_call(screen, approval)
+    screen.line(f"The request expires {relative(approval.expires_at)}. To decide{where}:")
+    answer = ("--note", "ANSWER") if approval.tool == "ask_human" else ()
+    screen.line("  ", Styled(cli.spell("approve", approval.id, *answer), "cyan"))
+    screen.line("  ", Styled(cli.spell("deny", approval.id), "cyan"))
