@@ -48,7 +48,7 @@ class Worker:
         self._shift = Shift(self.id, ledger, catalog, presence, flights, self._note_trouble, focus)
         self._heartbeat = Heartbeat(self.id, role, ledger, presence)
         self._active: dict[int, tuple[Claim, Activation]] = {}
-        self._work: set[asyncio.Task[None]] = set()
+        self._work: dict[asyncio.Task[None], None] = {}
         self._loops: list[asyncio.Task[None]] = []
         self._declined: dict[int, int] = {}
         self._control = Control()
@@ -92,7 +92,7 @@ class Worker:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(grace):
                 while self._work:
-                    await asyncio.wait(self._work)
+                    await asyncio.wait(list(self._work))
         await asyncio.gather(*self.halt(), return_exceptions=True)
         with contextlib.suppress(StoreError):
             await self._claims.evict(self.id)
@@ -235,11 +235,11 @@ class Worker:
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
         def done(task: "asyncio.Task[None]") -> None:
-            self._work.discard(task)
+            del self._work[task]
             if (self._idlers and not self._work) or len(self._active) == MOST_AT_ONCE - 1:
                 self._nudged.set()
 
-        self._work.add(task := asyncio.create_task(work))
+        self._work[task := asyncio.create_task(work)] = None
         task.add_done_callback(done)
 
     async def _attend(self, claim: Claim, activation: Activation) -> None:

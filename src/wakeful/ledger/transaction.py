@@ -156,10 +156,9 @@ class Stream(Generic[S]):
 
     def find(self, key: bytes) -> int | None:
         """The latest event that was appended with this key."""
-        event: Event
         for event, *_ in reversed(self.appended):
             if event.key == key:
-                return event.seq
+                return int(event.seq)
         if self.first.seq and (self.id, key) not in self._loaded.keys:
             raise Missing(NeedKey(self.id, key))
         return self._loaded.keys.get((self.id, key))
