@@ -1,5 +1,30 @@
-"""Test a fleet through simulated days, restarts and crashes."""
+"""Test a fleet through simulated days, restarts and crashes.
 
-from wakeful.testing.fleet import Fleet, fleet
+The names load on first use: pytest imports this package for its plugin in every run.
+"""
 
-__all__ = ["Fleet", "fleet"]
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from wakeful.testing.crash_report import CrashReport
+    from wakeful.testing.crashes import crash_at_every_step
+    from wakeful.testing.fleets import Fleet, fleet
+    from wakeful.testing.outbox import Sent
+
+_HOMES = {
+    "CrashReport": "crash_report",
+    "Fleet": "fleets",
+    "Sent": "outbox",
+    "crash_at_every_step": "crashes",
+    "fleet": "fleets",
+}
+
+__all__ = ["CrashReport", "Fleet", "Sent", "crash_at_every_step", "fleet"]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'wakeful.testing' has no attribute {name!r}")
+        return getattr(importlib.import_module(f"wakeful.testing.{_HOMES[name]}"), name)

@@ -41,7 +41,11 @@ class Doubles(Source):
             if steps is not None
         }
         if isinstance(tools, Mapping):
+            for name in (name for name, double in tools.items() if not callable(double)):
+                raise InvalidInput(f'tools=: the double of "{name}" must be a function')
             return dataclasses.replace(self, models=models, replacements=tools)
+        if not all(isinstance(tool, Tool) for tool in tools):
+            raise InvalidInput("tools= is a list of @tool functions, or a dict of doubles by name")
         # A whole tool replaces the project's tool of that name, and otherwise is one more.
         existing = Source.code(self).tools
         return dataclasses.replace(

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import tempfile
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
@@ -21,6 +21,7 @@ from wakeful.tools.function import Tool
 
 # Real seconds that calls in flight get before the clock moves on to their deadlines without them.
 PATIENCE = 5.0
+START = "2030-01-07T00:00Z"
 
 
 class _Workers:
@@ -106,11 +107,17 @@ class Fleet(Runtime):
         await parts.close()
 
 
+@contextlib.contextmanager
+def throwaway_database() -> Iterator[str]:
+    with tempfile.TemporaryDirectory(prefix="wakeful-test-") as scratch:
+        yield f"sqlite:///{Path(scratch) / 'wakeful.db'}"
+
+
 @contextlib.asynccontextmanager
 async def fleet(
     project: str | Path | None = ".",
     *,
-    now: str | datetime = "2030-01-07T00:00Z",
+    now: str | datetime = START,
     model: Scripts | None = None,
     tools: Mapping[str, Callable[..., Any]] | Sequence[Tool[..., Any]] = (),
     agents: Sequence[Agent] = (),
@@ -119,7 +126,7 @@ async def fleet(
     patience: float = PATIENCE,
 ) -> AsyncIterator[Fleet]:
     """Open a project for a test. Its own database is never touched."""
-    with tempfile.TemporaryDirectory(prefix="wakeful-test-") as scratch:
+    with throwaway_database() as throwaway:
         opened = Fleet(
             project,
             now=now,
@@ -127,7 +134,7 @@ async def fleet(
             tools=tools,
             agents=agents,
             workflows=workflows,
-            database_url=database_url or f"sqlite:///{Path(scratch) / 'wakeful.db'}",
+            database_url=database_url or throwaway,
             patience=patience,
         )
         async with opened:

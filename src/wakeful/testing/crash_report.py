@@ -1,0 +1,122 @@
+"""Compares a crashed run of a scenario with an undisturbed one, and puts the result in words."""
+
+import json
+import traceback
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from wakeful.engine.actions import Call
+from wakeful.engine.sessions import agent_of
+from wakeful.runtime.records import Run
+from wakeful.tools.python import describe
+
+LONGEST_VALUE = 300
+
+_PACKAGE = str(Path(__file__).parents[1])
+
+
+@dataclass(frozen=True)
+class Ending:
+    """How one run of a scenario came out."""
+
+    acts: Sequence[Call]
+    runs: Sequence[Run]
+    returned: object
+    error: BaseException | None
+
+    def facts(self) -> dict[tuple[str, str], list[str]]:
+        """By aspect and by tool or agent, in an order that does not depend on timing."""
+        facts = defaultdict(list)
+        for call in self.acts:
+            facts["arguments", call.effect.tool].append(_json(call.arguments))
+        for run in self.runs:
+            state = f"{run.status} ({run.code})" if run.code else str(run.status)
+            facts["runs", agent_of(run.session)].append(state)
+            facts["output", agent_of(run.session)].append(_json(run.output))
+        return {subject: sorted(values) for subject, values in facts.items()}
+
+
+@dataclass(frozen=True)
+class CrashReport:
+    """What `crash_at_every_step` tried, and what it met. Print it to read it."""
+
+    commits: int
+    crashes: int
+    unknown: dict[str, list[str]] = field(default_factory=dict)
+    """By tool, the crashes after which a person would have to say whether a call went through."""
+    not_compared: list[str] = field(default_factory=list)
+    """What differs even between two runs with no crash, as ids do."""
+
+    def __str__(self) -> str:
+        lines = [f"Crashed {self.crashes} times, before and after each of {self.commits} commits."]
+        for tool, crashes in self.unknown.items():
+            lines.append(f'"{tool}" needs a person after {len(crashes)} of them.')
+        if self.not_compared:
+            lines.append(
+                f"Not compared, as it varies with no crash: {'; '.join(self.not_compared)}."
+            )
+        return "\n".join(lines)
+
+
+def varying(one: Ending, other: Ending) -> list[tuple[str, str]]:
+    ours, theirs = one.facts(), other.facts()
+    return sorted(key for key in {*ours, *theirs} if ours.get(key) != theirs.get(key))
+
+
+def name_of(subject: tuple[str, str]) -> str:
+    return f'the {subject[0]} of "{subject[1]}"'
+
+
+def faults(
+    clean: Ending, crashed: Ending, ignored: Collection[tuple[str, str]]
+) -> Iterator[tuple[str, str]]:
+    """Each fault as a heading, which like faults share, and the particulars."""
+    keys = Counter((call.effect.tool, call.idempotency_key) for call in crashed.acts)
+    twice = {tool for (tool, _), times in keys.items() if times > 1}
+    for tool in sorted(twice):
+        yield f'"{tool}" was repeated', "its reconcile said that a finished call had not happened"
+    expected, found = clean.facts(), crashed.facts()
+    differing = varying(clean, crashed)
+    for subject in differing:
+        (aspect, name), want, got = subject, expected.get(subject, []), found.get(subject, [])
+        if aspect == "arguments" and name in twice:
+            continue
+        if aspect == "arguments" and len(got) != len(want):
+            heading = "was repeated under another key" if len(got) > len(want) else "was lost"
+            yield f'"{name}" {heading}', _contrast(got, want)
+        elif subject not in ignored and not (aspect == "output" and ("runs", name) in differing):
+            why = _reason(crashed.runs, name) if aspect == "runs" else ""
+            yield f"{name_of(subject)} changed", _contrast(got, want) + why
+    if crashed.error is not None:
+        yield "the scenario failed", _explain(crashed.error)
+    elif crashed.returned != clean.returned:
+        got, want = [repr(crashed.returned)], [repr(clean.returned)]
+        yield "the scenario returned something else", _contrast(got, want)
+
+
+def _contrast(got: list[str], want: list[str]) -> str:
+    def spell(values: list[str]) -> str:
+        text = ", ".join(values) or "none"
+        return text if len(text) <= LONGEST_VALUE else f"{text[:LONGEST_VALUE]}…"
+
+    if len(", ".join((*got, *want))) > LONGEST_VALUE and (Counter(got) & Counter(want)):
+        extra, missing = Counter(got) - Counter(want), Counter(want) - Counter(got)
+        return f"extra: {spell([*extra.elements()])}\nmissing: {spell([*missing.elements()])}"
+    return f"with the crash: {spell(got)}\nwithout: {spell(want)}"
+
+
+def _reason(runs: Sequence[Run], agent: str) -> str:
+    return next((f"\n{r.reason}" for r in runs if agent_of(r.session) == agent and r.reason), "")
+
+
+def _explain(error: BaseException) -> str:
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [f for f in frames if not f.filename.startswith(_PACKAGE) and "asyncio" not in f.filename]
+    place = f"{Path(own[0].filename).name}:{own[0].lineno}: " if own else ""
+    return place + describe(error)[:LONGEST_VALUE]
+
+
+def _json(value: object) -> str:
+    return json.dumps(value, sort_keys=True, ensure_ascii=False)

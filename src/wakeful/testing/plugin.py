@@ -1,0 +1,65 @@
+"""The pytest plugin. Every run of pytest loads it, so it imports the kit only when a test asks."""
+
+import asyncio
+import contextlib
+import inspect
+from collections.abc import AsyncIterator, Awaitable, Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+if TYPE_CHECKING:
+    from wakeful.testing.fleets import Fleet
+
+NO_ASYNC_PLUGIN = (
+    "wakeful_fleet needs a plugin that runs async tests: install pytest-asyncio, and set "
+    'asyncio_mode = "auto" in the settings of pytest'
+)
+NOT_MARKED = (
+    'wakeful_fleet is for async tests: write the test as "async def", and either mark it with '
+    '@pytest.mark.asyncio or set asyncio_mode = "auto" in the settings of pytest'
+)
+
+
+@pytest.fixture
+def wakeful_fleet(request: pytest.FixtureRequest) -> Callable[..., Awaitable["Fleet"]]:
+    """Opens a fleet until the test ends: `fleet = await wakeful_fleet("my-fleet", now=...)`.
+
+    It takes the arguments of `wakeful.testing.fleet`. A relative path starts at pytest's rootdir.
+    """
+    under_anyio = "anyio_backend" in request.fixturenames
+    if not under_anyio:
+        _require_pytest_asyncio(request)
+    # AnyIO keeps its loop beyond the test itself only for the sake of an async fixture.
+    shared = request.getfixturevalue("_wakeful_exits") if under_anyio else None
+
+    async def open_fleet(project: str | Path | None = ".", **options: Any) -> "Fleet":
+        from wakeful.testing.fleets import fleet
+
+        exits: contextlib.AsyncExitStack = shared or _closed_on_this_loop(request)
+        folder = None if project is None else request.config.rootpath / project
+        return await exits.enter_async_context(fleet(folder, **options))
+
+    return open_fleet
+
+
+@pytest.fixture
+async def _wakeful_exits() -> AsyncIterator[contextlib.AsyncExitStack]:
+    async with contextlib.AsyncExitStack() as exits:
+        yield exits
+
+
+def _closed_on_this_loop(request: pytest.FixtureRequest) -> contextlib.AsyncExitStack:
+    """An async fixture would not do: pytest-asyncio may give it another loop than the test's."""
+    exits, loop = contextlib.AsyncExitStack(), asyncio.get_running_loop()
+    request.node.addfinalizer(lambda: loop.run_until_complete(exits.aclose()))
+    return exits
+
+
+def _require_pytest_asyncio(request: pytest.FixtureRequest) -> None:
+    if not hasattr(request.config.option, "asyncio_mode"):
+        pytest.fail(NO_ASYNC_PLUGIN, pytrace=False)
+    marked = request.node.get_closest_marker("asyncio")
+    if not marked or not inspect.iscoroutinefunction(request.function):
+        pytest.fail(NOT_MARKED, pytrace=False)

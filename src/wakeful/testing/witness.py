@@ -1,0 +1,83 @@
+"""Watches every call of a tool from outside the log, so it knows what a crash made the log miss."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from wakeful.engine.actions import Call, Failed, NotDone, Outcome, Succeeded, Unsure
+from wakeful.tools.function import Tool
+from wakeful.tools.python import PythonTool
+
+
+@dataclass(frozen=True)
+class Execution:
+    call: Call
+    task: "asyncio.Task[Outcome]"
+
+    @property
+    def outcome(self) -> Outcome | None:
+        return self.task.result() if self.task.done() and not self.task.cancelled() else None
+
+
+class Witness:
+    def __init__(self) -> None:
+        self.executions: list[Execution] = []
+        # The tools for which it had to answer in a person's place.
+        self.consulted: set[str] = set()
+        self.crashing = self.crashed = False
+
+    def acts(self) -> list[Call]:
+        """The calls that changed the world. Repeats of an idempotent one under its key are one."""
+        acts: dict[object, Call] = {}
+        for number, execution in enumerate(self.executions):
+            call = execution.call
+            if call.effect.effect != "read" and not isinstance(execution.outcome, Failed):
+                acts[number if call.effect.effect == "once" else call.idempotency_key] = call
+        return list(acts.values())
+
+    async def outlast_calls(self, patience: float) -> None:
+        """A thread cannot be killed, so all calls under way at a crash finish, and go unheard."""
+        if tasks := [each.task for each in self.executions if not each.task.done()]:
+            _, hung = await asyncio.wait(tasks, timeout=patience)
+            for task in hung:
+                task.cancel()
+        self.crashing = False
+
+    def testify(self, call: Call) -> Succeeded | NotDone | None:
+        """What a person would find on looking whether an interrupted call went through."""
+        key = call.idempotency_key
+        outcomes = [each.outcome for each in self.executions if each.call.idempotency_key == key]
+        if not outcomes or isinstance(outcomes[-1], Failed):
+            return NotDone("it had not happened")
+        return outcomes[-1] if isinstance(outcomes[-1], Succeeded) else None
+
+
+class WatchedTool(PythonTool):
+    def __init__(
+        self, tool: Tool[..., Any], folder: Path, on_call: Callable[[Call], None], witness: Witness
+    ) -> None:
+        super().__init__(tool, folder, on_call)
+        self._witness = witness
+        # Answering here, and not through `resolve`, means that no scenario sees the run parked.
+        self.reconciles = tool.effect == "once"
+
+    async def execute(self, call: Call) -> Outcome:
+        task = asyncio.create_task(super().execute(call))
+        self._witness.executions.append(Execution(call, task))
+        try:
+            return await asyncio.shield(task)
+        finally:
+            if not self._witness.crashing:
+                task.cancel()
+
+    async def reconcile(self, call: Call) -> Outcome:
+        finding: Outcome = Unsure("it has no reconcile function")
+        if self.tool.reconcile is not None:
+            finding = await super().reconcile(call)
+        witness = self._witness
+        if isinstance(finding, Unsure) and witness.crashed and (truth := witness.testify(call)):
+            witness.consulted.add(self.name)
+            return truth
+        return finding

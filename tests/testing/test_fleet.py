@@ -1,0 +1,95 @@
+from datetime import UTC, datetime
+
+import pytest
+
+from wakeful import InvalidInput, ToolContext, tool
+from wakeful.testing import fleet as open_fleet
+
+TOOLS = """
+from wakeful import tool
+
+@tool(effect="read")
+def head() -> str:
+    raise SystemExit("the real one ran")
+
+@tool
+def post(text: str, channel: str = "ops") -> str:
+    raise SystemExit("the real one ran")
+"""
+
+AGENT = """---
+model: openai:gpt-5
+tools: [head, post]
+triggers:
+  - {name: daily, cron: "0 9 * * *"}
+---
+You post."""
+
+SCRIPT = [{"call": "head"}, {"call": "post", "args": {"text": "{{ result }}"}}, "{{ result }}"]
+
+
+async def head():
+    return "abc"
+
+
+DOUBLES = {"head": head, "post": lambda text: f"posted {text}"}
+
+
+@pytest.fixture
+def project(tmp_path):
+    for name, text in {"agents/a.md": AGENT, "tools/real.py": TOOLS}.items():
+        (tmp_path / name).parent.mkdir()
+        (tmp_path / name).write_text(text)
+    return tmp_path
+
+
+def nine_on(day):
+    return datetime(2027, 1, day, 9, tzinfo=UTC)
+
+
+async def test_days_and_an_outage_pass_with_doubles_and_the_outbox_has_each_action(project):
+    async with open_fleet(project, now="2027-01-04T00:00Z", model=SCRIPT, tools=DOUBLES) as fleet:
+        await fleet.advance("2d")
+        await fleet.restart(after="57h")
+
+        assert fleet.now == nine_on(8)
+        assert [run.output for run in await fleet.runs("a")] == ["posted abc"] * 3
+        assert [sent.at for sent in fleet.outbox] == [nine_on(4), nine_on(5), nine_on(8)]
+        assert fleet.outbox[0].arguments == {"text": "abc", "channel": "ops"}
+
+
+async def test_no_real_database_is_touched(project, monkeypatch):
+    monkeypatch.setenv("WAKEFUL_DATABASE_URL", f"sqlite:///{project / 'real.db'}")
+    async with open_fleet(project, model=["Hi"]) as fleet:
+        await (await fleet.send("a")).wait()
+
+    assert sorted(path.name for path in project.iterdir()) == ["agents", "tools"]
+
+
+async def test_a_whole_tool_replaces_the_one_of_its_name_with_its_own_options(project):
+    @tool(effect="idempotent")
+    def post(call: ToolContext) -> str:
+        return call.idempotency_key
+
+    async with open_fleet(project, tools=[post], model=[{"call": "post"}, "{{ result }}"]) as fleet:
+        run = await (await fleet.send("a")).wait()
+
+        [sent] = fleet.outbox
+        assert (sent.effect, sent.idempotency_key) == ("idempotent", run.output)
+
+
+@pytest.mark.parametrize(
+    ("options", "says"),
+    [
+        ({"tools": {"pots": print}}, 'unknown tool "pots"; did you mean "post"'),
+        ({"tools": {"post": "done"}}, 'the double of "post" must be a function'),
+        ({"tools": [head]}, "a list of @tool functions"),
+        ({"model": {"b": ["Hi"]}}, 'unknown agent "b"'),
+        ({"model": [{"cal": "post"}]}, "step 1 of the script"),
+        ({"now": "Monday"}, "Monday"),
+    ],
+)
+async def test_a_mistaken_option_is_named(project, options, says):
+    with pytest.raises(InvalidInput, match=says):
+        async with open_fleet(project, **options):
+            pass
