@@ -1,12 +1,16 @@
 """Branches a session. The copy is a new stream, so its effects have new idempotency keys."""
 
+from msgspec.structs import replace
+
 from wakeful.engine import events as ev
 from wakeful.engine.actions import Failed
-from wakeful.engine.outcomes import conclude
+from wakeful.engine.outcomes import conclude, mark_unknown
 from wakeful.engine.sessions import SESSION, agent_of
+from wakeful.engine.state import Effect, Session
 from wakeful.errors import Conflict, InvalidInput
+from wakeful.ledger.events import Event
 from wakeful.ledger.store import Ledger
-from wakeful.ledger.transaction import NeedStream, Transaction
+from wakeful.ledger.transaction import NeedStream, Stream, Transaction
 from wakeful.runtime.commands import actor_for
 from wakeful.runtime.lookup import existing_session, session_name
 
@@ -17,8 +21,8 @@ LONGEST_FORK = 100_000
 async def fork(ledger: Ledger, session: str, at: int, key: str | None, user: str | None) -> str:
     source = await existing_session(ledger, session)
     last = (await ledger.head(SESSION, source.session)).seq
-    if not 0 < at <= last:
-        raise InvalidInput(f"{source.session} has events 1 to {last}, and no event {at}")
+    if type(at) is not int or not 0 < at <= last:
+        raise InvalidInput(f"{source.session} has events 1 to {last}, and no event {at!r:.40}")
     if at > LONGEST_FORK:
         raise InvalidInput(f"a fork may copy {LONGEST_FORK:,} events at most")
     key = key or f"fork-{ledger.entropy.take(4).hex()}"
@@ -33,9 +37,24 @@ async def fork(ledger: Ledger, session: str, at: int, key: str | None, user: str
             branch.copy(event)
         branch.append(ev.SessionForked(source.session), causes=((source.stream, at),))
         for effect in branch.state.effects.values():
-            if effect.wait is not None and effect.wait.on == "child":
-                reason = f"this child belongs to {source.session}, from which the session forked"
-                conclude(tx, branch, effect.id, Failed(reason, "child_failed"))
+            _disown(tx, branch, effect, source.session, history)
 
     await ledger.write(decide, NeedStream(SESSION, name), actor=actor_for(user))
     return name
+
+
+def _disown(
+    tx: Transaction, branch: Stream[Session], effect: Effect, source: str, history: list[Event]
+) -> None:
+    """The source's children, attempts and approvals stay its own."""
+    if effect.wait is not None and effect.wait.on == "child":
+        reason = f"this child belongs to {source}, from which the session forked"
+        conclude(tx, branch, effect.id, Failed(reason, "child_failed"))
+    elif effect.effect == "once" and (effect.in_flight or effect.status == "unknown"):
+        # `reconcile` would look under the fork's key, while the source's call may yet land.
+        mark_unknown(branch, effect, f"it was under way in {source} at the fork", None)
+    elif effect.approval is not None and effect.approval.verdict == "approved":
+        for event in reversed(history):
+            if isinstance(asked := event.data, ev.ApprovalRequested) and asked.effect == effect.id:
+                branch.append(replace(asked, expires_at=tx.now + asked.expires_at - event.at))
+                break
