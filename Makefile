@@ -17,6 +17,8 @@ run: install ## Serve the starter; REPO=path has it read another git repository
 	    case $$REPO in "~/"*) REPO=$$HOME/$${REPO#??} ;; esac; \
 	    STARTER_REPO=$$(CDPATH= cd -- "$$REPO" 2>/dev/null && pwd) || \
 	        { echo "REPO=$$REPO is not a folder" >&2; exit 2; }; \
+	    git -C "$$STARTER_REPO" rev-parse --git-dir >/dev/null 2>&1 || \
+	        { echo "REPO=$$REPO is not a git repository that git can read" >&2; exit 2; }; \
 	    export STARTER_REPO; \
 	fi; \
 	exec $(BIN)/wakeful -C examples/starter serve

@@ -193,6 +193,17 @@ async def test_each_repository_has_its_own_place(starter, repository, new_reposi
     assert notes.startswith("## warehouse é at ") and "Add shelves" in notes
 
 
+@pytest.mark.parametrize("making", [("worktree", "add"), ("clone", "--bare", ".")])
+async def test_a_work_tree_or_bare_clone_goes_by_its_own_folder(starter, repository, making):
+    repository.commit("Add a cart")
+    os.environ["STARTER_REPO"] = copy = str(repository.path.with_name("copy"))
+    repository.git(*making, copy)
+    async with fleet(starter) as running:
+        approval = await next_draft(running)
+
+    assert approval.arguments["repository"] == copy and "Add a cart" in approval.arguments["notes"]
+
+
 async def test_an_empty_repository_is_watched_until_its_first_commit(starter, repository):
     async with fleet(starter) as running:
         await assert_stays_quiet(running)

@@ -26,7 +26,8 @@ def find_repository(call: ToolContext) -> str:
     """The repository at STARTER_REPO, or else the one that holds this project."""
     folder = Path(os.environ.get("STARTER_REPO") or call.folder).expanduser()
     try:
-        return git(folder, "rev-parse", "--absolute-git-dir").removesuffix("/.git")
+        has_files = git(folder, "rev-parse", "--is-inside-work-tree") == "true"
+        return git(folder, "rev-parse", "--show-toplevel" if has_files else "--absolute-git-dir")
     except RuntimeError as error:
         raise RuntimeError(f"set STARTER_REPO to a git repository; {error}") from None
 
