@@ -2,6 +2,7 @@
 
 import os
 import sys
+from functools import partial
 from typing import NoReturn, TextIO
 
 from wakeful.cli.app import execute
@@ -13,6 +14,7 @@ __all__ = ["main"]
 
 def main() -> int:
     environment = dict(os.environ)  # As it was before `.env`, which a restart reads again.
+    _open_closed_streams()
     out = _reserve_stdout()
     try:
         return execute(sys.argv[1:], Terminal(out, sys.stderr))
@@ -23,11 +25,20 @@ def main() -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), out.fileno())
 
 
+def _open_closed_streams() -> None:
+    """Otherwise the database could be given a closed stream's number, and be printed into."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, os.fdopen(os.open(os.devnull, os.O_RDWR), mode, closefd=False))
+
+
 def _reserve_stdout() -> TextIO:
     """Keep standard output for results. What tools and their children print goes to stderr."""
-    out = os.fdopen(os.dup(1), "w", encoding=sys.stdout.encoding, errors="backslashreplace")
+    writer = partial(os.fdopen, mode="w", encoding=sys.stdout.encoding, errors="backslashreplace")
+    out = writer(os.dup(1))
     os.dup2(2, 1)
-    sys.stdout.reconfigure(line_buffering=True, errors="backslashreplace")  # type: ignore[union-attr]
+    # A new object, since the old one may take its descriptor for a file that it can seek in.
+    sys.stdout = writer(1, buffering=1, closefd=False)
     return out
 
 

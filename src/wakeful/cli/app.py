@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+import re
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from itertools import takewhile
@@ -22,12 +23,12 @@ from wakeful.cli.commands import (
     triggers,
     upkeep,
 )
-from wakeful.cli.invocation import FAILED, INFRASTRUCTURE, USAGE, Invocation
+from wakeful.cli.invocation import FAILED, INFRASTRUCTURE, USAGE, Invocation, Terminated
 from wakeful.cli.logs import debugging, showing_logs
 from wakeful.cli.terminal import Styled, Terminal
 
-# As a shell reports a process that SIGINT or SIGPIPE ended.
-INTERRUPTED, PIPE_CLOSED = 130, 141
+# As a shell reports a process that SIGINT, SIGPIPE or SIGTERM ended.
+INTERRUPTED, PIPE_CLOSED, TERMINATED = 130, 141, 143
 
 Command = Callable[..., Awaitable[int | None]]
 
@@ -53,17 +54,22 @@ def execute(arguments: Sequence[str], terminal: Terminal) -> int:
         return PIPE_CLOSED
     except KeyboardInterrupt:
         return INTERRUPTED
+    except Terminated:
+        return TERMINATED
 
 
 def _parse_and_run(cli: Invocation, arguments: Sequence[str]) -> int:
     try:
+        app = _build(cli, _command_word(arguments))
         with contextlib.redirect_stdout(cli.out.file):
-            parsed = _build(cli)(list(arguments) or ["--help"], "wakeful", standalone_mode=False)
+            parsed = app(list(arguments) or ["--help"], "wakeful", standalone_mode=False)
     except typer.TyperException as error:
         # Parsing may have stopped before it reached the flag.
         cli.json = "--json" in takewhile(lambda word: word != "--", arguments)
         path = getattr(getattr(error, "ctx", None), "command_path", "wakeful")
         message = f"{error.format_message()}\nSee `{path} --help`."
+        if not re.fullmatch(r"--?[A-Za-z][\w-]*", getattr(error, "option_name", "--none")):
+            message = f"text that starts with a dash goes after --, as in `{path} ... -- '- text'`"
         raise errors.InvalidInput(message, code="usage") from None
     if isinstance(parsed, int):
         return parsed
@@ -78,23 +84,41 @@ def _report(cli: Invocation, error: Exception) -> int:
         case errors.WakefulError():
             code, message = error.code, str(error)
         case OSError():
-            code, message = "system", str(error)
+            place = f"{error.filename}: " if error.filename else ""
+            code, message = "system", f"{place}{error.strerror or error}"
         case _ if debugging():
             raise error
         case _:
             code, message = "internal", f"{error!r}; WAKEFUL_DEBUG=1 shows where"
-    if not cli.json:
-        with contextlib.suppress(OSError):
-            cli.err.line(Styled("error: ", "bold red"), message)
-    else:
-        with contextlib.suppress(OSError):
+    with contextlib.suppress(OSError):
+        if cli.json:
             cli.terminal.json({"error": {"code": code, "message": message}})
+        elif isinstance(error, errors.ProjectError):
+            # Each line starts with FILE:LINE, which editors and terminals make a link of.
+            cli.err.line(message)
+        else:
+            cli.err.line(Styled("error: ", "bold red"), message)
     if isinstance(error, errors.InvalidInput | errors.NotFound | errors.ProjectError):
         return USAGE
     return FAILED if isinstance(error, errors.Conflict) else INFRASTRUCTURE
 
 
-def _build(cli: Invocation) -> typer.Typer:
+def _command_word(arguments: Sequence[str]) -> str | None:
+    """The first word that is not one of the shared options."""
+    words = iter(arguments)
+    for word in words:
+        if word == "-C":
+            next(words, None)
+        elif word != "--json":
+            return word
+    return None
+
+
+def _name_of(command: Command) -> str:
+    return command.__name__.rstrip("_")
+
+
+def _build(cli: Invocation, word: str | None) -> typer.Typer:
     def shared(project_folder: _Folder = None, json: _Json = False) -> None:
         cli.json |= json
         if project_folder is not None:
@@ -119,7 +143,7 @@ def _build(cli: Invocation) -> typer.Typer:
 
     def add(to: typer.Typer, commands: Sequence[Command]) -> None:
         for command in commands:
-            to.command(command.__name__.rstrip("_"))(_deferred(command, cli, shared))
+            to.command(_name_of(command))(_deferred(command, cli, shared))
 
     # Typer's Rich help alone takes longer to load than `--help` may take in all.
     app = typer.Typer(
@@ -129,9 +153,14 @@ def _build(cli: Invocation) -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"]},
     )
     app.callback(invoke_without_command=True)(root)
-    for module in _MODULES:
-        add(app, module.COMMANDS)
-    for name, module in _GROUPS.items():
+    commands = {_name_of(command): command for module in _MODULES for command in module.COMMANDS}
+    # Each command takes Typer time to build, so all are built only to be listed or suggested.
+    names = [*commands, *_GROUPS]
+    for name in [word] if word is not None and word in names else names:
+        if name in commands:
+            add(app, [commands[name]])
+            continue
+        module = _GROUPS[name]
         group = typer.Typer(callback=shared, help=module.__doc__, rich_markup_mode=None)
         add(group, module.COMMANDS)
         app.add_typer(group, name=name)

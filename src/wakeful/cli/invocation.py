@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from wakeful.cli.terminal import Span, Styled, Terminal
-from wakeful.errors import Problem, ProjectError
+from wakeful.errors import NotFound, Problem, ProjectError
 
 if TYPE_CHECKING:
     from wakeful import Runtime
@@ -22,6 +22,10 @@ _PROJECT_MARKS = {"agents", "wakeful.yaml", "wakeful.yml"}
 
 class StartAfresh(BaseException):
     """Asks `main` to replace this process with a new one."""
+
+
+class Terminated(BaseException):
+    """To SIGTERM what KeyboardInterrupt is to SIGINT."""
 
 
 class Invocation:
@@ -49,7 +53,13 @@ class Invocation:
             status = await runtime.status()
             if not status.agents or (refresh and not status.workers):
                 self.warn((await runtime.apply()).warnings)
-            yield runtime
+            try:
+                yield runtime
+            except NotFound as error:
+                if not await _has_unapplied_agents(runtime):
+                    raise
+                advice = f"The folder has changes that `{self.spell('apply')}` would record."
+                raise NotFound(f"{error}\n{advice}") from None
 
     def _no_project(self, why: str) -> ProjectError:
         message = f"{why}; run `wakeful init` to start one, or name one with -C DIR"
@@ -100,6 +110,14 @@ class Invocation:
         """A command that works in a shell like the one that started this process."""
         folder = [] if self.folder == Path() else ["-C", str(self.folder)]
         return shlex.join([*_program(), *folder, *words])
+
+
+async def _has_unapplied_agents(runtime: "Runtime") -> bool:
+    try:
+        plan = await runtime.apply(plan=True)
+    except ProjectError:
+        return True
+    return bool(plan.added or plan.changed)
 
 
 def _program() -> list[str]:

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Coroutine, Iterator
 from typing import Any
 
-from wakeful.cli.invocation import StartAfresh
+from wakeful.cli.invocation import StartAfresh, Terminated
 from wakeful.cli.logs import hear_everything, log
 
 # Seconds. With Python's 5 ms, a tool that computes in a thread starves the event loop.
@@ -37,6 +37,29 @@ def stop_signals() -> Iterator[asyncio.Event]:
         sys.setswitchinterval(interval)
         for each, handler in before.items():
             signal.signal(each, handler)
+
+
+@contextlib.contextmanager
+def sigterm_as_interrupt() -> Iterator[None]:
+    """SIGTERM cancels this task as Ctrl-C does, so that a call in flight gets to end."""
+    loop, task, asked = asyncio.get_running_loop(), asyncio.current_task(), False
+    assert task is not None
+
+    def on_signal(number: int, frame: object) -> None:
+        nonlocal asked
+        asked = True
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        loop.call_soon_threadsafe(task.cancel)
+
+    before = signal.signal(signal.SIGTERM, on_signal)
+    try:
+        yield
+    except asyncio.CancelledError:
+        if asked:
+            raise Terminated from None
+        raise
+    finally:
+        signal.signal(signal.SIGTERM, before)
 
 
 async def work_until(stop: asyncio.Event, *work: Coroutine[Any, Any, object]) -> None:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
@@ -58,6 +59,7 @@ class Narrator:
         self._runs: dict[str, Run] = {}
         self._approvals: set[str] = set()
         self._has_suggested_a_kill = False
+        self._began = datetime.now(UTC)
 
     async def begin(self) -> None:
         """Note how things stand, so that only what changes is told."""
@@ -104,11 +106,14 @@ class Narrator:
             return
         for approval in new[:APPROVALS_A_LOOK]:
             cli.out.line()
+            earlier = approval.requested_at < self._began
+            if earlier:
+                cli.out.line("Still waiting, from before this server started:")
             show_approval(cli, cli.out, approval, ", in another terminal in this folder")
-            if not self._has_suggested_a_kill:
+            if not (earlier or self._has_suggested_a_kill):
                 self._has_suggested_a_kill = True
-                cli.out.line("The wait is on disk. Kill this server and start it again, and the")
-                cli.out.line("same approval will be waiting:")
+                cli.out.line("The wait is on disk. To see that, first kill this server, then start")
+                cli.out.line("it as you did before. The same approval will be waiting:")
                 cli.out.line("  ", Styled(f"kill -9 {os.getpid()}", "cyan"))
             cli.out.line()
         if more := new[APPROVALS_A_LOOK:]:

@@ -4,8 +4,10 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-Agent = Annotated[str, Argument(metavar="AGENT", help="The agent's name.")]
-OneAgent = Annotated[str | None, Argument(metavar="[AGENT]", help="Only this agent's.")]
+Agent = Annotated[
+    str, Argument(metavar="AGENT", help="The agent's name, or AGENT/KEY for one of its sessions.")
+]
+OneAgent = Annotated[str | None, Argument(metavar="AGENT", help="Only this agent's.")]
 Session = Annotated[
     str, Argument(metavar="SESSION", help="AGENT/KEY; AGENT alone means AGENT/main.")
 ]

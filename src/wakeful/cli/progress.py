@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from wakeful.cli.events import MODEL, reply_text
 from wakeful.cli.invocation import Invocation
+from wakeful.cli.lifetime import sigterm_as_interrupt
 from wakeful.cli.terminal import Styled
 from wakeful.cli.wording import as_call, as_text
 
@@ -29,9 +30,11 @@ class Progress:
         self._last_reply: str | None = None
         self.sessions = {handle.session}
         """The run's own, and those of its children."""
+        self.signal = "NAME"
+        """The signal that the run last began to wait for."""
 
     async def drive(self) -> "Run":
-        with self._runtime.streaming(self._hear):
+        with sigterm_as_interrupt(), self._runtime.streaming(self._hear):
             driving = asyncio.create_task(self._handle.drive())
             try:
                 while not (await asyncio.wait([driving], timeout=FRAME))[0]:
@@ -77,6 +80,8 @@ class Progress:
             return
         elif entry.type == "effect.waiting" and data["wait"]["on"] == "child":
             self.sessions.add(data["wait"]["name"])
+        elif entry.type == "effect.waiting" and data["wait"]["on"] == "signal":
+            self.signal = data["wait"]["name"]
         elif entry.type in ("effect.settled", "effect.deferred"):
             tool, status = self._tools[data["effect"]], data.get("status", "will be tried again")
             account = entry.content or {}

@@ -9,12 +9,13 @@ from wakeful.errors import InvalidInput
 
 AGENT = "assistant"
 
+# The agent comes last: a folder that has one counts as a finished project.
 _TEMPLATES = {
     "wakeful.yaml": "settings.txt",
-    f"agents/{AGENT}.md": "agent.txt",
     "tools/words.py": "tools.txt",
     "replies.yaml": "replies.txt",
     ".gitignore": "gitignore.txt",
+    f"agents/{AGENT}.md": "agent.txt",
 }
 
 
@@ -30,10 +31,20 @@ def write_project(folder: Path) -> tuple[list[str], list[str]]:
     created = [name for name in _TEMPLATES if name not in kept]
     for name in created:
         text = (Path(__file__).parent / "template" / _TEMPLATES[name]).read_text("utf-8")
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        with (folder / name).open("x", encoding="utf-8") as file:
-            file.write(text.replace("$FLEET", json.dumps(fleet, ensure_ascii=False)))
+        _create(folder / name, text.replace("$FLEET", json.dumps(fleet, ensure_ascii=False)))
     return created, kept
+
+
+def _create(path: Path, text: str) -> None:
+    """The whole file or none, since a second `init` keeps whatever is there."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    file = path.open("x", encoding="utf-8")
+    try:
+        with file:
+            file.write(text)
+    except OSError as error:
+        path.unlink()
+        raise OSError(error.errno, error.strerror, str(path)) from None
 
 
 def _is_taken(folder: Path, name: str) -> bool:

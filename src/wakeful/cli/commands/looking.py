@@ -55,7 +55,7 @@ async def sessions(
 async def runs(
     cli: Invocation,
     agent: Annotated[
-        str | None, Argument(metavar="[AGENT[/KEY]]", help="Only this agent's or session's.")
+        str | None, Argument(metavar="AGENT[/KEY]", help="Only this agent's or session's.")
     ] = None,
     status: Annotated[
         str | None, Option("--status", metavar="STATUS", help="Such as parked or failed.")

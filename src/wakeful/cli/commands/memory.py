@@ -41,7 +41,7 @@ async def search(
     scope: Scope,
     query: Annotated[
         str,
-        Argument(metavar="[QUERY]", help="With none, the latest facts.", show_default=False),
+        Argument(metavar="QUERY", help="With none, the latest facts.", show_default=False),
     ] = "",
     limit: options.Limit = 10,
 ) -> None:

@@ -12,7 +12,7 @@ from wakeful.cli.wording import badge
 
 async def init(
     cli: Invocation,
-    folder: Annotated[str, Argument(metavar="[DIR]", help="Where to start it.")] = ".",
+    folder: Annotated[str, Argument(metavar="DIR", help="Where to start it.")] = ".",
 ) -> None:
     """Start a project that runs with no API key."""
     cli.folder /= folder

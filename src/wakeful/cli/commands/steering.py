@@ -9,7 +9,7 @@ from wakeful.cli.invocation import Invocation
 from wakeful.errors import InvalidInput
 
 Target = Annotated[
-    str | None, Argument(metavar="[AGENT[/KEY]]", help="An agent, or one of its sessions.")
+    str | None, Argument(metavar="AGENT[/KEY]", help="An agent, or one of its sessions.")
 ]
 All = Annotated[bool, Option("--all", help="The whole fleet.")]
 

@@ -8,23 +8,27 @@ from wakeful.cli import options
 from wakeful.cli.invocation import FAILED, WAITING, Invocation
 from wakeful.cli.reading import at_a_terminal, json_of, next_line, text_of
 from wakeful.cli.wording import badge, show_approval, show_call
-from wakeful.errors import Conflict
+from wakeful.errors import Conflict, InvalidInput
 
 if TYPE_CHECKING:
     from wakeful import Approval, Run, Runtime
+    from wakeful.cli.progress import Progress
 
 Message = Annotated[
     str,
-    Argument(metavar="[MESSAGE]", help="The text; - reads standard input.", show_default=False),
+    Argument(metavar="MESSAGE", help="The text; - reads standard input.", show_default=False),
 ]
-Key = Annotated[str, Option("--session", metavar="KEY", help="Which of the agent's sessions.")]
+Key = Annotated[
+    str | None,
+    Option("--session", metavar="KEY", help="Which of the agent's sessions; by default main."),
+]
 
 
 async def run(
     cli: Invocation,
     agent: options.Agent,
     message: Message = "",
-    session: Key = "main",
+    session: Key = None,
     user: options.User = None,
     idempotency_key: options.IdempotencyKey = None,
 ) -> int:
@@ -35,20 +39,21 @@ async def run(
     """
     from wakeful.cli.progress import Progress
 
+    agent, session = _addressee(agent, session)
     text = text_of(message)
     async with cli.applied(refresh=True) as runtime:
         handle = await runtime.send(
             agent, text, session=session, user=user, idempotency_key=idempotency_key
         )
         progress = Progress(cli, runtime, handle)
-        return await _conclude(cli, runtime, await progress.drive(), progress.sessions)
+        return await _conclude(cli, runtime, await progress.drive(), progress)
 
 
 async def send(
     cli: Invocation,
     agent: options.Agent,
     message: Message = "",
-    session: Key = "main",
+    session: Key = None,
     user: options.User = None,
     idempotency_key: options.IdempotencyKey = None,
     steer: Annotated[
@@ -56,6 +61,7 @@ async def send(
     ] = False,
 ) -> None:
     """Queue a message, without waiting."""
+    agent, session = _addressee(agent, session)
     text = text_of(message)
     async with cli.applied(refresh=True) as runtime:
         handle = await runtime.send(
@@ -68,11 +74,12 @@ async def send(
 
 
 async def chat(
-    cli: Invocation, agent: options.Agent, session: Key = "main", user: options.User = None
+    cli: Invocation, agent: options.Agent, session: Key = None, user: options.User = None
 ) -> int:
     """Talk with an agent, one message a line."""
     from wakeful.cli.progress import Progress
 
+    agent, session = _addressee(agent, session)
     asks, code = at_a_terminal() and not cli.json, 0
     async with cli.applied(refresh=True) as runtime:
         await runtime.sessions(agent, limit=1)  # Refuses an unknown agent before anyone types.
@@ -86,7 +93,7 @@ async def chat(
             result = await progress.drive()
             while asks and await _decide_in_place(cli, runtime, progress.sessions, user):
                 result = await progress.drive()
-            code = await _conclude(cli, runtime, result, progress.sessions)
+            code = await _conclude(cli, runtime, result, progress)
     return 0 if asks else code
 
 
@@ -95,16 +102,26 @@ async def signal(
     session: options.Session,
     name: Annotated[str, Argument(metavar="NAME", help="The signal's name.")],
     value: Annotated[
-        str, Argument(metavar="[JSON]", help="Its value; - reads standard input.")
+        str, Argument(metavar="JSON", help="Its value; - reads standard input.")
     ] = "null",
     idempotency_key: options.IdempotencyKey = None,
 ) -> None:
     """Deliver a signal to a session."""
     parsed = json_of("signal's value", value)
+    session = session if "/" in session else f"{session}/main"
     async with cli.applied() as runtime:
         await runtime.signal(session, name, parsed, idempotency_key=idempotency_key)
         cli.answer({"session": session, "signal": name}, f'Delivered "{name}" to {session}.')
         await cli.hint_if_no_worker(runtime)
+
+
+def _addressee(agent: str, key: str | None) -> tuple[str, str]:
+    agent, slash, written = agent.partition("/")
+    if slash and key is not None:
+        raise InvalidInput("give one of AGENT/KEY and --session KEY", code="usage")
+    if slash:
+        return agent, written
+    return agent, "main" if key is None else key
 
 
 async def _pending_in(runtime: "Runtime", sessions: set[str]) -> list["Approval"]:
@@ -133,7 +150,9 @@ async def _decide_in_place(
     return decided
 
 
-async def _conclude(cli: Invocation, runtime: "Runtime", result: "Run", sessions: set[str]) -> int:
+async def _conclude(
+    cli: Invocation, runtime: "Runtime", result: "Run", progress: "Progress"
+) -> int:
     """Say how a run stands and what to type next, and return its exit code."""
     if cli.json:
         cli.terminal.json(result)
@@ -144,19 +163,20 @@ async def _conclude(cli: Invocation, runtime: "Runtime", result: "Run", sessions
         if result.status == "failed":
             cli.hint("Once that is mended, go on with:", cli.spell("retry", result.run))
         elif not result.status.ended:
-            await _say_what_frees(cli, runtime, result, sessions)
+            await _say_what_frees(cli, runtime, result, progress)
     if not result.status.ended:
         return WAITING
     return 0 if result.status == "succeeded" else FAILED
 
 
 async def _say_what_frees(
-    cli: Invocation, runtime: "Runtime", result: "Run", sessions: set[str]
+    cli: Invocation, runtime: "Runtime", result: "Run", progress: "Progress"
 ) -> None:
-    if result.status == "queued":
-        runs = cli.spell("runs", result.session)
-        cli.hint("An earlier run of the session is still open, or the agent is paused:", runs)
-    approvals = await _pending_in(runtime, sessions)
+    if paused := await _paused_over(runtime, result.session):
+        cli.hint(f"{paused} is paused. To go on:", cli.spell("resume", paused))
+    elif result.status == "queued":
+        cli.hint("An earlier run of the session is still open:", cli.spell("runs", result.session))
+    approvals = await _pending_in(runtime, progress.sessions)
     for approval in approvals:
         cli.err.line()
         show_approval(cli, cli.err, approval)
@@ -164,13 +184,20 @@ async def _say_what_frees(
         case "unknown":
             cli.hint("To see the call and settle it:", cli.spell("effects", "--unknown"))
         case "signal":
-            cli.hint("To send it:", cli.spell("signal", result.session, "NAME", "JSON"))
-        case "pause":
-            cli.hint("To go on:", cli.spell("resume", result.session.partition("/")[0]))
+            cli.hint("To send it:", cli.spell("signal", result.session, progress.signal, "JSON"))
         case "child" if not approvals:
             cli.hint("To see what the child waits for:", cli.spell("runs", "--status", "parked"))
         case "timer":
             await cli.hint_if_no_worker(runtime)
+
+
+async def _paused_over(runtime: "Runtime", session: str) -> str | None:
+    """The session's agent if that is paused, or else the session if it is."""
+    agent = session.partition("/")[0]
+    if any(each.agent == agent and each.paused for each in (await runtime.status()).agents):
+        return agent
+    recent = await runtime.sessions(agent)
+    return next((s.session for s in recent if s.session == session and s.status == "paused"), None)
 
 
 COMMANDS = (run, send, chat, signal)
