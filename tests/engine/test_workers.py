@@ -8,9 +8,12 @@ import pytest
 
 from wakeful import Agent, Done, Runtime, WornOut, tool
 from wakeful.clock import SetClock
+from wakeful.engine import flights
 from wakeful.engine import worker as worker_module
 from wakeful.engine.lease import Heartbeat
 from wakeful.ledger.claims import Claims
+from wakeful.ledger.database import Transient
+from wakeful.ledger.store import Ledger
 from wakeful.models.script import Script
 from wakeful.runtime.parts import World
 
@@ -134,6 +137,58 @@ async def test_reconcile_looks_only_once_the_lost_attempt_can_no_longer_land(
     assert (looks, bank.calls) == ([1], calls)
     assert (await successor.get_run(run.run)).output == output
     assert (await successor.status()).healthy == (output is not None)
+
+
+async def test_reconcile_waits_even_if_the_clock_has_jumped_past_the_deadline(machines):
+    looks = []
+    bank = Bank(timeout="2m", reconcile=lambda: looks.append(1))
+    lost = await machines.start(bank.pay)
+    await lost.send("a")
+    await bank.entered.wait()
+    await kill(lost)
+
+    machines.clock.set(machines.clock.now() + 3_600_000)
+    successor = await machines.start(bank.pay)
+    await successor.work(until_idle=True)
+    assert looks == []
+    await machines.pass_time(5, successor)
+    await successor.work(until_idle=True)
+
+    assert looks == [1]
+
+
+async def test_a_call_is_stopped_when_the_clock_jumps_past_its_deadline(machines, monkeypatch):
+    monkeypatch.setattr(flights, "WATCH", 0.001)
+    bank = Bank(timeout="2m")
+    runtime = await machines.start(bank.pay)
+    run = await runtime.send("a")
+    await bank.entered.wait()
+
+    # As after a suspend: the time has changed, and no timer knows.
+    later = machines.clock.now() + 3_600_000
+    monkeypatch.setattr(machines.clock, "now", lambda: later)
+
+    assert (await run.wait()).code == "unknown"
+
+
+async def test_an_outage_while_a_model_call_reads_its_history_fails_no_run(machines, monkeypatch):
+    bank = Bank()
+    bank.finish.set()
+    runtime = await machines.start(bank.pay)
+    await runtime.work(until_idle=True)
+    outages, events_at = [Transient("the database is away")], Ledger.events_at
+
+    async def unreliable(ledger, positions):
+        if outages:
+            raise outages.pop()
+        return await events_at(ledger, positions)
+
+    monkeypatch.setattr(Ledger, "events_at", unreliable)
+    run = await runtime.send("a")
+    await runtime.work(until_idle=True)
+
+    assert outages == []
+    assert (await runtime.get_run(run.run)).output == "paid"
 
 
 async def test_closing_drains_calls_in_flight_and_starts_no_more(machines):

@@ -13,8 +13,13 @@ from wakeful.durations import format_duration
 from wakeful.engine.actions import Call, External, NotDone, Outcome, Unsure
 from wakeful.engine.outcomes import Report
 from wakeful.engine.state import Effect, Session
+from wakeful.errors import StoreError
+from wakeful.ledger.events import Unreadable
 
 log = logging.getLogger("wakeful")
+
+# Seconds between looks at the clock while attempts are running. Well within `recovery.GRACE`.
+WATCH = 1.0
 
 
 class Launch(Struct, frozen=True):
@@ -38,7 +43,8 @@ class Flights:
         # A flight is listed until its report is committed: the door takes any other for lost.
         self._listed: defaultdict[int, dict[int, _Flight]] = defaultdict(dict)
         self._reports: defaultdict[int, list[Report]] = defaultdict(list)
-        self._running: set[_Flight] = set()
+        self._running: dict[_Flight, None] = {}
+        self._watch: asyncio.TimerHandle | None = None
         # Past their deadline, and impossible to stop.
         self.abandoned: set[_Flight] = set()
 
@@ -47,9 +53,10 @@ class Flights:
         assert call.effect.attempt is not None
         flight = _Flight(launch, call.effect.attempt.deadline)
         self._listed[call.stream][call.effect.id] = flight
-        self._running.add(flight)
+        self._running[flight] = None
         flight.timer = self._clock.call_at(flight.deadline, lambda: self._time_out(flight))
         flight.task = asyncio.get_running_loop().create_task(self._fly(flight))
+        self._keep_watch()
 
     def has(self, stream: int, effect: Effect) -> bool:
         flight = self._listed[stream].get(effect.id) if stream in self._listed else None
@@ -104,14 +111,24 @@ class Flights:
                 return
             outcome = Unsure("it was cancelled from inside")
         except Exception as error:
-            log.exception("%s failed unexpectedly", action.name)
-            outcome = Unsure(f"{type(error).__name__}: {error}")
+            outcome = _outcome_of(error, flight.launch)
         finally:
-            self._running.discard(flight)
+            self._running.pop(flight, None)
             self.abandoned.discard(flight)
         # What comes after the deadline is evidence of an action, and of no use from a read.
         if not flight.reported or call.effect.effect != "read":
             self._report(flight, outcome)
+
+    def _keep_watch(self) -> None:
+        if self._watch is None and self.busy:
+            self._watch = asyncio.get_running_loop().call_later(WATCH, self._look_at_clock)
+
+    def _look_at_clock(self) -> None:
+        """A timer misses a jump of the clock, as after a suspend. Other workers do not."""
+        self._watch, now = None, self._clock.now()
+        for flight in [flight for flight in self._running if flight.deadline <= now]:
+            self._time_out(flight)
+        self._keep_watch()
 
     def _time_out(self, flight: _Flight) -> None:
         if flight.reported:
@@ -129,7 +146,7 @@ class Flights:
             return
         if flight.launch.action.interruptible:
             flight.task.cancel()
-            self._running.discard(flight)
+            self._running.pop(flight, None)
         else:
             self.abandoned.add(flight)
 
@@ -142,3 +159,12 @@ class Flights:
             Report(call.effect, outcome, flight.launch.action.reconciles)
         )
         self._on_report(call.stream, call.session)
+
+
+def _outcome_of(error: Exception, launch: Launch) -> Outcome:
+    away = isinstance(error, StoreError) and not isinstance(error, Unreadable)
+    if away and launch.call.effect.effect == "read":
+        # A model call reads its history first. An outage is no reason for its run to fail.
+        return NotDone(str(error))
+    log.error("%s failed unexpectedly", launch.action.name, exc_info=error)
+    return Unsure(f"{type(error).__name__}: {error}")

@@ -24,7 +24,9 @@ def recover(tx: Transaction, session: Stream[Session], effect: Effect, shift: Sh
     if isinstance(action, External) and action.reconciles:
         over = attempt.worker == shift.worker or shift.presence.is_dead(attempt.worker)
         if attempt.number < 4 * MOST_INTERRUPTIONS:
-            check_at = tx.now if over or effect.status == "checking" else attempt.deadline + GRACE
+            # The clock may have only just jumped past the deadline, unnoticed by the attempt.
+            safe_at = max(attempt.deadline, tx.now) + GRACE
+            check_at = tx.now if over or effect.status == "checking" else safe_at
     mark_unknown(session, effect, "its worker stopped during the call", check_at, effect.lingers_in)
 
 
