@@ -1,0 +1,1 @@
+"""The workload and the invariants, one subject to a module."""

@@ -1,0 +1,31 @@
+"""`retry` of a failed run, which must not repeat the steps that succeeded."""
+
+import asyncio
+import contextlib
+
+from tests.simulator.cluster import Unanswered
+from tests.simulator.feature import Feature
+from tests.simulator.features.errands import steps_of
+from wakeful import Conflict
+from wakeful.engine import events as ev
+
+
+class Retries(Feature):
+    expected = ("a failed run was retried",)
+
+    def on_entry(self, entry):
+        match entry.data:
+            case ev.RunEnded(status="failed") if self._may_retry(entry.run):
+                self.sim.act(self._retry(entry.run))
+            case ev.RunRetried():
+                self.sim.count("a failed run was retried")
+
+    def _may_retry(self, run):
+        # A failed child is rightly started anew, and would do its whole errand again.
+        delegates = any(tool == "delegate" for tool, _ in steps_of(run))
+        return not (run.retried or run.parent or delegates)
+
+    async def _retry(self, run):
+        await asyncio.sleep(self.random.choice((0, 2)))
+        with contextlib.suppress(Conflict, Unanswered):
+            await self.sim.cluster.ask(lambda runtime: runtime.retry(run.id))

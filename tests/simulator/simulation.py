@@ -1,0 +1,169 @@
+"""One seed: work arrives while faults strike, then all is calm and everything must finish."""
+
+import asyncio
+import contextlib
+import contextvars
+import logging
+import math
+import random
+from collections import Counter
+from unittest import mock
+
+from tests.simulator.cluster import START, Cluster
+from tests.simulator.disk import Unreliable
+from tests.simulator.faults import Faults
+from tests.simulator.history import History
+from tests.simulator.loop import PROCESS, Loop, Violation
+from tests.simulator.world import WORLD, World
+from wakeful import Agent
+from wakeful.engine.lease import LEASE
+
+# All in seconds. Workers look and beat more rarely than real ones, which is most of a seed's cost.
+BEAT = 8.0
+STORM = 26.0
+LONGEST_CALM = 400.0
+
+
+class Simulation(logging.Handler):
+    def __init__(self, seed, disk, features):
+        super().__init__(logging.ERROR)
+        self.seed, self.random = seed, random.Random(seed)
+        self._disk, self._kinds = disk, features
+        self.counts, self._story, self.failure = Counter(), [], None
+        self.model = None
+        # From this time on the clock, every lost worker has been noticed and nothing may be late.
+        self.settled_at = math.inf
+        self._people = set()
+
+    def run(self):
+        with self._disk.fresh() as observer, self._engine_in_here():
+            self.loop = Loop(self.random, self._observe)
+            self.history, self.cluster = History(observer), Cluster(self)
+            self.world, self.faults = World(self), Faults(self)
+            self.features = [kind(self) for kind in self._kinds]
+            try:
+                self.loop.run(self._main())
+            except Exception as error:
+                self.failure = error
+            finally:
+                for node in self.cluster.nodes:
+                    for connection in node.connections:
+                        connection.close()
+        return self
+
+    @contextlib.contextmanager
+    def _engine_in_here(self):
+        log = logging.getLogger("wakeful")
+        with (
+            mock.patch("wakeful.ledger.store.database_at", self._open_database),
+            mock.patch("wakeful.ledger.sqlite.SLOW", math.inf),
+            mock.patch("wakeful.engine.worker.SLOW_POLL", BEAT + 0.5),
+            mock.patch("wakeful.engine.lease.Heartbeat.interval", BEAT),
+            mock.patch.multiple(log, handlers=[self], propagate=False),
+        ):
+            yield
+
+    def _open_database(self, url):
+        return Unreliable(self._disk, self.faults)
+
+    async def _main(self):
+        WORLD.set(self.world)
+        self._applying = asyncio.Lock()
+        self.code = {
+            "agents": [],
+            "tools": [tool for feature in self.features for tool in feature.tools],
+            "workflows": [flow for feature in self.features for flow in feature.workflows],
+        }
+        self.cluster.desk = await self.cluster.start(work=False)
+        await self.apply()
+        for _ in range(self.random.choice((1, 2, 2, 2, 3))):
+            await self.cluster.start()
+        for feature in self.features:
+            self.act(feature.drive())
+        await self.faults.run(STORM)
+        await self._calm()
+        for feature in self.features:
+            await feature.check()
+
+    async def _calm(self):
+        self.tell("the faults stop")
+        self.settled_at = self.cluster.now() + LEASE + (BEAT + 1) * 1000
+        if not self.cluster.workers:
+            await self.cluster.start()
+        # One worker must be enough. It is no fresh one, so what it has got wrong stays wrong.
+        for node in self.cluster.workers[1:]:
+            self.cluster.stop(node)
+        while self.loop.time() < STORM + LONGEST_CALM:
+            await asyncio.sleep(2)
+            for feature in self.features:
+                await feature.tend()
+            left = [what for feature in self.features for what in feature.unfinished()]
+            if not left and not self._people:
+                return
+        raise Violation("nothing due stays asleep", ", ".join(left) or "a command has no answer")
+
+    async def apply(self):
+        """Record the definitions as the features now have them."""
+        async with self._applying:
+            agents = {}
+            for feature in self.features:
+                feature.define(agents)
+            self.code["agents"][:] = [Agent(name=name, **keys) for name, keys in agents.items()]
+            await self.cluster.insist(lambda runtime: runtime.apply())
+
+    def spawn(self, work, process=None):
+        task = self.loop.spawn(process or self.loop.outside, work)
+        # With no context it is told outside, even if the process that asked has died.
+        task.add_done_callback(self._note_end, context=contextvars.Context())
+        return task
+
+    def act(self, work):
+        """Start something that a person does. The story does not end before it has."""
+        self._people.add(self.spawn(work))
+
+    def _note_end(self, task):
+        self._people.discard(task)
+        if not task.cancelled() and task.exception():
+            self.loop.fail(task.exception())
+
+    def _observe(self):
+        if entries := self.history.read_on():
+            self.cluster.hint()
+        for entry in entries:
+            self.tell(entry)
+            self.notify("on_entry", entry)
+
+    def notify(self, hook, subject):
+        try:
+            for feature in self.features:
+                getattr(feature, hook)(subject)
+        except Exception as error:
+            self.loop.fail(error)
+
+    def emit(self, record):
+        """The engine logs a traceback only for what it did not expect."""
+        self.tell(f"logs: {record.getMessage()}")
+        if record.exc_info:
+            violation = Violation("the engine meets no internal error", record.getMessage())
+            violation.__cause__ = record.exc_info[1]
+            self.loop.fail(violation)
+
+    def count(self, what, detail=None):
+        self.counts[what] += 1
+        if detail is not None:
+            self.tell(f"{what}: {detail}")
+
+    def tell(self, what):
+        if self.loop.is_running():
+            self._story.append((self.cluster.now() - START, PROCESS.get().name, what))
+
+    def story(self):
+        return [f"{at / 1000:8.3f} {who:7} {_worded(what)}" for at, who, what in self._story]
+
+
+def _worded(what):
+    if isinstance(what, str):
+        return what
+    event = what.event
+    content = (event.content or b"").decode()[:200]
+    return f"  {what.stream} #{event.seq} [{event.id.hex()[:4]}] {event.data} {content}".rstrip()

@@ -1,0 +1,67 @@
+import os
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from tests.simulator import mutants
+from tests.simulator.__main__ import main
+from tests.simulator.batch import EXPECTED, describe_failure, simulate
+from tests.simulator.features import approvals, effects, ledger
+
+QUICK = 40
+# Any change to the engine gives every seed a new story, so a test goes on until it has seen enough.
+SEEDS = range(1, 400)
+
+
+def test_a_quick_batch_meets_every_fault_and_outcome_and_breaks_no_invariant():
+    counts = Counter()
+    for sim in simulate(SEEDS):
+        assert sim.failure is None, describe_failure(sim)
+        counts += sim.counts
+        unseen = [what for what in EXPECTED if not counts[what]]
+        if sim.seed >= QUICK and not unseen:
+            break
+
+    assert unseen == []
+
+
+def test_a_seed_tells_the_same_story_in_any_process_and_after_any_other_seed():
+    first, other, again = (sim.story() for sim in simulate([7, 8, 7]))
+    elsewhere = subprocess.run(
+        [sys.executable, "-m", "tests.simulator", "--seed", "7"],
+        cwd=Path(__file__).parents[2],
+        env={**os.environ, "PYTHONHASHSEED": "2" if os.getenv("PYTHONHASHSEED") == "1" else "1"},
+        capture_output=True,
+        text=True,
+    )
+
+    assert first == again != other
+    assert elsewhere.stdout.splitlines() == [*first, "seed 7 passed"]
+
+
+@pytest.mark.parametrize(
+    ("mutant", "invariant"),
+    [
+        (mutants.no_epoch_check, ledger.HOLDER),
+        (mutants.no_intent_commit, effects.INTENT),
+        (mutants.no_redecision, approvals.CANCELLED),
+        (mutants.no_second_look_at_policy, approvals.ALLOWED),
+    ],
+)
+def test_an_engine_that_lacks_a_safeguard_is_caught(mutant, invariant):
+    with mutant():
+        assert any(getattr(sim.failure, "invariant", "") == invariant for sim in simulate(SEEDS))
+
+
+def test_a_failure_prints_its_seed_and_the_command_that_repeats_it(capsys):
+    with mutants.no_intent_commit():
+        assert main(["--seeds", "2", "--first", "5"])
+        soak = capsys.readouterr().out.splitlines()
+        repeat = next(line for line in soak if "to repeat it" in line)
+        assert main(repeat.split("python -m tests.simulator")[1].split())
+
+    assert soak[0].startswith(("seed 5 failed: ", "seed 6 failed: "))
+    assert soak[0] in capsys.readouterr().out.splitlines()
