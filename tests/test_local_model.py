@@ -1,0 +1,52 @@
+"""A real model, and no script, goes through a tool call, an approval and a restart."""
+
+import os
+
+from wakeful import Runtime
+
+AGENT = """\
+---
+model: {model}
+settings: {{temperature: 0, max_tokens: 80}}
+tools: [add]
+policy: {{ask: [add]}}
+budget: {{max_steps: 3}}
+---
+You are a helpful assistant.
+"""
+TOOL = '''\
+from wakeful import ToolContext, tool
+
+
+@tool
+def add(call: ToolContext, a: int, b: int) -> int:
+    """Add two numbers."""
+    with (call.folder / "calls.txt").open("a") as file:
+        file.write(f"{a}+{b}\\n")
+    return a + b
+'''
+
+
+async def test_a_real_models_call_waits_for_approval_across_a_restart(local_model, tmp_path):
+    os.environ.update(local_model.environment)
+    files = {"agents/clerk.md": AGENT.format(model=local_model.name), "tools/sums.py": TOOL}
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir()
+        (tmp_path / name).write_text(text)
+    calls = tmp_path / "calls.txt"
+
+    async with Runtime(tmp_path) as runtime:
+        handle = await runtime.send("clerk", "Use the add tool to add 17 and 25.")
+        parked = await handle.wait()
+        assert (parked.status, parked.code) == ("parked", "approval"), parked
+        [approval] = await runtime.approvals()
+    assert (approval.tool, approval.arguments) == ("add", {"a": 17, "b": 25})
+    assert not calls.exists()
+
+    async with Runtime(tmp_path) as runtime:
+        assert await runtime.approvals() == [approval]
+        await runtime.approve(approval.id)
+        run = await (await runtime.handle(parked.run)).wait()
+        assert run.status == "succeeded" and "42" in run.output, run
+        assert (await runtime.verify()).ok
+    assert calls.read_text() == "17+25\n"
