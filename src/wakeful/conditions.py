@@ -82,11 +82,18 @@ def _inside(hole: re.Match[str]) -> str:
 def evaluate(expression: str, values: Mapping[str, object]) -> Any:
     program = _compile(expression := expression.strip())
     try:
-        return program.execute(dict(values))
+        try:
+            return program.execute(dict(values))
+        except ValueError:
+            # The library takes no text with half of a surrogate pair, wherever it lies.
+            whole = json.dumps(values, ensure_ascii=False, default=str).encode(errors="replace")
+            return program.execute(json.loads(whole))
     except KeyError as error:
-        raise ConditionError(f'"{expression}" needs the field {error}, which is absent') from None
+        message = f'"{expression}" needs the field {error}, which is absent'
+        raise ConditionError(message, code="absent") from None
     except Exception as error:  # The library raises plain built-in errors of many types.
-        raise ConditionError(f'"{expression}" cannot be evaluated: {error}') from None
+        cause = str(error).partition(". CEL does not")[0]
+        raise ConditionError(f'"{expression}" cannot be evaluated: {cause}') from None
 
 
 def holds(expression: str, values: Mapping[str, object]) -> bool:

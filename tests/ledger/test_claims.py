@@ -18,15 +18,30 @@ async def set_alarms(ledger, alarms):
 
 
 async def take(claims, worker="w", reach=ALL, now=100, limit=10):
-    return {claim.name: claim.epoch for claim in await claims.take_due(worker, reach, now, limit)}
+    return {claim.name: claim.epoch for claim in await claim_due(claims, worker, reach, now, limit)}
+
+
+async def claim_due(claims, worker, reach, now, limit):
+    """Up to `limit` from each lane."""
+    due = (await claims.survey(reach, now)).due
+    return await claims.take_due(worker, reach, now, lambda running: dict.fromkeys(due, limit))
 
 
 async def test_the_longest_due_are_taken_first_and_nothing_early(ledger, claims):
-    await set_alarms(ledger, {"c": 100, "a": 10, "b": 20, "later": 101, "never": None})
-    assert await claims.next_due(ALL) == 10
-    assert await take(claims, limit=2) == {"a": 1, "b": 1}
-    assert await take(claims) == {"c": 1}
-    assert await claims.next_due(ALL) == 101
+    await set_alarms(ledger, {"x/c": 100, "x/a": 10, "x/b": 20, "x/later": 101, "x/no": None})
+    assert await claims.survey(ALL, 100) == ({("tally", "x"): (10, 3)}, 101, {})
+    assert await take(claims, limit=2) == {"x/a": 1, "x/b": 1}
+    assert await take(claims) == {"x/c": 1}
+    assert await claims.survey(ALL, 100) == ({}, 101, {})
+
+
+async def test_a_lane_is_seen_behind_another_lanes_long_backlog(ledger, claims):
+    await set_alarms(ledger, {f"storm/{n}": 1 for n in range(300)} | {"x/1": 50, "y/1": 101})
+    due = (await claims.survey(ALL, 100)).due
+    assert due == {("tally", "storm"): (1, 256), ("tally", "x"): (50, 1)}
+    assert len(await take(claims, limit=2)) == 3
+    counted = await claims.survey(Reach(["tally"], limited="tally"), 100)
+    assert counted.running == {"storm": 2, "x": 1}
 
 
 async def test_a_worker_takes_only_what_is_within_its_reach(ledger, claims):
@@ -35,14 +50,13 @@ async def test_a_worker_takes_only_what_is_within_its_reach(ledger, claims):
     assert await take(claims, reach=Reach(["other"])) == {}
     assert await take(claims, reach=Reach(["tally"], only=[])) == {}
     but = Reach(["tally"], except_agents=["y", "z"], except_streams=[x1])
-    assert await claims.next_due(but) == 2
     assert await take(claims, reach=but) == {"x/2": 1}
     assert await take(claims, reach=Reach(["tally"], only=[x1])) == {"x/1": 1}
 
 
 async def test_a_claim_outlasts_other_writers_and_ends_on_release(ledger, another, claims):
     await set_alarms(ledger, {"a": 1})
-    [claim] = await claims.take_due("w", ALL, 100, 1)
+    [claim] = await claim_due(claims, "w", ALL, 100, 1)
     await append(await another(), "a")
     await append(ledger, "a")
     await claims.give_back("someone else", claim.id)
@@ -67,7 +81,7 @@ async def test_an_evicted_worker_finds_out_even_if_it_takes_the_stream_again(led
 
 
 async def test_eviction_ends_one_lease_and_frees_only_its_streams(ledger, claims):
-    await set_alarms(ledger, {"a": 1, "b": 2})
+    await set_alarms(ledger, {"x/a": 1, "x/b": 2})
     for worker in ("lost", "well"):
         await claims.renew(Lease(worker, "worker", 5))
         await take(claims, worker, limit=1)
@@ -75,20 +89,20 @@ async def test_eviction_ends_one_lease_and_frees_only_its_streams(ledger, claims
     await claims.evict("lost")
     assert await claims.leases() == [Lease("well", "worker", 9)]
     assert await claims.ownerless() == []
-    assert await take(claims, "lost") == {"a": 2}
+    assert await take(claims, "lost") == {"x/a": 2}
     assert await claims.ownerless() == ["lost"]
 
 
 async def test_two_workers_never_hold_one_stream(ledger, another):
     async def work(worker, ledger):
         taken = []
-        while await Claims(ledger).next_due(ALL) is not None:
+        while (await Claims(ledger).survey(ALL, 100)).due:
             names = await take(Claims(ledger), worker, limit=7)
             await asyncio.gather(*(append(ledger, name) for name in names))
             taken += names.items()
         return taken
 
-    alarms = {f"s{n}": n % 5 for n in range(300)}
+    alarms = {f"s/{n}": n % 5 for n in range(300)}
     await set_alarms(ledger, alarms)
     workers = [work(f"w{n}", each) for n, each in enumerate([ledger, await another()] * 2)]
     taken = [claim for share in await asyncio.gather(*workers) for claim in share]

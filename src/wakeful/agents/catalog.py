@@ -9,9 +9,17 @@ from typing import Any, Protocol
 
 from pydantic import ValidationError
 
-from wakeful.agents.definition import BUILT_INS, DELEGATE, LISTED_BUILT_INS, MEMORY_TOOLS, Agent
+from wakeful.agents.definition import (
+    BUILT_INS,
+    DELEGATE,
+    LISTED_BUILT_INS,
+    MEMORY_TOOLS,
+    OPTIONAL_BUILT_INS,
+    Agent,
+)
 from wakeful.agents.model_program import ModelAccess, ModelProgram
 from wakeful.agents.records import RECORDS
+from wakeful.agents.tasks import TASKS
 from wakeful.agents.workflow import Workflow
 from wakeful.agents.workflow_program import CodeAccess, WorkflowProgram
 from wakeful.engine.actions import Action, Program
@@ -26,9 +34,11 @@ from wakeful.memory.tools import Recall, Remember
 from wakeful.policy.rules import Policy
 from wakeful.tools.children import Delegate
 from wakeful.tools.function import Tool
+from wakeful.tools.publishing import PublishEvent
 from wakeful.tools.python import PythonTool
 from wakeful.tools.values import Typed
 from wakeful.tools.waiting import AskHuman, Sleep, WaitFor
+from wakeful.triggers.wakeups import CancelWakeup, ListWakeups, ScheduleWakeup
 
 log = logging.getLogger("wakeful")
 
@@ -49,6 +59,7 @@ class Runnable:
     definition: Agent
     actions: Mapping[str, Action]
     make_program: Callable[["Runnable", str], Program]
+    task: str | None = None
 
     @property
     def name(self) -> str:
@@ -60,7 +71,7 @@ class Runnable:
 
     @functools.cached_property
     def policy(self) -> Policy:
-        return Policy(self.name, allowed_tools(self.definition), self.definition.policy)
+        return Policy(self.name, allowed_tools(self.definition, self.task), self.definition.policy)
 
     def scopes(self, *, write: bool) -> Collection[str]:
         memory = self.definition.memory
@@ -70,7 +81,9 @@ class Runnable:
         return self.make_program(self, session)
 
 
-def allowed_tools(definition: Agent) -> list[str]:
+def allowed_tools(definition: Agent, task: str | None = None) -> list[str]:
+    if task is not None:
+        return TASKS[task].tools(definition)
     names = [*definition.tools, *MEMORY_TOOLS]
     if definition.workflow is not None:
         names += [*LISTED_BUILT_INS, DELEGATE]
@@ -92,13 +105,16 @@ class Catalog:
         self._ledger = models.ledger
         self._built_ins: dict[str, Action] = {
             action.name: action
-            for action in (Remember(), Recall(self._ledger), Sleep(), WaitFor(), AskHuman())
+            for action in (
+                *(Remember(), Recall(self._ledger), Sleep(), WaitFor(), AskHuman()),
+                *(PublishEvent(), ListWakeups(), CancelWakeup()),
+            )
         }
         self._tools: dict[str, PythonTool] = {}
         self._workflows: Mapping[str, Workflow[..., Any]] = {}
         self._definitions: dict[int, Agent] = {}
         self._current: dict[str, Agent] = {}
-        self._runnable: dict[int, Runnable] = {}
+        self._runnable: dict[tuple[int, str | None], Runnable] = {}
         self._refreshing = asyncio.Lock()
         self._digest = ""
         self.revision = -1
@@ -141,7 +157,12 @@ class Catalog:
         self._runnable = {}
 
     def _absent(self, definition: Agent) -> list[str]:
-        absent = [name for name in definition.tools if name not in (*BUILT_INS, *self._tools)]
+        needed = (
+            *definition.tools,
+            *(t for task in TASKS.values() for t in task.tools(definition)),
+        )
+        ours = (*BUILT_INS, *OPTIONAL_BUILT_INS)
+        absent = [name for name in needed if name not in self._tools and name not in ours]
         if definition.workflow is not None and definition.workflow not in self._workflows:
             absent.append(definition.workflow)
         return absent
@@ -153,31 +174,35 @@ class Catalog:
             raise Unreadable("a later Wakeful wrote its definition; upgrade this one") from None
         return definition
 
-    def agent(self, control: Stream[Control], definition: int) -> Runnable:
-        if (runnable := self._runnable.get(definition)) is None:
+    def agent(self, control: Stream[Control], definition: int, task: str | None = None) -> Runnable:
+        if (runnable := self._runnable.get((definition, task))) is None:
             known = self._definitions.get(definition) or self._read(control.event(definition))
-            runnable = self._runnable[definition] = self.runnable(known)
+            runnable = self._runnable[definition, task] = self.runnable(known, task)
         return runnable
 
-    def runnable(self, definition: Agent) -> Runnable:
+    def runnable(self, definition: Agent, task: str | None = None) -> Runnable:
         # A workflow is today's code whenever its run began, so it may call what today's file lists.
-        workflow = definition.workflow is not None
-        listed = self._current.get(definition.name, definition) if workflow else definition
-        built_ins = {**self._built_ins, DELEGATE: Delegate(definition.delegates)}
+        workflow = definition.workflow is not None or task is not None
+        current = self._current.get(definition.name, definition)
+        listed = current if workflow else definition
+        own = (Delegate(definition.delegates), ScheduleWakeup(current.max_wakeups))
+        built_ins = self._built_ins | {action.name: action for action in own}
         actions: dict[str, Action] = {record.name: record for record in RECORDS if workflow}
-        for name in (*allowed_tools(definition), *allowed_tools(listed)):
-            if action := built_ins.get(name) or self._tools.get(name):
+        for name in (*allowed_tools(definition, task), *allowed_tools(listed, task)):
+            if action := self._tools.get(name) or built_ins.get(name):
                 actions[name] = action
-        return Runnable(definition, actions, self._program)
+        return Runnable(definition, actions, self._program, task)
 
     def tool(self, name: str) -> PythonTool | None:
         return self._tools.get(name)
 
     def _program(self, agent: Runnable, session: str) -> Program:
+        access = CodeAccess(self._ledger, self._tool_named, self._result_of)
+        if agent.task is not None:
+            return WorkflowProgram(agent.task, TASKS[agent.task].workflow, agent.actions, access)
         if (name := agent.definition.workflow) is None:
             stream = self._ledger.id_of(SESSION, session)
             return ModelProgram(agent.definition, agent.actions, self._models, stream)
-        access = CodeAccess(self._ledger, self._tool_named, self._result_of)
         return WorkflowProgram(name, self._workflows.get(name), agent.actions, access)
 
     def _tool_named(self, name: str) -> Tool[..., Any] | None:

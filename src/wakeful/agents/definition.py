@@ -21,6 +21,9 @@ DELEGATE = "delegate"
 
 BUILT_INS = (*MEMORY_TOOLS, *LISTED_BUILT_INS, DELEGATE)
 
+OPTIONAL_BUILT_INS = ("publish_event", "schedule_wakeup", "list_wakeups", "cancel_wakeup")
+"""Any agent may list these. A project's tool of the same name wins, so adding one breaks nobody."""
+
 
 class BudgetSpec(Spec):
     max_steps: Annotated[int, Field(gt=0, strict=True)] = 100
@@ -43,6 +46,9 @@ class Agent(Spec):
     policy: PolicySpec = PolicySpec()
     memory: MemorySpec = MemorySpec()
     budget: BudgetSpec = BudgetSpec()
+    concurrency: Annotated[int, Field(gt=0, strict=True)] | None = None
+    priority: Annotated[int, Field(ge=-1000, le=1000, strict=True)] = 0
+    max_wakeups: Annotated[int, Field(gt=0, le=10_000, strict=True)] = 100
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:

@@ -145,8 +145,9 @@ def as_text(message: Any) -> str:
 
 def _open_with(exchange: Exchange, received: Event) -> None:
     exchange.erased |= received.erased
-    exchange.message = "" if received.erased else as_text(received.read(Delivery).message)
-    exchange.messages[0] = Prompt(exchange.message)
+    delivery = Delivery() if received.erased else received.read(Delivery)
+    exchange.message = text = as_text(delivery.message)
+    exchange.messages[0] = Prompt(f"[{delivery.why}]\n{text}" if delivery.why else text)
 
 
 def _admit_steers(exchange: Exchange) -> None:

@@ -1,12 +1,15 @@
 """Alerts: events that `status` puts first and that the server logs. Any stream can hold one."""
 
-from typing import Any
+from typing import Any, Literal
 
 from wakeful.engine.events import Account
 from wakeful.ledger import schema
 from wakeful.ledger.events import Event, EventData, event_type
 from wakeful.ledger.streams import Row
 from wakeful.ledger.transaction import Stream
+
+# A `lasting` alert stands until it is cleared. So does `advice`, which leaves the fleet healthy.
+Weight = Literal["passing", "lasting", "advice"]
 
 
 @event_type("alert.raised")
@@ -16,6 +19,12 @@ class AlertRaised(EventData, frozen=True):
     code: str
     run: int | None = None
     effect: int | None = None
+    weight: Weight = "passing"
+
+
+@event_type("alert.cleared")
+class AlertCleared(EventData, frozen=True):
+    alert: int
 
 
 def alert(
@@ -25,10 +34,16 @@ def alert(
     *,
     run: int | None = None,
     effect: int | None = None,
+    weight: Weight = "passing",
 ) -> None:
-    stream.append(AlertRaised(code, run, effect), Account(reason=reason))
+    stream.append(AlertRaised(code, run, effect, weight), Account(reason=reason))
 
 
-def alert_row(event: Event, data: AlertRaised) -> Row:
-    values = {"code": data.code, "run": data.run, "effect": data.effect, "at": event.at}
-    return Row(schema.alerts, event.seq, values)
+def alert_rows(event: Event) -> list[Row]:
+    match event.data:
+        case AlertRaised(code, run, effect, weight):
+            values = {"code": code, "run": run, "effect": effect, "weight": weight, "at": event.at}
+            return [Row(schema.alerts, event.seq, values)]
+        case AlertCleared(seq):
+            return [Row(schema.alerts, seq, None)]
+    return []

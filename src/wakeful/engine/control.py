@@ -1,6 +1,7 @@
 """The fleet's control record: which definitions are current, and what is paused."""
 
 from collections.abc import Mapping
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -16,6 +17,16 @@ from wakeful.names import unknown
 class Defined(Value, frozen=True):
     definition: int
     digest: bytes
+    concurrency: int | None = None
+    priority: int = 0
+
+
+class Rules(Value, frozen=True):
+    """What holds across the fleet's agents."""
+
+    concurrency: int | None = None
+    # The triggers that follow each topic.
+    subscribers: dict[str, tuple[str, ...]] = {}  # noqa: RUF012
 
 
 @event_type("agent.defined")
@@ -30,6 +41,7 @@ class FleetApplied(EventData, frozen=True):
     defined: dict[str, Defined]
     removed: tuple[str, ...]
     code: str
+    rules: Rules = Rules()
 
 
 @event_type("fleet.paused")
@@ -48,6 +60,9 @@ class Control(Value, frozen=True):
     code: str = ""
     paused: tuple[str, ...] = ()
     all_paused: bool = False
+    rules: Rules = Rules()
+    # Whether the fleet or any agent has a limit on concurrency.
+    limited: bool = False
 
     def holds(self, agent: str) -> bool:
         return self.all_paused or agent in self.paused
@@ -62,12 +77,13 @@ class Control(Value, frozen=True):
 
 def _reduce(control: Control, event: Event) -> Control:
     match event.data:
-        case FleetApplied(defined, removed, code):
+        case FleetApplied(defined, removed, code, rules):
             agents = {**control.agents, **defined}
             for name in removed:
                 del agents[name]
             paused = tuple(name for name in control.paused if name in agents)
-            return replace(control, revision=event.seq, agents=agents, code=code, paused=paused)
+            limited = any(each.concurrency for each in agents.values()) or bool(rules.concurrency)
+            return Control(event.seq, agents, code, paused, control.all_paused, rules, limited)
         case FleetPaused(None):
             return replace(control, all_paused=True)
         case FleetPaused(str(agent)):
@@ -105,12 +121,15 @@ def differences(
     return changed, tuple(sorted(control.agents.keys() - definitions.keys()))
 
 
-def define(control: Stream[Control], definitions: Mapping[str, object], code: str) -> None:
+def define(
+    control: Stream[Control], definitions: Mapping[str, Mapping[str, Any]], code: str, rules: Rules
+) -> None:
     """Make these the current definitions. Applying the same ones again writes nothing."""
     changed, removed = differences(control.state, definitions)
-    defined = {
-        name: Defined(control.append(AgentDefined(name), definitions[name]).seq, digest)
-        for name, digest in changed.items()
-    }
-    if defined or removed or code != control.state.code:
-        control.append(FleetApplied(defined, removed, code))
+    defined = {}
+    for name, digest in changed.items():
+        keys = definitions[name]
+        seq = control.append(AgentDefined(name), keys).seq
+        defined[name] = Defined(seq, digest, keys.get("concurrency"), keys.get("priority", 0))
+    if defined or removed or (code, rules) != (control.state.code, control.state.rules):
+        control.append(FleetApplied(defined, removed, code, rules))

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from wakeful.ledger.events import EventData, event_type
+from wakeful.ledger.events import Event, EventData, event_type
 
 
 class RunStatus(StrEnum):
@@ -38,6 +38,8 @@ class Delivery(Value, frozen=True):
 
     message: Any = ""
     event: Any = None
+    # Why the agent was woken, where the message does not say.
+    why: str | None = None
 
 
 class Account(Value, frozen=True):
@@ -54,6 +56,17 @@ class Parent(Value, frozen=True):
     lineage: tuple[str, ...]
 
 
+class Origin(Value, frozen=True):
+    """What set some work off. It is handed on to whatever that work sets off in turn."""
+
+    # `chat`, or the kind of trigger, such as `cron`, `webhook` or `manual`.
+    kind: str = "chat"
+    # How many events in a row have led here.
+    depth: int = 0
+    # Whether it carries content from outside that nobody has vouched for.
+    tainted: bool = False
+
+
 class Input(Value, frozen=True):
     run: int
     at: int
@@ -61,6 +74,8 @@ class Input(Value, frozen=True):
     trigger: str | None = None
     slot: int | None = None
     parent: Parent | None = None
+    origin: Origin = Origin()
+    task: str | None = None
     # The event with which its run first started.
     began: int | None = None
 
@@ -87,6 +102,14 @@ class InputReceived(EventData, frozen=True):
     trigger: str | None = None
     slot: int | None = None
     parent: Parent | None = None
+    origin: Origin = Origin()
+    # Work that the runtime does in the agent's name, such as checking a condition. It goes through
+    # the door under the agent's policy, and is not listed among the agent's runs.
+    task: str | None = None
+
+    def as_input(self, event: Event) -> Input:
+        place = (event.seq, event.at, event.user)
+        return Input(*place, self.trigger, self.slot, self.parent, self.origin, self.task)
 
 
 @event_type("signal.received")

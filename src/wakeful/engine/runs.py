@@ -2,7 +2,9 @@
 
 from msgspec.structs import replace
 
+from wakeful.clock import iso
 from wakeful.engine import events as ev
+from wakeful.engine import topics
 from wakeful.engine.alerts import alert
 from wakeful.engine.control import control_of
 from wakeful.engine.events import Account, Delivery, Input, RunStatus
@@ -10,12 +12,14 @@ from wakeful.engine.outcomes import settle
 from wakeful.engine.sessions import SESSION, agent_of, run_id
 from wakeful.engine.state import Effect, Session
 from wakeful.errors import Conflict
+from wakeful.ledger import content
 from wakeful.ledger.content import fingerprint
 from wakeful.ledger.events import Position
 from wakeful.ledger.transaction import Stream, Transaction
 
 LONGEST_QUEUE = 10_000
 MOST_KEPT_SIGNALS = 10_000
+LARGEST_ANNOUNCED = 1024 * 1024
 
 
 def input_key(idempotency_key: str) -> bytes:
@@ -74,6 +78,9 @@ def end(tx: Transaction, session: Stream[Session], ended: ev.RunEnded, account: 
         ended = replace(ended, failed_on=failed_on, began=input_.began)
 
     event = session.append(ended, None if ended.output_at else account, key=key)
+    if input_.task is not None:
+        return
+    _announce(tx, session, input_, ended, account, (session.id, event.seq))
     told = _tell_parent(tx, session, input_, ended, account, (session.id, event.seq))
     if ended.status is RunStatus.FAILED and not told:
         message = f"{run_id(session.id, ended.run)} failed: {account.reason}"
@@ -97,9 +104,7 @@ def retry(tx: Transaction, session: Stream[Session], run: int) -> bool:
         return False
     data = received.data
     assert isinstance(data, ev.InputReceived)
-    input_ = Input(
-        run, received.at, received.user, data.trigger, data.slot, data.parent, ended.began
-    )
+    input_ = replace(data.as_input(received), began=ended.began)
     session.append(ev.RunRetried(input_, ended.failed_on), key=_failure_key(run))
     return True
 
@@ -122,6 +127,31 @@ def _drop(tx: Transaction, session: Stream[Session], effect: Effect) -> None:
     for input_ in (child.state.run and child.state.run.input, *child.state.queue):
         if input_ and input_.parent and input_.parent.session == session.name:
             cancel(tx, child, input_.run, "its parent ended")
+
+
+def _announce(
+    tx: Transaction,
+    session: Stream[Session],
+    input_: Input,
+    ended: ev.RunEnded,
+    account: Account,
+    cause: Position,
+) -> None:
+    if not topics.subscribers(tx, topic := topics.RUNS + session.head.agent):
+        return
+    whole = len(content.encode(account.value)) <= LARGEST_ANNOUNCED
+    payload = {
+        "agent": session.head.agent,
+        "session": session.name,
+        "run": run_id(session.id, ended.run),
+        "status": ended.status,
+        "output": account.value if whole else "(too large to pass on; read it from the run)",
+        "reason": account.reason,
+        "trigger": input_.trigger,
+        "scheduled_for": None if input_.slot is None else iso(input_.slot),
+    }
+    published = topics.Published(input_.origin, input_.slot)
+    topics.publish(tx, topic, payload, published, user=input_.user, causes=(cause,))
 
 
 def _tell_parent(

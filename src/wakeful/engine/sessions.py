@@ -3,13 +3,16 @@
 from collections.abc import Iterator
 
 from wakeful.engine import events as ev
-from wakeful.engine.alerts import AlertRaised, alert_row
+from wakeful.engine.alerts import AlertCleared, AlertRaised, alert_rows
 from wakeful.engine.events import Input, RunStatus
 from wakeful.engine.state import Effect, Session, reduce, wake_at
 from wakeful.ledger import schema
 from wakeful.ledger.events import Event
 from wakeful.ledger.ids import public_id
 from wakeful.ledger.streams import Kind, Row, Standing
+
+# Sessions whose keys start with this hold the runtime's own tasks, and are not listed.
+OWN_KEY = "~"
 
 
 def agent_of(session: str) -> str:
@@ -36,19 +39,19 @@ def _standing(session: Session) -> Standing:
 
 
 def _project(agent: str, before: Session, after: Session, event: Event) -> Iterator[Row]:
-    match data := event.data:
+    match event.data:
         case ev.EffectRequested():
             yield from _effect_row(after.effects[event.seq])
         case ev.EffectSettled(effect, status):
             yield from _effect_row(before.effects[effect], status, event.seq)
         case ev.InputReceived():
-            yield _run_row(agent, after.queue[-1], RunStatus.QUEUED)
+            yield from _run_row(agent, after.queue[-1], RunStatus.QUEUED)
         case ev.RunRetried(retried):
-            yield _run_row(agent, retried, RunStatus.QUEUED)
+            yield from _run_row(agent, retried, RunStatus.QUEUED)
         case ev.RunEnded(run, status, code, output_at) if input_ := before.input_of(run):
-            yield _run_row(agent, input_, status, code, output_at or event.seq, event.at)
-        case AlertRaised():
-            yield alert_row(event, data)
+            yield from _run_row(agent, input_, status, code, output_at or event.seq, event.at)
+        case AlertRaised() | AlertCleared():
+            yield from alert_rows(event)
         case _ if after.effects is not before.effects:
             for open_effect in after.effects.values():
                 if open_effect is not before.effects.get(open_effect.id):
@@ -57,7 +60,7 @@ def _project(agent: str, before: Session, after: Session, event: Event) -> Itera
     now, then = after.run, before.run
     if now and (not then or now.status is not then.status or now.parked_at != then.parked_at):
         on = now.parked.on if now.parked else None
-        yield _run_row(agent, now.input, now.status, on, now.parked_at)
+        yield from _run_row(agent, now.input, now.status, on, now.parked_at)
 
 
 def _run_row(
@@ -67,7 +70,9 @@ def _run_row(
     code: str | None = None,
     account: int | None = None,
     ended_at: int | None = None,
-) -> Row:
+) -> list[Row]:
+    if input_.task is not None:
+        return []
     values = {
         "agent": agent,
         "status": status.value,
@@ -78,7 +83,7 @@ def _run_row(
         "queued_at": input_.at,
         "ended_at": ended_at,
     }
-    return Row(schema.runs, input_.run, values)
+    return [Row(schema.runs, input_.run, values)]
 
 
 def _effect_row(effect: Effect, status: str | None = None, outcome: int | None = None) -> list[Row]:

@@ -127,9 +127,8 @@ def reduce(session: Session, event: Event) -> Session:
             return _put(session, effect, event, RunStatus.RUNNING)
         case ev.EffectSettled():
             return _settle(session, data, event)
-        case ev.InputReceived(trigger, slot, parent):
-            queued = Input(event.seq, event.at, event.user, trigger, slot, parent)
-            return replace(session, queue=(*session.queue, queued))
+        case ev.InputReceived():
+            return replace(session, queue=(*session.queue, data.as_input(event)))
         case ev.SignalReceived(name):
             session = replace(session, signals=(*session.signals, (name, event.seq)))
             for effect in session.effects.values():

@@ -55,6 +55,7 @@ class Step:
         self._agent = agent_of(session.name)
         self._door: Door | None = None
         self._behind = False
+        self._has_had_a_run = session.state.run is not None
 
     # What a program may do.
 
@@ -150,7 +151,10 @@ class Step:
         queue, focus = self.session.state.queue, self._shift.focus
         if not queue or (focus and not focus.admits(self.session.id, queue[0].run)):
             return
-        defined = self._control.state.agents.get(self._agent)
+        defined = (control := self._control.state).agents.get(self._agent)
+        if self._has_had_a_run and (control.rules.concurrency or (defined and defined.concurrency)):
+            return  # Others may be waiting for its place, so it lines up again.
+        self._has_had_a_run = True
         self.session.append(ev.RunStarted(queue[0].run, defined.definition if defined else 0))
         self._door = None
 
@@ -160,9 +164,10 @@ class Step:
         if gone := [name for name in names if name not in current]:
             self.fail("agent_removed", f'the agent "{gone[0]}" is no longer in the fleet')
             return
-        program = self._program_of(catalog.agent(self._control, run.definition))
+        task = run.input.task
+        program = self._program_of(catalog.agent(self._control, run.definition, task))
         if self._door is None:
-            authorities = [catalog.agent(self._control, current[name].definition) for name in names]
+            authorities = [catalog.agent(self._control, current[n].definition, task) for n in names]
             revision = self._control.state.revision
             self._door = Door(
                 self.tx,

@@ -3,9 +3,10 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Coroutine, Mapping
-from typing import Any
+from collections import Counter
+from collections.abc import Mapping
 
+from wakeful.clock import Timer
 from wakeful.durations import MINUTE
 from wakeful.engine.actions import Catalog
 from wakeful.engine.control import CONTROL, FLEET, Control
@@ -13,16 +14,16 @@ from wakeful.engine.flights import Flights
 from wakeful.engine.lease import Heartbeat
 from wakeful.engine.presence import Presence
 from wakeful.engine.sessions import SESSION
+from wakeful.engine.shares import Shares
 from wakeful.engine.shift import Activate, Activation, Focus, Shift
 from wakeful.errors import StoreError
-from wakeful.ledger.claims import Claim, Claims, Reach
+from wakeful.ledger.claims import Claim, Claims, Lane, Reach
 from wakeful.ledger.store import Ledger
 from wakeful.ledger.writer import Commit
 
 log = logging.getLogger("wakeful")
 
 MOST_AT_ONCE = 4096
-CLAIMS_AT_A_TIME = 256
 MOST_ABANDONED_THREADS = 64
 DECLINE_FOR = MINUTE
 # Seconds between looks when nothing prompts one. Hints from the database can be lost.
@@ -49,6 +50,9 @@ class Worker:
         self._heartbeat = Heartbeat(self.id, role, ledger, presence)
         self._active: dict[int, tuple[Claim, Activation]] = {}
         self._work: dict[asyncio.Task[None], None] = {}
+        self._held: Counter[Lane] = Counter()
+        # Whether something due had to be left, so that room made for it is worth a look.
+        self._left_waiting = False
         self._loops: list[asyncio.Task[None]] = []
         self._declined: dict[int, int] = {}
         self._control = Control()
@@ -57,7 +61,7 @@ class Worker:
         self._commits = 0
         self._outside_news = True
         self._trouble: str | None = None
-        self._next_due: int | None = None
+        self._alarm: Timer | None = None
         # Set when so many threads hang that the process should drain and start afresh.
         self.worn_out = asyncio.Event()
 
@@ -102,6 +106,7 @@ class Worker:
         self._shift.draining = True
         with contextlib.suppress(ValueError):
             self._ledger.writer.after_commit.remove(self._on_commit)
+        self._set_alarm(None)
         tasks, self._loops = [*self._loops, *self._work], []
         for task in tasks:
             task.cancel()
@@ -132,23 +137,26 @@ class Worker:
             await self._shift.catalog.refresh(control)
             changed, self._control = control.state != self._control, control.state
             await self._look_over_claims(stir=changed)
-        self._next_due = None
-        while not (self._shift.draining or self._control.all_paused):
-            if (room := min(MOST_AT_ONCE - len(self._active), CLAIMS_AT_A_TIME)) <= 0:
-                return
-            reach, now = self._reach(), self._ledger.clock.now()
-            due = await self._claims.next_due(reach)
-            if due is None or due > now:
-                self._next_due = due
-                return
-            claims = await self._claims.take_due(self.id, reach, now, room)
-            for claim in claims:
-                self._begin(claim)
-            if not claims:
-                # Someone else is writing to what is due, and will be done in a moment.
-                await asyncio.sleep(QUICKEST_POLL)
-                self._nudged.set()
-                return
+        if not (self._shift.draining or self._control.all_paused):
+            await self._claim_a_share()
+
+    async def _claim_a_share(self) -> None:
+        reach, now = self._reach(), self._ledger.clock.now()
+        self._left_waiting = self._control.limited  # Room may be made while the survey is out.
+        due, next_due, running = await self._claims.survey(reach, now)
+        self._set_alarm(next_due)
+        free, backlog = MOST_AT_ONCE - len(self._active), self._ledger.writer.backlog
+        shares = Shares(self._control, due, dict(self._held), free, backlog)
+        self._left_waiting = bool(due)
+        if self._shift.draining or not shares.divide(running):
+            return
+        claims = await self._claims.take_due(self.id, reach, now, shares.divide)
+        for claim in claims:
+            self._begin(claim)
+        if not claims:
+            # Someone else is writing to what is due, and will be done in a moment.
+            await asyncio.sleep(QUICKEST_POLL)
+        self._nudged.set()
 
     async def _look_over_claims(self, *, stir: bool) -> None:
         """Pass on news of held streams, such as a cancel, and square our list with the table."""
@@ -167,21 +175,23 @@ class Worker:
         return Reach(
             sorted(self._activate),
             only=sorted(focus.streams) if focus else None,
-            except_agents=sorted({*self._control.paused, *self._shift.catalog.lacking}),
+            except_agents={*self._control.paused, *self._shift.catalog.lacking},
             except_streams=sorted(self._declined),
+            limited=SESSION.name if self._control.limited else None,
         )
 
     async def _sleep(self) -> None:
         poll = asyncio.get_running_loop().call_later(SLOW_POLL, self._hear_from_outside)
-        timer = None
-        if self._next_due is not None:
-            timer = self._ledger.clock.call_at(self._next_due, self._nudged.set)
         try:
             await self._nudged.wait()
         finally:
             poll.cancel()
-            if timer is not None:
-                timer.cancel()
+
+    def _set_alarm(self, at: int | None) -> None:
+        """One stays set between looks, or a test's clock could step over what is due."""
+        if self._alarm is not None:
+            self._alarm.cancel()
+        self._alarm = None if at is None else self._ledger.clock.call_at(at, self._nudged.set)
 
     async def _listen(self) -> None:
         async for _ in self._ledger.database.changes_elsewhere():
@@ -231,15 +241,16 @@ class Worker:
             superseded[1].notice()
         activation = self._activate[claim.kind](self._shift, claim)
         self._active[claim.id] = (claim, activation)
-        self._spawn(self._attend(claim, activation))
+        lane = Lane(claim.kind, self._ledger.folds.kinds[claim.kind].agent(claim.name))
+        self._held[lane] += 1
 
-    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
         def done(task: "asyncio.Task[None]") -> None:
             del self._work[task]
-            if (self._idlers and not self._work) or len(self._active) == MOST_AT_ONCE - 1:
+            self._held[lane] -= 1
+            if self._left_waiting or (self._idlers and not self._work):
                 self._nudged.set()
 
-        self._work[task := asyncio.create_task(work)] = None
+        self._work[task := asyncio.create_task(self._attend(claim, activation))] = None
         task.add_done_callback(done)
 
     async def _attend(self, claim: Claim, activation: Activation) -> None:

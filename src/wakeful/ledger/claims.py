@@ -4,14 +4,56 @@ A worker holds one lease for all its claims. Each claim raises the stream's epoc
 has lost a stream finds out under the lock, before it can decide anything.
 """
 
-from collections.abc import Collection
+import json
+from collections import defaultdict
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, and_, delete, exists, func, insert, select, update
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    TextClause,
+    and_,
+    delete,
+    exists,
+    func,
+    insert,
+    select,
+    text,
+    update,
+)
 
 from wakeful.ledger.schema import streams, workers
 from wakeful.ledger.store import Ledger
+
+# A backlog is counted up to here. Up to here in all, what is due is simply listed.
+MOST_COUNTED = 256
+
+_FREE = "fleet = :fleet AND wake_at IS NOT NULL AND owner IS NULL"
+_SOONEST = f"SELECT kind, agent, wake_at FROM wakeful_streams WHERE {_FREE} AND {{terms}}"
+_IN_LANE = f"FROM wakeful_streams {{lanes}} WHERE {_FREE} AND kind = :kind"
+# Steps from agent to agent along the index, so that no backlog is read to find the next one.
+_LANES = f"""WITH RECURSIVE lanes(name) AS (
+        SELECT min(agent) {_IN_LANE}
+        UNION ALL SELECT (SELECT min(agent) {_IN_LANE} AND agent > lanes.name)
+        FROM lanes WHERE name IS NOT NULL)
+    SELECT name, (SELECT min(wake_at) {_IN_LANE} AND agent = lanes.name), (
+        SELECT count(*) FROM (SELECT 1 {{due}} LIMIT {MOST_COUNTED}) backlog)
+    FROM lanes WHERE EXISTS (SELECT 1 {{due}})"""
+_DUE_IN_LANE = f"{_IN_LANE} AND agent = lanes.name AND wake_at <= :now AND {{terms}}"
+_FIRST = "SELECT id {due} ORDER BY wake_at LIMIT :quota"
+_CHOSEN = {
+    "sqlite": f"""WITH lanes(name) AS (SELECT value FROM json_each(:agents)), chosen AS (
+        SELECT s.id FROM lanes CROSS JOIN wakeful_streams s WHERE s.id IN ({_FIRST}))""",
+    "postgresql": f"""WITH chosen AS MATERIALIZED (
+        SELECT id FROM json_array_elements_text(CAST(:agents AS json)) lanes(name),
+        LATERAL ({_FIRST} FOR UPDATE SKIP LOCKED) first)""",
+}
+_TAKE = """UPDATE wakeful_streams SET owner = :worker, epoch = epoch + 1
+    WHERE id IN (SELECT id FROM chosen) RETURNING id, kind, name, epoch"""
+_RUNNING = text("""SELECT agent, count(*) FROM wakeful_streams
+    WHERE owner > '' AND fleet + 0 = :fleet AND kind || '' = :kind GROUP BY agent""")
 
 
 class Claim(NamedTuple):
@@ -27,6 +69,24 @@ class Lease(NamedTuple):
     until: int
 
 
+class Lane(NamedTuple):
+    """One agent's streams of one kind."""
+
+    kind: str
+    agent: str
+
+
+class Backlog(NamedTuple):
+    since: int
+    size: int
+
+
+class Outlook(NamedTuple):
+    due: dict[Lane, Backlog]
+    next_due: int | None
+    running: dict[str, int]
+
+
 @dataclass(frozen=True)
 class Reach:
     """The streams that a worker is willing to take."""
@@ -35,35 +95,84 @@ class Reach:
     only: Collection[int] | None = None
     except_agents: Collection[str] = ()
     except_streams: Collection[int] = ()
+    # The kind of stream whose claims are limited across all workers, and so must be counted.
+    limited: str | None = None
+
+    @property
+    def terms(self) -> str:
+        terms = [f"id <> {id_:d}" for id_ in self.except_streams]
+        if self.only is not None:
+            terms.append(f"id IN ({', '.join(f'{id_:d}' for id_ in self.only) or 'NULL'})")
+        return " AND ".join(terms) or "TRUE"
 
 
 class Claims:
     def __init__(self, ledger: Ledger) -> None:
         self._database, self._fleet = ledger.database, ledger.fleet
+        # SQLite would otherwise go by the index of names, which holds the sleepers too.
+        self._lanes = "INDEXED BY wakeful_streams_lanes" * (self._database.dialect == "sqlite")
 
-    async def next_due(self, reach: Reach) -> int | None:
-        query = select(streams.c.wake_at).where(self._free(reach)).order_by(streams.c.wake_at)
-        rows = await self._database.fetch(query.limit(1))
-        return rows[0].wake_at if rows else None
+    async def survey(self, reach: Reach, now: int) -> Outlook:
+        """What is due in each lane, and when the next stream after those will be."""
+        values, soonest = {"fleet": self._fleet, "now": now}, _SOONEST.format(terms=reach.terms)
+        limit = MOST_COUNTED if reach.only is None else len(reach.only) + 1
+        first = text(f"{soonest} AND wake_at <= :now ORDER BY wake_at LIMIT {limit}")
+        later = text(f"{soonest} AND wake_at > :now ORDER BY wake_at LIMIT 1")
 
-    async def take_due(self, worker: str, reach: Reach, now: int, limit: int) -> list[Claim]:
-        due = (
-            select(streams.c.id)
-            .where(self._free(reach), streams.c.wake_at <= now)
-            .order_by(streams.c.wake_at)
-            .limit(limit)
-            .with_for_update(skip_locked=True)
-            .cte("due")
-            .prefix_with("MATERIALIZED", dialect="postgresql")
-        )
-        take = (
-            update(streams)
-            .where(streams.c.id.in_(select(due.c.id)))
-            .values(owner=worker, epoch=streams.c.epoch + 1)
-            .returning(streams.c.id, streams.c.kind, streams.c.name, streams.c.epoch)
-        )
-        rows = await self._database.transact(lambda connection: connection.execute(take).all())
-        return sorted(map(Claim._make, rows))
+        def survey(connection: Connection) -> Outlook:
+            due: dict[Lane, Backlog] = {}
+            for kind, agent, at in (rows := connection.execute(first, values).all()):
+                since, count = due.get(Lane(kind, agent), (at, 0))
+                due[Lane(kind, agent)] = Backlog(since, count + 1)
+            for kind in reach.kinds if len(rows) == limit else ():
+                found = connection.execute(self._spell(_LANES, reach), {**values, "kind": kind})
+                due |= {Lane(kind, agent): Backlog(*rest) for agent, *rest in found.all()}
+            due = {
+                lane: backlog
+                for lane, backlog in due.items()
+                if lane.kind in reach.kinds and lane.agent not in reach.except_agents
+            }
+            coming = connection.execute(later, values).first()
+            running = self._running(connection, reach) if due else {}
+            return Outlook(due, coming.wake_at if coming else None, running)
+
+        return await self._database.read(survey)
+
+    async def take_due(
+        self,
+        worker: str,
+        reach: Reach,
+        now: int,
+        divide: Callable[[Mapping[str, int]], Mapping[Lane, int]],
+    ) -> list[Claim]:
+        """Take the longest due of each lane, as many as `divide` says given the claims held."""
+        dialect = self._database.dialect
+        statement = self._spell(f"{_CHOSEN[dialect]} {_TAKE}", reach)
+        values = {"fleet": self._fleet, "now": now, "worker": worker}
+
+        def take(connection: Connection) -> list[Claim]:
+            if reach.limited and dialect == "postgresql":
+                connection.execute(select(func.pg_advisory_xact_lock(self._fleet)))
+            groups: defaultdict[tuple[str, int], list[str]] = defaultdict(list)
+            for lane, quota in divide(self._running(connection, reach)).items():
+                groups[lane.kind, quota].append(lane.agent)
+            taken: list[Claim] = []
+            for (kind, quota), agents in groups.items():
+                group = {"kind": kind, "quota": quota, "agents": json.dumps(agents)}
+                taken += map(Claim._make, connection.execute(statement, values | group).all())
+            return sorted(taken)
+
+        return await self._database.transact(take)
+
+    def _spell(self, query: str, reach: Reach) -> TextClause:
+        due = _DUE_IN_LANE.format(lanes=self._lanes, terms=reach.terms)
+        return text(query.format(lanes=self._lanes, due=due))
+
+    def _running(self, connection: Connection, reach: Reach) -> dict[str, int]:
+        if reach.limited is None:
+            return {}
+        rows = connection.execute(_RUNNING, {"fleet": self._fleet, "kind": reach.limited})
+        return {agent: count for agent, count in rows}  # noqa: C416
 
     async def held_by(self, worker: str) -> dict[Claim, int]:
         """A worker's claims, each with its stream's latest sequence number."""
@@ -117,19 +226,3 @@ class Claims:
     def _held(self, worker: str) -> ColumnElement[bool]:
         # The sum keeps the planner from starting at the fleet's streams instead of the worker's.
         return and_(streams.c.owner == worker, streams.c.fleet + 0 == self._fleet)
-
-    def _free(self, reach: Reach) -> ColumnElement[bool]:
-        terms: list[ColumnElement[bool]] = [
-            streams.c.fleet == self._fleet,
-            streams.c.wake_at.is_not(None),
-            streams.c.owner.is_(None),
-            # As an expression, so that the planner stays with the index of due streams.
-            (streams.c.kind + "").in_(reach.kinds),
-        ]
-        if reach.only is not None:
-            terms.append(streams.c.id.in_(reach.only))
-        if reach.except_agents:
-            terms.append(streams.c.agent.not_in(reach.except_agents))
-        if reach.except_streams:
-            terms.append(streams.c.id.not_in(reach.except_streams))
-        return and_(*terms)

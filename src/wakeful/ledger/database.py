@@ -85,7 +85,11 @@ class Database(ABC):
         return asyncio.get_running_loop().run_in_executor(self._threads, work)
 
     async def fetch(self, query: Executable) -> Sequence[Row[Any]]:
-        return await self._run(lambda connection: connection.execute(query).all(), "read")
+        return await self.read(lambda connection: connection.execute(query).all())
+
+    async def read(self, work: Callable[[Connection], T]) -> T:
+        """Run several queries, each on the database as it then stands."""
+        return await self._run(work, "read")
 
     async def inspect(self, work: Callable[[Connection], T]) -> T:
         """Run queries that all see the database at one instant."""

@@ -76,6 +76,11 @@ streams = Table(
     _partial(
         "wakeful_streams_due", "fleet", "wake_at", where="wake_at IS NOT NULL AND owner IS NULL"
     ),
+    _partial(
+        "wakeful_streams_lanes",
+        *("fleet", "kind", "agent", "wake_at"),
+        where="wake_at IS NOT NULL AND owner IS NULL",
+    ),
     _partial("wakeful_streams_owned", "owner", where="owner IS NOT NULL"),
     info={"fixed": ("fleet", "kind", "name", "agent")},
 )
@@ -167,6 +172,7 @@ alerts = _by_stream(
     _required("code", Text),
     _optional("run"),
     _optional("effect"),
+    _required("weight", Text),
     _required("at"),
     Index("wakeful_alerts_by_time", "fleet", "at"),
 )

@@ -4,7 +4,7 @@ A decision is a plain function of a `Transaction`. It must be pure, for it may b
 it asks for something that is not loaded, and when its commit fails.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -27,6 +27,7 @@ from wakeful.ledger.streams import Facet, Folds, Head, Kind, Row, rows_of
 
 S = TypeVar("S", bound=Struct)
 F = TypeVar("F", bound=Struct)
+T = TypeVar("T")
 
 
 class NeedStream(NamedTuple):
@@ -74,6 +75,22 @@ class Appended(NamedTuple):
     body: bytes
     salt: bytes
     rows: list[Row]
+
+
+def for_each(items: Iterable[T], decide: Callable[[T], object]) -> None:
+    """Decide each in turn, asking for all that they lack at once, and not in a batch for each."""
+    needs: list[Need] = []
+    for item in items:
+        try:
+            decide(item)
+        except Missing as missing:
+            needs += missing.needs
+        except Exception:
+            # After a miss the rest is only a rehearsal, on a state that may make no sense.
+            if not needs:
+                raise
+    if needs:
+        raise Missing(*needs)
 
 
 class Transaction:

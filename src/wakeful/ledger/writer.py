@@ -95,6 +95,10 @@ class Writer:
             self._task.add_done_callback(self._abandon)
         return write.answer
 
+    @property
+    def backlog(self) -> int:
+        return len(self._waiting) + len(self._batch)
+
     async def close(self, *, abruptly: bool = False) -> None:
         if abruptly:
             self.halt()
@@ -246,7 +250,10 @@ def _decide(write: _Write, tx: Transaction) -> _Decision | None:
     except Exception as error:
         # Like a result, it may rest on the batch's other decisions, so it waits for the commit.
         return _Decision(error=error)
-    return _Decision(result, None, tuple([s for s in tx.streams.values() if s.head is not s.first]))
+    finally:
+        # A stream refers to its transaction, and the cycle would be left for the collector.
+        streams, tx.streams = tx.streams.values(), {}
+    return _Decision(result, None, tuple([s for s in streams if s.head is not s.first]))
 
 
 def _locks(write: _Write, tx: Transaction) -> set[int]:

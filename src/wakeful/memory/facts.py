@@ -5,14 +5,15 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from wakeful.clock import to_datetime
-from wakeful.engine.events import Value
+from wakeful.engine import topics
+from wakeful.engine.events import Origin, Value
 from wakeful.errors import InvalidInput
 from wakeful.ledger import schema
 from wakeful.ledger.content import fingerprint
 from wakeful.ledger.events import ContentErased, Event, EventData, Position, event_type
 from wakeful.ledger.ids import public_id
 from wakeful.ledger.streams import Kind, Row
-from wakeful.ledger.transaction import Stream
+from wakeful.ledger.transaction import Stream, Transaction
 from wakeful.memory.words import index_entry
 from wakeful.names import check_label
 
@@ -68,12 +69,14 @@ def key_of(key: str) -> bytes:
 
 
 def remember(
+    tx: Transaction,
     scope: Stream[Scope],
     text: str,
     key: str | None,
     author: str,
     *,
     user: str | None = None,
+    origin: Origin = Origin(),  # noqa: B008
     causes: tuple[Position, ...] = (),
 ) -> Fact:
     """Add a fact. It supersedes the one with its key, and repeating a fact adds no copy."""
@@ -84,6 +87,9 @@ def remember(
     if current is None or current.erased or current.read(Statement).text != text:
         data = FactRemembered(author, key, seq)
         current = scope.append(data, Statement(text), user=user, key=lookup, causes=causes)
+        fact, news = fact_of(scope.name, current), topics.Published(origin)
+        cause = (scope.id, current.seq)
+        topics.publish(tx, topics.FACTS + scope.name, fact, news, user=user, causes=(cause,))
     return fact_of(scope.name, current)
 
 

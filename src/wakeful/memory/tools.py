@@ -36,11 +36,13 @@ class Remember(InternalBuiltIn):
         if scope not in allowed:
             return _out_of_scope("write", scope, allowed)
         fact = facts.remember(
+            tx,
             tx.open(facts.MEMORY, _stream_name(scope, call)),
             text,
             key or None,
             call.agent,
             user=call.input.user,
+            origin=call.input.origin,
             causes=((call.stream, call.effect.id),),
         )
         return Succeeded({"id": fact.id, "scope": scope})

@@ -22,11 +22,11 @@ def read_arguments(written: str) -> dict[str, Any] | str:
         value = msgspec.json.decode(text.strip() or "{}")
     except (ValueError, RecursionError):
         return text
-    return value if isinstance(value, dict) and _fits(value, DEEPEST_ARGUMENTS) else text
+    return value if isinstance(value, dict) and nests_within(value, DEEPEST_ARGUMENTS) else text
 
 
-def _fits(value: object, depth: int) -> bool:
+def nests_within(value: object, depth: int) -> bool:
     if not isinstance(value, dict | list):
         return True
     items = value.values() if isinstance(value, dict) else value
-    return depth > 0 and all(_fits(item, depth - 1) for item in items)
+    return depth > 0 and all(nests_within(item, depth - 1) for item in items)

@@ -3,7 +3,14 @@
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
-from wakeful.agents.definition import BUILT_INS, DELEGATE, LISTED_BUILT_INS, MEMORY_TOOLS, Agent
+from wakeful.agents.definition import (
+    BUILT_INS,
+    DELEGATE,
+    LISTED_BUILT_INS,
+    MEMORY_TOOLS,
+    OPTIONAL_BUILT_INS,
+    Agent,
+)
 from wakeful.errors import InvalidInput, Problem, ProjectError
 from wakeful.models.catalog import check_model, check_settings
 from wakeful.names import unknown
@@ -17,7 +24,7 @@ class Checks:
 
     def __init__(self, folder: Path, code: Code, agents: Collection[str]) -> None:
         self._folder, self._code, self._agents = folder, code, agents
-        self._tools = {*code.tools, *BUILT_INS}
+        self._tools = {*code.tools, *BUILT_INS, *OPTIONAL_BUILT_INS}
         self._models: dict[str, InvalidInput | ProjectError | None] = {}
 
     def agent(self, agent: Agent, origin: Origin) -> list[Problem]:
@@ -25,7 +32,6 @@ class Checks:
             *self._code_names(agent, origin),
             *_built_ins(agent, origin),
             *self._policy(agent, origin),
-            *_trigger_names(agent, origin),
             *_model_settings(agent, origin),
         ]
         for index, name in enumerate(agent.delegates):
@@ -66,6 +72,7 @@ class Checks:
 
     def _policy(self, agent: Agent, origin: Origin) -> Iterator[Problem]:
         own = {*agent.tools, *MEMORY_TOOLS, *([DELEGATE] if agent.delegates else [])}
+        own |= {trigger.when.tool for trigger in agent.triggers if trigger.when}
         for key, rules in (("ask", agent.policy.ask), ("deny", agent.policy.deny)):
             for index, rule in enumerate(rules):
                 if rule.tool in own:
@@ -91,15 +98,6 @@ def _built_ins(agent: Agent, origin: Origin) -> Iterator[Problem]:
         elif name == DELEGATE and not agent.delegates:
             message = f'"{name}" needs "delegates", the agents that it may hand work to'
             yield origin.problem(message, "tools", index)
-
-
-def _trigger_names(agent: Agent, origin: Origin) -> Iterator[Problem]:
-    seen = set()
-    for index, trigger in enumerate(agent.triggers):
-        if trigger.name in seen:
-            message = f'the agent already has a trigger named "{trigger.name}"'
-            yield origin.problem(message, "triggers", index, "name")
-        seen.add(trigger.name)
 
 
 def _model_settings(agent: Agent, origin: Origin) -> Iterator[Problem]:

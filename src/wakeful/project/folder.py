@@ -13,6 +13,7 @@ from wakeful.project.checks import Checks, warnings_for
 from wakeful.project.code import Code, load_code
 from wakeful.project.origin import Origin, collecting
 from wakeful.project.settings import Settings, existing_folder, read_settings
+from wakeful.project.trigger_checks import check_triggers
 from wakeful.tools.function import Tool
 
 
@@ -62,6 +63,7 @@ def load_project(
             defined.append(read_agent(name, path))
     for agent, origin in defined:
         problems += checks.agent(agent, origin)
+    problems += check_triggers(defined, dict(names), code, settings)
     if problems:
         raise ProjectError(dict.fromkeys(problems))
 

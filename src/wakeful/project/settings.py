@@ -9,15 +9,21 @@ from typing import Annotated
 
 from dotenv import load_dotenv
 from dotenv.parser import parse_stream
-from pydantic import AfterValidator
+from pydantic import AfterValidator, Field
 
 from wakeful.documents import parse_yaml, read_text
 from wakeful.errors import Problem, ProjectError
 from wakeful.names import check_name
+from wakeful.policy.credentials import Credential
 from wakeful.project.origin import Origin, collecting
 from wakeful.spec import Spec
 
 MODEL_VARIABLE = "WAKEFUL_MODEL"
+
+
+class Limits(Spec):
+    concurrency: Annotated[int, Field(gt=0, strict=True)] | None = None
+    """How many runs of the fleet may be at work at once, across all workers."""
 
 
 class Settings(Spec):
@@ -26,6 +32,8 @@ class Settings(Spec):
     fleet: Annotated[str, AfterValidator(lambda name: check_name("fleet", name))] | None = None
     model: str | None = None
     """The model of each agent that names neither a model nor a workflow."""
+    credentials: dict[str, Credential] = Field(default_factory=dict)
+    limits: Limits = Limits()
 
 
 def load_settings(folder: Path | str) -> Settings:

@@ -6,15 +6,16 @@ from sqlalchemy import select
 
 from wakeful.agents.catalog import allowed_tools
 from wakeful.agents.definition import Agent
-from wakeful.engine.control import CONTROL, FLEET, LOCK_CONTROL, Control, define, differences
+from wakeful.engine.control import CONTROL, FLEET, LOCK_CONTROL, Control, Rules, define, differences
 from wakeful.engine.sessions import run_id
 from wakeful.ledger.schema import effects, runs, streams
 from wakeful.ledger.store import Ledger
-from wakeful.ledger.transaction import Transaction
+from wakeful.ledger.transaction import Transaction, for_each
 from wakeful.project import Project
 from wakeful.runtime.commands import OPERATOR
 from wakeful.runtime.records import Plan, Touched
-from wakeful.triggers.arming import arm
+from wakeful.triggers import wakeups
+from wakeful.triggers.arming import arm, subscribers
 
 MOST_TOUCHED = 1000
 
@@ -24,6 +25,9 @@ async def apply(ledger: Ledger, project: Project, *, plan_only: bool) -> Plan:
         name: agent.model_dump(mode="json", exclude_defaults=True)
         for name, agent in project.agents.items()
     }
+
+    triggers = {f"{n}:{t.name}": t for n, agent in project.agents.items() for t in agent.triggers}
+    rules = Rules(project.settings.limits.concurrency, subscribers(triggers))
 
     def decide(tx: Transaction) -> Control:
         control = tx.open(CONTROL, FLEET)
@@ -38,7 +42,8 @@ async def apply(ledger: Ledger, project: Project, *, plan_only: bool) -> Plan:
         ]
         wanted = {f"{n}:{spec.name}": spec for n in changed for spec in project.agents[n].triggers}
         arm(tx, wanted, earlier)
-        define(control, definitions, project.code.digest)
+        for_each(removed, lambda agent: wakeups.cancel_all(tx, agent))
+        define(control, definitions, project.code.digest, rules)
         return before
 
     if plan_only:
@@ -55,6 +60,7 @@ async def apply(ledger: Ledger, project: Project, *, plan_only: bool) -> Plan:
         changed=[name for name in changed if name in before.agents],
         removed=list(removed),
         code_changed=code_changed,
+        limits_changed=before.rules.concurrency != rules.concurrency,
         open_runs=touched,
         warnings=list(map(str, project.warnings)),
     )

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from wakeful.clock import iso
-from wakeful.engine import approvals, runs
+from wakeful.engine import approvals, runs, topics
 from wakeful.engine import events as ev
 from wakeful.engine.actions import NotDone, Succeeded
 from wakeful.engine.control import (
@@ -17,12 +17,13 @@ from wakeful.engine.control import (
     control_of,
 )
 from wakeful.engine.events import Delivery, RunStatus
-from wakeful.engine.sessions import SESSION, agent_of
+from wakeful.engine.sessions import OWN_KEY, SESSION, agent_of
 from wakeful.engine.state import Session
 from wakeful.errors import Conflict, InvalidInput
 from wakeful.ledger import content, schema
 from wakeful.ledger.store import Ledger
 from wakeful.ledger.transaction import Need, NeedKey, NeedStream, Stream, Transaction
+from wakeful.models.cleaning import nests_within
 from wakeful.names import check_label
 from wakeful.runtime import listings
 from wakeful.runtime.listings import at_place
@@ -34,6 +35,7 @@ T = TypeVar("T")
 
 OPERATOR = "operator"
 LARGEST_MESSAGE = 8 * 1024 * 1024
+DEEPEST_MESSAGE = 64
 
 
 def actor_for(user: str | None) -> str:
@@ -46,6 +48,8 @@ def plain(what: str, value: object) -> Any:
         value = value if isinstance(value, str) else to_json(value)
     except ValueError as error:
         raise InvalidInput(f"the {what} has no JSON form: {error}") from None
+    if not nests_within(value, DEEPEST_MESSAGE):
+        raise InvalidInput(f"a {what} may nest {DEEPEST_MESSAGE} levels deep at most")
     if len(content.encode(value)) > LARGEST_MESSAGE:
         raise InvalidInput(f"a {what} may have {LARGEST_MESSAGE // 2**20} MiB at most")
     return value
@@ -68,6 +72,8 @@ async def _on_session(
 async def send(
     ledger: Ledger, session: str, message: object, user: str | None, key: str | None, steer: bool
 ) -> Place:
+    if session.partition("/")[2].startswith(OWN_KEY):
+        raise InvalidInput(f'session keys that start with "{OWN_KEY}" are kept for Wakeful itself')
     delivery = Delivery(plain("message", message))
     digest = None if key is None else runs.input_key(key)
 
@@ -91,6 +97,19 @@ async def signal(ledger: Ledger, session: str, name: str, value: object, key: st
         runs.signal(stream, name, value, digest)
 
     await _on_session(ledger, session, decide, key=digest)
+
+
+async def publish(
+    ledger: Ledger, topic: str, data: object, user: str | None, key: str | None
+) -> int:
+    topic, payload = topics.check_own_topic(topic), content.encode(plain("payload", data))
+    digest = None if key is None else content.fingerprint("event", key)
+
+    def decide(tx: Transaction) -> int:
+        return topics.publish(tx, topic, payload, topics.Published(), user=user, key=digest)
+
+    need = NeedStream(topics.TOPIC, topic)
+    return await ledger.write(decide, need, SEE_CONTROL, actor=actor_for(user))
 
 
 async def get_run(ledger: Ledger, place: Place, id_: str = "") -> Run:

@@ -2,18 +2,20 @@
 
 from collections import defaultdict
 
-from sqlalchemy import and_, exists, func, or_, select, union_all
+from sqlalchemy import and_, exists, false, func, or_, select, union_all
 
 from wakeful.clock import to_datetime
 from wakeful.durations import DAY, MINUTE
 from wakeful.engine.control import CONTROL, FLEET, Control
 from wakeful.engine.lease import is_alive
+from wakeful.engine.sessions import SESSION
 from wakeful.ledger.claims import Claims, Lease
 from wakeful.ledger.schema import alerts, effects, runs, streams
 from wakeful.ledger.store import Ledger
 from wakeful.runtime import listings
 from wakeful.runtime.parts import Parts
 from wakeful.runtime.records import AgentStatus, Alert, Status
+from wakeful.triggers.watch import FAILING
 
 OVERDUE = MINUTE
 MOST_SHOWN = 100
@@ -22,7 +24,7 @@ MOST_SHOWN = 100
 async def status(parts: Parts) -> Status:
     ledger, control = parts.ledger, await parts.control()
     workers = await live_workers(parts)
-    alerts_ = await standing_alerts(ledger)
+    alerts_ = await standing_alerts(ledger, alerts.c.weight != "advice")
     overdue = await _overdue(ledger, control, [lease.worker for lease in workers])
 
     async def count(where: listings.Filter) -> int:
@@ -33,6 +35,7 @@ async def status(parts: Parts) -> Status:
         ledger.database.shown_as,
         healthy=not alerts_ and not overdue,
         alerts=alerts_,
+        advice=await standing_alerts(ledger, alerts.c.weight == "advice"),
         overdue=overdue,
         approvals=await count(listings.pending(ledger)),
         unknown_effects=await count(listings.stuck(ledger, "unknown")),
@@ -46,14 +49,23 @@ async def live_workers(parts: Parts) -> list[Lease]:
     return [lease for lease in leases if is_alive(lease, now, parts.presence)]
 
 
-async def standing_alerts(ledger: Ledger) -> list[Alert]:
+async def standing_alerts(ledger: Ledger, which: listings.Filter) -> list[Alert]:
     """One about a blocked run or unknown effect stands until that is mended; others, for a day."""
     recent = alerts.c.at > ledger.clock.now() - DAY
     # A run's alert comes right after the event that it is about, which the run's row points to.
     its_run = (runs.c.stream == alerts.c.stream, runs.c.seq == alerts.c.run)
     as_alerted = and_(runs.c.account < alerts.c.seq, or_(recent, runs.c.status == "parked"))
+    # A trigger that has paused itself speaks for the failed runs that made it do so.
+    pause, trigger = alerts.alias(), streams.alias()
+    spoken_for = exists().where(
+        (pause.c.fleet == ledger.fleet) & (pause.c.code == FAILING) & (pause.c.at >= alerts.c.at),
+        trigger.c.id == pause.c.stream,
+        trigger.c.name == runs.c.agent + ":" + runs.c.trigger,
+    )
+    as_alerted &= or_(runs.c.status != "failed", ~spoken_for.correlate(alerts, runs))
     its_effect = (effects.c.stream == alerts.c.stream, effects.c.seq == alerts.c.effect)
     stands = or_(
+        alerts.c.weight != "passing",
         and_(alerts.c.run.is_(None), alerts.c.effect.is_(None), recent),
         exists().where(*its_run, as_alerted),
         exists().where(*its_effect, effects.c.status == "unknown"),
@@ -61,7 +73,7 @@ async def standing_alerts(ledger: Ledger) -> list[Alert]:
     rows = await ledger.database.fetch(
         select(alerts, streams.c.name)
         .join(streams, streams.c.id == alerts.c.stream)
-        .where(alerts.c.fleet == ledger.fleet, stands)
+        .where(alerts.c.fleet == ledger.fleet, which, stands)
         .order_by(alerts.c.at.desc(), alerts.c.seq.desc())
         .limit(MOST_SHOWN)
     )
@@ -87,6 +99,11 @@ async def _overdue(ledger: Ledger, control: Control, alive: list[str]) -> list[s
         streams.c.agent.not_in(control.paused),
     )
     free = late.where(streams.c.fleet == ledger.fleet, streams.c.owner.is_(None))
+    if alive and control.limited:
+        # A session that waits for its turn under a limit is not overdue.
+        limited = [name for name, defined in control.agents.items() if defined.concurrency]
+        unlimited = false() if control.rules.concurrency else streams.c.agent.not_in(limited)
+        free = free.where(or_(streams.c.kind != SESSION.name, unlimited))
     stranded = late.where(
         streams.c.fleet + 0 == ledger.fleet, streams.c.owner > "", streams.c.owner.not_in(alive)
     )

@@ -10,7 +10,7 @@ from sqlalchemy import ColumnElement, Row, Table, func, literal_column, select
 from wakeful.agents.transcript import StoredReply
 from wakeful.clock import to_datetime
 from wakeful.engine.events import Account, EffectSettled, RunStatus
-from wakeful.engine.sessions import SESSION, effect_id, run_id
+from wakeful.engine.sessions import OWN_KEY, SESSION, effect_id, run_id
 from wakeful.ledger.events import Event, Position
 from wakeful.ledger.schema import effects, runs, streams
 from wakeful.ledger.store import Ledger
@@ -81,7 +81,9 @@ async def list_sessions(ledger: Ledger, agent: str | None, limit: int) -> list[S
         runs.c.stream == streams.c.id, runs.c.status == "queued", runs.c.ended_at.is_(None)
     )
     latest = select(streams.c.id).where(
-        streams.c.fleet == ledger.fleet, streams.c.kind == SESSION.name
+        streams.c.fleet == ledger.fleet,
+        streams.c.kind == SESSION.name,
+        ~streams.c.name.startswith(streams.c.agent + f"/{OWN_KEY}"),
     )
     if agent is not None:
         latest = latest.where(streams.c.agent == agent)

@@ -23,7 +23,7 @@ class Memory:
         name = _stream_name(scope)
 
         def decide(tx: Transaction) -> Fact:
-            return facts.remember(tx.open(MEMORY, name), text, key, tx.actor, user=user)
+            return facts.remember(tx, tx.open(MEMORY, name), text, key, tx.actor, user=user)
 
         return await self._ledger.write(decide, NeedStream(MEMORY, name), actor=actor_for(user))
 

@@ -24,6 +24,7 @@ from wakeful.engine.events import Account
 from wakeful.engine.presence import LockFiles, Presence
 from wakeful.engine.sessions import SESSION, run_id
 from wakeful.engine.shift import Activate, Focus
+from wakeful.engine.topics import TOPIC
 from wakeful.engine.unique import UNIQUE
 from wakeful.engine.worker import Worker
 from wakeful.errors import InvalidInput
@@ -39,9 +40,9 @@ from wakeful.runtime.news import News
 from wakeful.runtime.records import TextDelta
 from wakeful.tools.function import Tool
 from wakeful.tools.python import PythonTool
-from wakeful.triggers import firing
-from wakeful.triggers.activation import TriggerActivation
+from wakeful.triggers import activation, endings
 from wakeful.triggers.state import TRIGGER
+from wakeful.triggers.wakeups import WAKEUPS
 
 log = logging.getLogger("wakeful")
 
@@ -49,8 +50,10 @@ DATABASE_VARIABLE = "WAKEFUL_DATABASE_URL"
 # The project's own file holds one fleet, so renaming the folder or the fleet loses nothing.
 OWN_FLEET = "local"
 
-FOLDS = Folds([CONTROL, SESSION, UNIQUE, TRIGGER, MEMORY], [TURN], firing.REACTIONS)
-ACTIVATE: dict[str, Activate] = {SESSION.name: SessionActivation, TRIGGER.name: TriggerActivation}
+FOLDS = Folds(
+    [CONTROL, SESSION, UNIQUE, TOPIC, TRIGGER, WAKEUPS, MEMORY], [TURN], endings.REACTIONS
+)
+ACTIVATE: dict[str, Activate] = {SESSION.name: SessionActivation, **activation.ACTIVATE}
 
 
 @dataclass(frozen=True)
@@ -148,5 +151,9 @@ def _lock_folder(folder: Path | None, ledger: Ledger) -> Path:
 
 def _log_alerts(commit: Commit) -> None:
     for event in commit.events:
-        if isinstance(event.data, AlertRaised) and event.content is not None:
+        if (
+            isinstance(data := event.data, AlertRaised)
+            and data.weight != "advice"
+            and event.content
+        ):
             log.warning("alert: %s", event.read(Account).reason)

@@ -103,12 +103,25 @@ class Trigger:
 class Fire:
     trigger: str
     outcome: str
-    """`fired`, `held` behind an open run, `skipped` or `missed`."""
+    """`fired`, `held`, `skipped` or `missed`."""
     scheduled_for: datetime
     at: datetime
     session: str | None = None
     run: str | None = None
     reason: str | None = None
+    code: str | None = None
+    """Why it was held or skipped, for a program, such as `overlap` or `filtered`."""
+    kind: str | None = None
+    """What set it off: the trigger's kind, `manual` or `backfill`."""
+    count: int = 1
+    """How many slots it stands for, up to `scheduled_for`."""
+    status: RunStatus | None = None
+    """Its run's, in `history`."""
+    message: Any = None
+    """What a dry run would have sent."""
+    payload: Any = None
+    seq: int | None = None
+    """Its place in the trigger's history."""
 
 
 @dataclass(frozen=True)
@@ -128,6 +141,8 @@ class Status:
     healthy: bool
     """False while there is an alert, or work is overdue."""
     alerts: list[Alert]
+    advice: list[Alert]
+    """Where a trigger is scheduled more often than is of use."""
     overdue: list[str]
     """Sessions and triggers that have been due for over a minute, with no worker on them."""
     approvals: int
@@ -149,6 +164,7 @@ class Plan:
     changed: list[str]
     removed: list[str]
     code_changed: bool
+    limits_changed: bool
     open_runs: list[Touched]
     """The open runs that the change bears on, and how."""
     warnings: list[str]

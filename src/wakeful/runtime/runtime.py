@@ -177,6 +177,17 @@ class Runtime:
         session = lookup.session_name(session)
         await commands.signal(self._parts.ledger, session, name, value, idempotency_key)
 
+    async def publish(
+        self,
+        topic: str,
+        data: object = None,
+        *,
+        user: str | None = None,
+        idempotency_key: str | None = None,
+    ) -> int:
+        """Publish an event, and return how many triggers follow its topic."""
+        return await commands.publish(self._parts.ledger, topic, data, user, idempotency_key)
+
     async def handle(self, run: str) -> RunHandle:
         place = await lookup.locate(self._parts.ledger, "run", run, lookup.no_run)
         await commands.get_run(self._parts.ledger, place, run)

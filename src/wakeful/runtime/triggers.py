@@ -1,33 +1,52 @@
 """`runtime.triggers`."""
 
+import dataclasses
+from collections.abc import Callable, Mapping
 from datetime import datetime
+from typing import TypeVar
 from zoneinfo import ZoneInfo
 
 from sqlalchemy import select
 
-from wakeful.clock import iso, to_datetime
+from wakeful.clock import to_datetime
 from wakeful.durations import parse_time
-from wakeful.engine.sessions import SESSION, run_id
+from wakeful.engine.control import SEE_CONTROL, Control
+from wakeful.engine.events import Origin
 from wakeful.errors import InvalidInput, NotFound
 from wakeful.ledger.events import Event
 from wakeful.ledger.schema import streams
-from wakeful.ledger.transaction import NeedStream, Transaction
+from wakeful.ledger.streams import Head
+from wakeful.ledger.transaction import NeedStream, Stream, Transaction
 from wakeful.names import check_label, unknown
-from wakeful.runtime.commands import actor_for
-from wakeful.runtime.listings import account_of, when
+from wakeful.runtime import fires
+from wakeful.runtime.commands import actor_for, plain
+from wakeful.runtime.listings import when
+from wakeful.runtime.lookup import check_limit
 from wakeful.runtime.parts import Parts
 from wakeful.runtime.records import Fire, Trigger
-from wakeful.triggers import state
-from wakeful.triggers.firing import occur
+from wakeful.triggers import arrivals, clocks, state, wakeups, watch, wording
+from wakeful.triggers import events as ev
+from wakeful.triggers.events import Occurrence, Payload
 from wakeful.triggers.schedule import describe, next_slot
 from wakeful.triggers.spec import TriggerSpec
 from wakeful.triggers.state import TRIGGER, read_spec
+
+T = TypeVar("T")
 
 MOST_SLOTS = 10_000
 
 # In the class below, `list` is a method.
 _Triggers = list[Trigger]
 _Times = list[datetime]
+_Fires = list[Fire]
+_Stream = Stream[state.Trigger]
+
+
+class _DryRun(Exception):
+    """Carries a decision's result out, and leaves all that it appended behind."""
+
+    def __init__(self, fire: Fire) -> None:
+        self.fire = fire
 
 
 class Triggers:
@@ -44,73 +63,196 @@ class Triggers:
         heads = await self._ledger.write(
             lambda tx: [each.head for each in tx.open_all(TRIGGER, names, lock=False)], actor=""
         )
-        return [
-            Trigger(
-                head.name,
-                describe(read_spec(head.state.spec)),
-                "paused" if control.holds(head.agent) else TRIGGER.standing(head.state).status,
-                when(head.state.next_slot),
-                when(head.state.last_fired),
-                head.state.last_status,
-                len(head.state.open),
-                len(head.state.held),
-                head.state.missed,
-                head.state.skipped,
-            )
-            for head in heads
-            if head.state.spec is not None
-        ]
+        return [_listed(h, read_spec(h.state.spec), control) for h in heads if h.state.spec]
 
     async def next(
         self, trigger: str, *, after: str | datetime | None = None, count: int = 5
     ) -> _Times:
-        """The coming slots, in UTC."""
+        """The coming slots, in UTC and before any jitter."""
         spec = await self._spec(trigger)
-        return coming_slots(spec, after, count, self._parts.clock.now())
+        return coming_slots(spec, after, count, self._parts.clock.now()) if spec.is_clock else []
 
-    async def fire(self, trigger: str, *, user: str | None = None) -> Fire:
-        """Fire it now, as its clock would. Its `overlap` applies."""
-        await self._spec(trigger)
+    async def history(self, trigger: str, *, limit: int = 100) -> _Fires:
+        """The latest fires, skips and misses, oldest first, and what is held now."""
+        head = await self._ledger.head(TRIGGER, check_label("trigger", trigger))
+        if not head.seq:
+            raise await self._unknown(trigger)
+        return await fires.history(self._ledger, head, check_limit(limit))
 
-        def decide(tx: Transaction) -> Event:
+    async def fire(
+        self,
+        trigger: str,
+        payload: object = None,
+        *,
+        headers: Mapping[str, str] | None = None,
+        replay: int | None = None,
+        force: bool = False,
+        dry_run: bool = False,
+        user: str | None = None,
+    ) -> Fire:
+        """Fire it now, even if it is paused. Its `filter`, `when` and `overlap` apply.
+
+        Args:
+            payload: What its templates see as `event`.
+            replay: In place of a payload, the `seq` of a record in its history that kept one.
+            force: Run whatever its filter and condition say.
+            dry_run: Say what would happen, and change nothing.
+        """
+        if replay is not None and (payload is not None or headers):
+            raise InvalidInput("give a payload or a record to replay, and not both")
+        given = _payload(payload, headers)
+
+        def decide(tx: Transaction, stream: _Stream, spec: TriggerSpec) -> Fire:
+            content = given if replay is None else _kept(stream, replay)
+            origin = Origin("manual", tainted=bool(spec.webhook))
+            occurrence = Occurrence(tx.now, origin, str(stream.next_seq), force)
+            if content == Payload():
+                event = arrivals.occur(tx, stream, spec, occurrence)
+            else:
+                event = arrivals.receive(tx, stream, spec, occurrence, content)
+            if dry_run:
+                raise _DryRun(_rehearsed(self._as_fire(trigger, event), stream, spec, event))
+            return self._as_fire(trigger, event)
+
+        try:
+            return await self._decide(trigger, decide, user)
+        except _DryRun as rehearsal:
+            return rehearsal.fire
+
+    async def receive(
+        self,
+        trigger: str,
+        payload: object,
+        *,
+        headers: Mapping[str, str] | None = None,
+        delivery_id: str | None = None,
+    ) -> Fire:
+        """Take in a webhook that the caller has verified. It is on disk when this returns."""
+        content = _payload(payload, headers)
+
+        def decide(tx: Transaction, stream: _Stream, spec: TriggerSpec) -> Event:
+            if spec.webhook is None:
+                raise NotFound(f"{trigger} takes no webhooks")
+            occurrence = Occurrence(tx.now, Origin("webhook", tainted=True), str(stream.next_seq))
+            return arrivals.receive(tx, stream, spec, occurrence, content, delivery_id=delivery_id)
+
+        return self._as_fire(trigger, await self._decide(trigger, decide, "webhook"))
+
+    async def backfill(
+        self,
+        trigger: str,
+        start: str | datetime,
+        end: str | datetime | None = None,
+        *,
+        user: str | None = None,
+    ) -> _Fires:
+        """Run, in order, each past slot from `start` to `end` that has had no run."""
+
+        def decide(tx: Transaction, stream: _Stream, spec: TriggerSpec) -> _Fires:
+            zone = ZoneInfo(spec.timezone)
+            first, last = parse_time(start, zone), tx.now if end is None else parse_time(end, zone)
+            if first > last:
+                raise InvalidInput("the backfill ends before it starts")
+            events = clocks.backfill(tx, stream, spec, first, last)
+            return [self._as_fire(trigger, event) for event in events]
+
+        return await self._decide(trigger, decide, user)
+
+    async def pause(self, trigger: str, *, user: str | None = None) -> None:
+        """Start no more runs. Slots fall late meanwhile, and webhooks and events are held."""
+        await self._decide(trigger, lambda tx, stream, spec: watch.set_paused(stream, True), user)
+
+    async def resume(self, trigger: str, *, user: str | None = None) -> None:
+        await self._decide(trigger, lambda tx, stream, spec: watch.set_paused(stream, False), user)
+
+    async def cancel(self, trigger: str, *, user: str | None = None) -> None:
+        """Remove a wake-up that an agent scheduled for itself."""
+
+        def decide(tx: Transaction, stream: _Stream, spec: TriggerSpec) -> None:
+            if stream.state.owner is None:
+                raise InvalidInput(
+                    f"{trigger} is in its agent's file; remove it there, or pause it"
+                )
+            wakeups.cancel(tx, stream)
+
+        await self._decide(trigger, decide, user)
+
+    async def _decide(
+        self,
+        trigger: str,
+        decide: Callable[[Transaction, _Stream, TriggerSpec], T],
+        user: str | None,
+    ) -> T:
+        def if_armed(tx: Transaction) -> tuple[T] | None:
             stream = tx.open(TRIGGER, trigger)
-            if stream.state.spec is None:
-                raise NotFound(f'the trigger "{trigger}" has been removed')
-            return occur(tx, stream, read_spec(stream.state.spec), tx.now, manual=True)
+            return (
+                (decide(tx, stream, read_spec(stream.state.spec)),) if stream.state.spec else None
+            )
 
-        event = await self._ledger.write(
-            decide, NeedStream(TRIGGER, trigger), actor=actor_for(user)
-        )
-        fire = self._as_fire(trigger, event)
-        assert fire is not None
-        return fire
+        need = NeedStream(TRIGGER, check_label("trigger", trigger))
+        if decided := await self._ledger.write(if_armed, need, SEE_CONTROL, actor=actor_for(user)):
+            return decided[0]
+        raise await self._unknown(trigger)
 
     async def _spec(self, trigger: str) -> TriggerSpec:
         head = await self._ledger.head(TRIGGER, check_label("trigger", trigger))
         if head.state.spec is None:
-            raise NotFound(unknown("trigger", trigger, await _names(self._parts)))
+            raise await self._unknown(trigger)
         return read_spec(head.state.spec)
 
-    def _as_fire(self, trigger: str, event: Event) -> Fire | None:
-        at = to_datetime(event.at)
-        match event.data:
-            case state.TriggerFired(occurrence, run):
-                id_ = run_id(self._ledger.id_of(SESSION, occurrence.session), run)
-                return Fire(
-                    trigger, "fired", to_datetime(occurrence.slot), at, occurrence.session, id_
-                )
-            case state.TriggerHeld(occurrence):
-                reason = "it waits for the trigger's open run to end"
-                slot = to_datetime(occurrence.slot)
-                return Fire(trigger, "held", slot, at, occurrence.session, reason=reason)
-            case state.TriggerSkipped(skipped):
-                return Fire(
-                    trigger, "skipped", to_datetime(skipped), at, reason=account_of(event).reason
-                )
-            case state.TriggerMissed(first, last, count):
-                reason = f"{count:,} missed, from {iso(first)} to {iso(last)}"
-                return Fire(trigger, "missed", to_datetime(last), at, reason=reason)
-        return None
+    async def _unknown(self, trigger: str) -> NotFound:
+        return NotFound(unknown("trigger", trigger, await _names(self._parts)))
+
+    def _as_fire(self, trigger: str, event: Event) -> Fire:
+        fire = fires.as_fire(self._ledger, trigger, event)
+        assert fire is not None
+        return fire
+
+
+def _listed(head: Head[state.Trigger], spec: TriggerSpec, control: Control) -> Trigger:
+    trigger, status = head.state, "armed"
+    if trigger.paused or control.holds(head.agent):
+        status = "paused"
+    elif spec.is_clock and trigger.next_slot is None:
+        status = "done"
+    return Trigger(
+        head.name,
+        describe(spec),
+        status,
+        when(trigger.clock_due),
+        when(trigger.last_fired),
+        trigger.last_status,
+        len(trigger.open),
+        len(trigger.held),
+        trigger.missed,
+        trigger.skipped,
+    )
+
+
+def _payload(payload: object, headers: Mapping[str, str] | None) -> Payload:
+    names = {name.lower(): value for name, value in (headers or {}).items()}
+    return Payload(plain("payload", payload), plain("set of headers", names))
+
+
+def _kept(trigger: _Stream, seq: int) -> Payload:
+    place = fires.payload_place(trigger.event(seq)) if 0 < seq <= trigger.head.seq else None
+    if place is None or trigger.event(place[1]).erased:
+        raise NotFound(f"{trigger.name} kept no payload at {seq}; see `wakeful triggers history`")
+    return trigger.event(place[1]).read(Payload)
+
+
+def _rehearsed(fire: Fire, trigger: _Stream, spec: TriggerSpec, event: Event) -> Fire:
+    """A condition's tool is not called, so a message that needs its value cannot be shown."""
+    fire = dataclasses.replace(fire, run=None, seq=None)
+    if not isinstance(event.data, ev.TriggerFired | ev.TriggerHeld) or fire.code == "condition":
+        return fire
+    try:
+        message = wording.delivery(trigger, spec, event.data.occurrence).message
+    except InvalidInput as error:
+        return dataclasses.replace(
+            fire, outcome="skipped", code="template_failed", reason=str(error)
+        )
+    return dataclasses.replace(fire, message=message)
 
 
 def coming_slots(

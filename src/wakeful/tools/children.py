@@ -49,7 +49,9 @@ class Delegate(InternalBuiltIn):
         runs.enqueue(
             child,
             Delivery(message),
-            InputReceived(parent=Parent(call.session, call.effect.id, lineage)),
+            InputReceived(
+                parent=Parent(call.session, call.effect.id, lineage), origin=call.input.origin
+            ),
             user=call.input.user,
             causes=((call.stream, call.effect.id),),
         )

@@ -1,41 +1,62 @@
-"""A claimed trigger: one decision fires what is due and lets the claim go."""
+"""A claimed trigger or topic: one decision does what is due and lets the claim go."""
 
 import asyncio
+from collections.abc import Callable
+from typing import Any
 
 from wakeful.engine.activation import PATIENCE
 from wakeful.engine.control import SEE_CONTROL, control_of
-from wakeful.engine.shift import Shift
+from wakeful.engine.shift import Activate, Shift
+from wakeful.engine.topics import TOPIC
 from wakeful.errors import StoreError
 from wakeful.ledger.claims import Claim
 from wakeful.ledger.events import Unreadable
-from wakeful.ledger.transaction import NeedStream, Transaction
-from wakeful.triggers.clocks import tick
-from wakeful.triggers.firing import release_held
-from wakeful.triggers.state import TRIGGER, read_spec
+from wakeful.ledger.transaction import NeedStream, Stream, Transaction
+from wakeful.triggers import arrivals, clocks, joins, subscriptions, wakeups, watch
+from wakeful.triggers.state import TRIGGER, Trigger, read_spec
 
 
-class TriggerActivation:
+def _attend(tx: Transaction, trigger: Stream[Trigger]) -> None:
+    if control_of(tx).state.holds(trigger.head.agent):
+        return
+    watch.end_overdue_runs(tx, trigger)
+    if trigger.state.spec is None:
+        return
+    spec = read_spec(trigger.state.spec)
+    joins.expire(tx, trigger, spec)
+    clocks.tick(tx, trigger, spec)
+    arrivals.release_due(tx, trigger, spec)
+    watch.note_silence(trigger)
+    wakeups.retire_if_done(tx, trigger)
+
+
+class _OneDecision:
     def __init__(self, shift: Shift, claim: Claim) -> None:
         self._shift, self._claim = shift, claim
+        self._need = NeedStream(shift.ledger.folds.kinds[claim.kind], claim.name)
 
     def notice(self, seq: int | None = None) -> None:
         """It never waits, so it has no use for news."""
 
     async def run(self) -> None:
-        shift, need = self._shift, NeedStream(TRIGGER, self._claim.name)
+        ledger, worker = self._shift.ledger, self._shift.worker
         while True:
             try:
-                return await shift.ledger.write(self._decide, need, SEE_CONTROL, actor=shift.worker)
+                return await ledger.write(self._decide, self._need, SEE_CONTROL, actor=worker)
             except Unreadable:
                 raise
             except StoreError:
                 await asyncio.sleep(PATIENCE)
 
     def _decide(self, tx: Transaction) -> None:
-        trigger = tx.open(TRIGGER, self._claim.name)
-        if not trigger.held_by(self._shift.worker, self._claim.epoch):
-            return
-        if trigger.state.spec is not None and not control_of(tx).state.holds(trigger.head.agent):
-            tick(tx, trigger, read_spec(trigger.state.spec))
-            release_held(tx, trigger)
-        trigger.release()
+        stream = tx.open(self._need.kind, self._need.name)
+        if stream.held_by(self._shift.worker, self._claim.epoch):
+            _DUTIES[self._claim.kind](tx, stream)
+            stream.release()
+
+
+_DUTIES: dict[str, Callable[[Transaction, Stream[Any]], None]] = {
+    TRIGGER.name: _attend,
+    TOPIC.name: subscriptions.hand_on,
+}
+ACTIVATE: dict[str, Activate] = dict.fromkeys(_DUTIES, _OneDecision)

@@ -2,29 +2,58 @@
 
 from collections.abc import Iterable, Mapping
 
+from wakeful.engine.events import Origin
+from wakeful.ledger.content import fingerprint
 from wakeful.ledger.transaction import Stream, Transaction
-from wakeful.triggers.clocks import note_missed
-from wakeful.triggers.firing import skip
+from wakeful.triggers import events as ev
+from wakeful.triggers.clocks import note_missed, pass_over_rested_slots
+from wakeful.triggers.events import Occurrence
+from wakeful.triggers.records import clear, release, skip
 from wakeful.triggers.schedule import latest_slot, next_slot
 from wakeful.triggers.spec import TriggerSpec
-from wakeful.triggers.state import TRIGGER, Trigger, TriggerArmed, TriggerRemoved, read_spec
+from wakeful.triggers.state import TRIGGER, Trigger, read_spec
+from wakeful.triggers.watch import FAILING
 
 
 def arm(tx: Transaction, wanted: Mapping[str, TriggerSpec], earlier: Iterable[str]) -> None:
     """Arm the wanted triggers, and remove the earlier ones that are not among them."""
     for trigger in tx.open_all(TRIGGER, sorted({*wanted, *earlier})):
-        state, spec = trigger.state, wanted.get(trigger.name)
-        if spec is None:
-            _remove(trigger)
-        elif (stored := spec.model_dump_json(exclude_defaults=True)) != state.spec:
-            trigger.append(TriggerArmed(stored, _first_slot(trigger, spec)))
+        if (spec := wanted.get(trigger.name)) is None:
+            remove(trigger)
+        elif (stored := spec.model_dump_json(exclude_defaults=True)) != trigger.state.spec:
+            _rearm(trigger, spec, stored)
 
 
-def _first_slot(trigger: Stream[Trigger], spec: TriggerSpec) -> int | None:
+def subscribers(triggers: Mapping[str, TriggerSpec]) -> dict[str, tuple[str, ...]]:
+    following: dict[str, list[str]] = {}
+    for name, spec in sorted(triggers.items()):
+        for topic in spec.topics:
+            following.setdefault(topic, []).append(name)
+    return {topic: tuple(names) for topic, names in following.items()}
+
+
+def _rearm(trigger: Stream[Trigger], spec: TriggerSpec, stored: str) -> None:
+    old = None if trigger.state.spec is None else read_spec(trigger.state.spec)
+    if old is not None and (old.kind, old.topics) != (spec.kind, spec.topics):
+        # What it holds may come from a source that the agent may no longer hear.
+        _drop_what_waits(trigger, "the trigger's source changed")
+    if old is not None:
+        pass_over_rested_slots(trigger, old, trigger.now)
+    clear(trigger, *(code for code in trigger.state.alerts if code != FAILING))
+    probes = [each and each.when and (each.when.tool, each.when.args) for each in (old, spec)]
+    # The same for every slot, so that fires stay evenly spaced.
+    delay = int.from_bytes(fingerprint(trigger.name)) % spec.jitter if spec.jitter else 0
+    first, expects = _first_slot(trigger, old, spec), spec.expect_success_within
+    trigger.append(ev.TriggerArmed(stored, first, delay, expects, probes[0] == probes[1]))
+
+
+def _first_slot(trigger: Stream[Trigger], old: TriggerSpec | None, spec: TriggerSpec) -> int | None:
     state = trigger.state
-    if state.spec is not None and _schedule(read_spec(state.spec)) == _schedule(spec):
+    if old is not None and _schedule(old) == _schedule(spec):
         return state.next_slot
     _give_up_overdue_slots(trigger)
+    if not spec.is_clock:
+        return None
     if spec.at is None:
         return next_slot(spec, max(trigger.now, state.through))
     # A one-off time that has passed is a late slot for `missed` to judge, unless it just was.
@@ -36,12 +65,20 @@ def _schedule(spec: TriggerSpec) -> object:
     return spec.cron, spec.every, spec.at, spec.timezone
 
 
-def _remove(trigger: Stream[Trigger]) -> None:
+def remove(trigger: Stream[Trigger]) -> None:
     if trigger.state.spec is not None:
         _give_up_overdue_slots(trigger)
-        for held in trigger.state.held:
-            skip(trigger, held.occurrence.slot, "removed", "the trigger was removed", held.seq)
-        trigger.append(TriggerRemoved())
+        _drop_what_waits(trigger, "the trigger was removed")
+        clear(trigger, *trigger.state.alerts)
+        trigger.append(ev.TriggerRemoved())
+
+
+def _drop_what_waits(trigger: Stream[Trigger], reason: str) -> None:
+    for held in trigger.state.held:
+        skip(trigger, release(trigger, held), "removed", reason)
+    for slot in trigger.state.joins:
+        trigger.append(ev.TriggerJoined(slot, "deadline"))
+        skip(trigger, Occurrence(slot, Origin("after")), "removed", reason)
 
 
 def _give_up_overdue_slots(trigger: Stream[Trigger]) -> None:

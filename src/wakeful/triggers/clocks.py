@@ -3,11 +3,17 @@
 from wakeful.clock import iso
 from wakeful.durations import MINUTE
 from wakeful.engine.alerts import alert
-from wakeful.ledger.transaction import Stream, Transaction
-from wakeful.triggers.firing import occur
+from wakeful.engine.events import Origin
+from wakeful.errors import InvalidInput
+from wakeful.ledger.events import Event
+from wakeful.ledger.transaction import Stream, Transaction, for_each
+from wakeful.triggers import events as ev
+from wakeful.triggers.arrivals import occur
+from wakeful.triggers.events import Occurrence
+from wakeful.triggers.firing import slot_key
 from wakeful.triggers.schedule import count_slots, latest_slot, next_slot
 from wakeful.triggers.spec import TriggerSpec
-from wakeful.triggers.state import Trigger, TriggerAdvanced, TriggerMissed
+from wakeful.triggers.state import Trigger
 
 # Under `missed: skip`, how late a slot may be and still count as on time.
 ON_TIME = MINUTE
@@ -16,26 +22,42 @@ MOST_COUNTED = 10**9
 
 
 def tick(tx: Transaction, trigger: Stream[Trigger], spec: TriggerSpec) -> None:
-    first = trigger.state.next_slot
-    if first is None or first > tx.now:
+    if (due := trigger.state.clock_due) is None or due > tx.now:
         return
-    last = max(latest_slot(spec, tx.now) or first, first)
-    slots = _slots_to_run(spec, first, last, tx.now)
-    trigger.append(TriggerAdvanced(last, next_slot(spec, last)))
+    now = tx.now - trigger.state.delay
+    pass_over_rested_slots(trigger, spec, now)
+    if (first := trigger.state.next_slot) is None or first > now:
+        return
+    last = max(latest_slot(spec, now) or first, first)
+    slots = _slots_to_run(spec, first, last, now)
+    trigger.append(ev.TriggerAdvanced(last, next_slot(spec, last)))
     if not slots:
         note_missed(trigger, spec, first, last, loudly=True)
     elif slots[0] > first:
         until = latest_slot(spec, slots[0] - 1) or first
         note_missed(trigger, spec, first, until, loudly=spec.missed == "all")
-    for slot in slots:
-        occur(tx, trigger, spec, slot)
+    owner = trigger.state.owner
+    origin = Origin("wakeup", tainted=owner.tainted) if owner else Origin(spec.kind)
+    for_each(slots, lambda slot: occur(tx, trigger, spec, Occurrence(slot, origin)))
+
+
+def pass_over_rested_slots(trigger: Stream[Trigger], spec: TriggerSpec, now: int) -> None:
+    first, until = trigger.state.next_slot, trigger.state.condition.resting_until
+    if first is not None and until is not None and first <= (edge := min(until - 1, now)):
+        last = latest_slot(spec, edge) or first
+        trigger.append(ev.TriggerAdvanced(last, next_slot(spec, last)))
+        trigger.append(ev.TriggerRested(first, last, count_slots(spec, first, last, MOST_COUNTED)))
 
 
 def _slots_to_run(spec: TriggerSpec, first: int, last: int, now: int) -> list[int]:
     grace = ON_TIME if spec.grace is None and spec.missed == "skip" else spec.grace
     earliest = first if grace is None else max(first, now - grace)
-    most, slots = MOST_CAUGHT_UP if spec.missed == "all" else 1, list[int]()
-    slot: int | None = last
+    return _slots(spec, earliest, last, MOST_CAUGHT_UP if spec.missed == "all" else 1)
+
+
+def _slots(spec: TriggerSpec, earliest: int, last: int | None, most: int) -> list[int]:
+    """The latest slots from `earliest` to the slot `last`, oldest first."""
+    slots, slot = list[int](), last
     while slot is not None and slot >= earliest:
         slots.append(slot)
         slot = latest_slot(spec, slot - 1) if len(slots) < most else None
@@ -46,7 +68,31 @@ def note_missed(
     trigger: Stream[Trigger], spec: TriggerSpec, first: int, last: int, *, loudly: bool
 ) -> None:
     count = max(count_slots(spec, first, last, MOST_COUNTED), 1)
-    trigger.append(TriggerMissed(first, last, count))
+    trigger.append(ev.TriggerMissed(first, last, count))
     if loudly:
         which = f"{count:,} slots from {iso(first)} to" if count > 1 else "the slot of"
         alert(trigger, "missed", f"{trigger.name} missed {which} {iso(last)}")
+
+
+def backfill(
+    tx: Transaction, trigger: Stream[Trigger], spec: TriggerSpec, start: int, end: int
+) -> list[Event]:
+    """Run, one after another, the slots from `start` to `end` that have passed without a run."""
+    if not spec.is_clock:
+        raise InvalidInput(f"{trigger.name} follows no clock, so it has no slots to backfill")
+    # A slot that the clock has yet to account for is still the clock's.
+    end = min(end, tx.now, (trigger.state.next_slot or tx.now + 1) - 1)
+    slots = _slots(spec, start, latest_slot(spec, end), MOST_CAUGHT_UP + 1)
+    if len(slots) > MOST_CAUGHT_UP:
+        raise InvalidInput(f"a backfill may cover {MOST_CAUGHT_UP:,} slots at most")
+    held, events = {each.occurrence.slot for each in trigger.state.held}, list[Event]()
+
+    def fill(slot: int) -> None:
+        if slot not in held and trigger.find(slot_key(slot)) is None:
+            events.append(occur(tx, trigger, spec, Occurrence(slot, _BACKFILL, forced=True)))
+
+    for_each(slots, fill)
+    return events
+
+
+_BACKFILL = Origin("backfill")

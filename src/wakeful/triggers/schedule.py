@@ -79,9 +79,13 @@ def count_slots(spec: TriggerSpec, first: int, last: int, limit: int) -> int:
 
 
 def describe(spec: TriggerSpec) -> str:
-    """The schedule in words, such as `at 02:00 every day (Europe/Berlin)`."""
+    """What fires it, in words, such as `at 02:00 every day (Europe/Berlin)`."""
     if spec.every is not None:
         return f"every {format_duration(spec.every)}"
+    if spec.after:
+        return f"after {', '.join(spec.after)}"
+    if not spec.is_clock:
+        return f"on a {spec.webhook} webhook" if spec.webhook else f"on the event {spec.event}"
     if spec.cron is None:
         return f"once at {iso(_only_slot(spec))}"
     words = _cron(spec.cron).fields.explain()

@@ -1,102 +1,39 @@
 """One entry under the `triggers` key of an agent file."""
 
-import re
-from datetime import date
-from functools import cache
-from importlib import resources
 from typing import Annotated, Literal, Self
 
-from cronsim import CronSim, CronSimError
-from pydantic import AfterValidator, BeforeValidator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, model_validator
 
-from wakeful.clock import EPOCH
-from wakeful.conditions import check_template
-from wakeful.durations import SECOND, parse_time
+from wakeful.conditions import check_expression, check_template
+from wakeful.durations import DAY, SECOND, parse_time
+from wakeful.engine.topics import RUNS
 from wakeful.errors import InvalidInput
-from wakeful.names import check_label, check_name, quoted, unknown
-from wakeful.spec import Duration, Spec
-from wakeful.triggers.schedule import NICKNAMES, next_slot
-
-TEMPLATE_VARIABLES = ("scheduled_for", "trigger", "agent")
-"""What `session` and `message` may use between `{{ }}`. All three are text."""
+from wakeful.names import check_label, check_name
+from wakeful.spec import Duration, Many, Spec
+from wakeful.triggers.calendar import check_cron, check_time, check_zone, never_fires
+from wakeful.triggers.schedule import next_slot
 
 NEW_SESSION = "new"
 """As a trigger's `session`, gives each fire a session of its own."""
 
-LONGEST_CRON = 500
+CLOCKS = ("cron", "every", "at")
+SOURCES = (*CLOCKS, "webhook", "event", "after")
 
-Overlap = Literal["skip", "queue", "latest", "replace", "allow"]
+# What `session`, `filter` and `dedupe` may use. `message` also has `when`.
+_VARIABLES = ("scheduled_for", "trigger", "agent", "event", "headers")
 
-_FIELDS = {
-    "minute": "0-59",
-    "hour": "0-23",
-    "day-of-month": "1-31 or L",
-    "month": "1-12 or JAN-DEC",
-    "day-of-week": "0-7 or SUN-SAT",
+# Keys that mean nothing to the other kinds of trigger.
+_ONLY_FOR = {
+    **dict.fromkeys(("timezone", "missed", "grace", "jitter"), CLOCKS),
+    **dict.fromkeys(("filter", "dedupe", "debounce"), ("webhook", "event", "after")),
+    "secret": ("webhook",),
+    "deadline": ("after",),
 }
 
 # Checking reads no clock, so that a stored definition stays valid for good.
 _CHECKED_FROM = parse_time("2025-01-01")
 
-
-def _check_cron(written: str) -> str:
-    fields = written.split()
-    line = " ".join(fields)
-    if line.startswith("@"):
-        if line.lower() not in NICKNAMES:
-            raise InvalidInput(unknown("cron nickname", line, NICKNAMES))
-        return line.lower()
-    if len(line) > LONGEST_CRON:
-        raise InvalidInput(f"a cron line may have {LONGEST_CRON} characters at most")
-    if len(fields) != len(_FIELDS):
-        raise InvalidInput(
-            f"the cron line {quoted(line)} needs five fields ({' '.join(_FIELDS)}), "
-            f'like "0 2 * * *"; it has {len(fields)}'
-        )
-    for index, (name, allowed) in enumerate(_FIELDS.items()):
-        alone = ["*"] * index + [fields[index]] + ["*"] * (len(fields) - index - 1)
-        try:
-            CronSim(" ".join(alone), EPOCH)
-        except (CronSimError, AssertionError):
-            raise InvalidInput(
-                f"the {name} {quoted(fields[index])} in the cron line is not valid; "
-                f"use {allowed}, with lists (1,3), rising ranges (1-5) or steps (*/2)"
-            ) from None
-    for field, size, unit in ((fields[0], 60, "m"), (fields[1], 24, "h")):
-        if (step := re.fullmatch(r"\*/(\d+)", field)) and int(step[1]) > size:
-            raise InvalidInput(f'cron cannot step by {step[1]}; write "every: {step[1]}{unit}"')
-    try:
-        CronSim(line, EPOCH)
-    except CronSimError:
-        raise _never_fires(line) from None
-    return line
-
-
-def _never_fires(line: str) -> InvalidInput:
-    return InvalidInput(f'"cron" is {quoted(line)}, which never fires: no such time comes')
-
-
-@cache
-def _zones() -> dict[str, str]:
-    # The package's list, not the machine's, so that every worker accepts the same names.
-    names = resources.files("tzdata").joinpath("zones").read_text("ascii").split()
-    return {name.lower(): name for name in names}
-
-
-def _check_zone(written: str) -> str:
-    key = written.strip().lower().replace(" ", "_")
-    if key in _zones():
-        return _zones()[key]
-    if re.match(r"(utc|gmt)?_?[-+]\d", key):
-        raise InvalidInput(
-            f'{quoted(written)} is an offset; name a time zone, like "Europe/Berlin"'
-        )
-    city = "/" + key.rpartition("/")[2]
-    for known, name in _zones().items():
-        if known.endswith(city):
-            raise InvalidInput(f'unknown time zone {quoted(written)}; did you mean "{name}"?')
-    message = unknown("time zone", written, _zones().values())
-    raise InvalidInput(message if "; " in message else f'{message}; write it like "Europe/Berlin"')
+Overlap = Literal["skip", "queue", "latest", "replace", "allow"]
 
 
 def _a_second_or_more(key: str) -> AfterValidator:
@@ -108,47 +45,123 @@ def _a_second_or_more(key: str) -> AfterValidator:
     return AfterValidator(check)
 
 
-def _check_time(value: object) -> str:
-    parse_time(value)
-    return value.isoformat() if isinstance(value, date) else str(value)
+def _template(*more: str) -> AfterValidator:
+    return AfterValidator(lambda template: check_template(template, (*_VARIABLES, *more)))
 
 
-def _check_template(template: str) -> str:
-    return check_template(template, TEMPLATE_VARIABLES)
+def _expression(*variables: str) -> AfterValidator:
+    return AfterValidator(lambda expression: check_expression(expression, variables))
 
 
-_Template = Annotated[str, AfterValidator(_check_template)]
+def _label(what: str) -> AfterValidator:
+    return AfterValidator(lambda label: check_label(what, label))
+
+
+def _check_pause_after(value: object) -> object:
+    if value != "never" and not (type(value) is int and value > 0):
+        raise InvalidInput('"pause_after" must be a number of failed runs, or "never"')
+    return value
+
+
+class When(Spec):
+    """With neither `if` nor `changed`, it holds when the tool gives anything but empty or false."""
+
+    tool: str
+    args: dict[str, JsonValue] = Field(default_factory=dict)
+    test: Annotated[str, _expression("value", "previous", "event")] | None = Field(None, alias="if")
+    changed: bool = False
+    backoff: Annotated[Duration, _a_second_or_more("backoff")] | None = None
 
 
 class TriggerSpec(Spec):
-    """A schedule, and the message that it sends to one of the agent's sessions."""
+    """A source of occurrences, and the message that each sends to one of the agent's sessions."""
 
     name: Annotated[str, AfterValidator(lambda name: check_name("trigger", name))]
-    cron: Annotated[str, AfterValidator(_check_cron)] | None = None
+    cron: Annotated[str, AfterValidator(check_cron)] | None = None
     every: Annotated[Duration, _a_second_or_more("every")] | None = None
-    at: Annotated[str, BeforeValidator(_check_time)] | None = None
-    timezone: Annotated[str, AfterValidator(_check_zone)] = "UTC"
+    at: Annotated[str, BeforeValidator(check_time)] | None = None
+    webhook: Literal["github", "sentry", "standard", "token"] | None = None
+    event: Annotated[str, _label("topic")] | None = None
+    after: Many[str] = ()
+
+    timezone: Annotated[str, AfterValidator(check_zone)] = "UTC"
     missed: Literal["skip", "latest", "all"] = "latest"
     # Every fire is a little late, so with no grace at all none would ever run.
     grace: Annotated[Duration, _a_second_or_more("grace")] | None = None
+    jitter: Duration | None = None
+    secret: str | None = None
+    filter: Annotated[str, _expression(*_VARIABLES)] | None = None
+    dedupe: Annotated[str, _template()] | None = None
+    debounce: Annotated[Duration, Field(gt=0)] | None = None
+    deadline: Annotated[Duration, _a_second_or_more("deadline")] = DAY
+
+    when: When | None = None
     overlap: Overlap | None = None
-    session: Annotated[_Template, AfterValidator(lambda key: check_label("session", key))] = "main"
-    message: _Template | None = None
+    session: Annotated[str, _template(), _label("session")] = "main"
+    message: Annotated[str, _template("when")] | None = None
+    timeout: Annotated[Duration, _a_second_or_more("timeout")] | None = None
+    pause_after: Annotated[int | Literal["never"], BeforeValidator(_check_pause_after)] = 3
+    expect_success_within: (
+        Annotated[Duration, _a_second_or_more("expect_success_within")] | None
+    ) = None
+
+    @property
+    def kind(self) -> str:
+        return next(key for key in SOURCES if getattr(self, key))
+
+    @property
+    def is_clock(self) -> bool:
+        return bool(self.cron or self.every or self.at)
+
+    @property
+    def topics(self) -> tuple[str, ...]:
+        upstream = (RUNS + name.partition(":")[0] for name in self.after)
+        return (self.event,) if self.event else tuple(dict.fromkeys(upstream))
 
     @property
     def on_overlap(self) -> Overlap:
+        if self.overlap is not None:
+            return self.overlap
+        if not self.is_clock:
+            return "allow" if self.session == NEW_SESSION else "queue"
         # Asking for every missed slot and then dropping all but one would make no sense.
-        return self.overlap or ("queue" if self.missed == "all" else "latest")
+        return "queue" if self.missed == "all" else "latest"
 
     @model_validator(mode="after")
-    def _one_schedule(self) -> Self:
-        given = [key for key in ("cron", "every", "at") if getattr(self, key) is not None]
+    def _one_source(self) -> Self:
+        given = [key for key in SOURCES if getattr(self, key)]
         if not given:
-            raise InvalidInput(f'the trigger "{self.name}" needs one of "cron", "every" or "at"')
+            raise InvalidInput(f'the trigger "{self.name}" needs one of {_either(SOURCES)}')
         if len(given) > 1:
             raise InvalidInput(
                 f'"{given[1]}" and "{given[0]}" cannot share a trigger; make two triggers'
             )
         if self.cron is not None and next_slot(self, _CHECKED_FROM) is None:
-            raise _never_fires(self.cron)
+            raise never_fires(self.cron)
         return self
+
+    @model_validator(mode="after")
+    def _keys_fit_the_source(self) -> Self:
+        for key, kinds in _ONLY_FOR.items():
+            if (
+                self.kind not in kinds
+                and getattr(self, key) != type(self).model_fields[key].default
+            ):
+                raise InvalidInput(f'"{key}" is for a trigger with {_either(kinds)}')
+        if self.webhook and not self.secret:
+            raise InvalidInput('"webhook" needs "secret", the name of a credential in wakeful.yaml')
+        if self.when and self.when.backoff and not (self.cron or self.every):
+            raise InvalidInput('"when" may have "backoff" only beside "cron" or "every"')
+        if self.dedupe is not None and "{{" not in self.dedupe:
+            raise InvalidInput('"dedupe" is a template, such as "{{ event.id }}"')
+        if len(set(self.after)) < len(self.after):
+            raise InvalidInput('"after" names the same agent twice')
+        lacking = ["when"] * (not self.when) + ["event"] * self.is_clock
+        for template in (self.session, self.message or ""):
+            check_template(template, tuple({*_VARIABLES, "when"} - {*lacking}))
+        return self
+
+
+def _either(keys: tuple[str, ...]) -> str:
+    *others, last = (f'"{key}"' for key in keys)
+    return f"{', '.join(others)} or {last}" if others else last

@@ -1,114 +1,98 @@
-"""A trigger as a stream, named `AGENT:NAME`. Its events are its history, misses and all."""
+"""A trigger as a stream, named `AGENT:NAME`, and the reducer that folds it."""
 
 import functools
-from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from wakeful.engine.alerts import AlertRaised, alert_row
+from wakeful.engine.alerts import AlertCleared, AlertRaised, alert_rows
 from wakeful.engine.events import RunStatus, Value
-from wakeful.ledger.events import Event, EventData, event_type
-from wakeful.ledger.streams import Kind, Row, Standing
+from wakeful.ledger.events import Event
+from wakeful.ledger.streams import Kind, Standing
+from wakeful.triggers import events as ev
+from wakeful.triggers.events import Occurrence, Owner
 from wakeful.triggers.spec import TriggerSpec
 
-
-class Occurrence(Value, frozen=True):
-    """One reason to wake the agent."""
-
-    slot: int
-    session: str
-    # Runs overlap only within a lane: a session's key, or none for those with a session each.
-    lane: str = ""
-    manual: bool = False
+# Beyond this many, older checks of a condition count for half.
+CHECKS_REMEMBERED = 1000
 
 
 class OpenRun(Value, frozen=True):
     occurrence: Occurrence
     run: int
+    since: int
+    deadline: int | None = None
 
 
 class Held(Value, frozen=True):
-    occurrence: Occurrence
-    # The event whose content is to be delivered.
     seq: int
+    hold: ev.TriggerHeld
+
+    @property
+    def occurrence(self) -> Occurrence:
+        return self.hold.occurrence
 
 
-@event_type("trigger.armed")
-class TriggerArmed(EventData, frozen=True):
-    spec: str
-    next_slot: int | None
+class Condition(Value, frozen=True):
+    """What a trigger has learnt from its `when`."""
 
-
-@event_type("trigger.removed")
-class TriggerRemoved(EventData, frozen=True):
-    pass
-
-
-@event_type("trigger.advanced")
-class TriggerAdvanced(EventData, frozen=True):
-    """Every slot up to `through` is accounted for in this same commit, so none can fire twice."""
-
-    through: int
-    next_slot: int | None
-
-
-@event_type("trigger.missed")
-class TriggerMissed(EventData, frozen=True):
-    first: int
-    last: int
-    count: int
-
-
-@event_type("trigger.held")
-class TriggerHeld(EventData, frozen=True):
-    occurrence: Occurrence
-
-
-@event_type("trigger.skipped")
-class TriggerSkipped(EventData, frozen=True):
-    slot: int
-    code: str
-    held: int | None = None
-
-
-@event_type("trigger.fired")
-class TriggerFired(EventData, frozen=True):
-    occurrence: Occurrence
-    run: int
-    held: int | None = None
-
-
-@event_type("trigger.run_ended")
-class TriggerRunEnded(EventData, frozen=True):
-    session: str
-    run: int
-    status: RunStatus
-
-
-@event_type("trigger.run_retried")
-class TriggerRunRetried(EventData, frozen=True):
-    occurrence: Occurrence
-    run: int
+    # The occurrence whose run last succeeded.
+    baseline: Occurrence | None = None
+    checks: int = 0
+    passes: int = 0
+    false_in_a_row: int = 0
+    resting_until: int | None = None
 
 
 class Trigger(Value, frozen=True):
     spec: str | None = None
+    armed: int = 0
+    owner: Owner | None = None
+    paused: bool = False
     next_slot: int | None = None
     through: int = -1
+    delay: int = 0
     open: tuple[OpenRun, ...] = ()
     held: tuple[Held, ...] = ()
+    # Slots that wait for more upstream runs, each with its deadline.
+    joins: dict[int, int] = {}  # noqa: RUF012
+    condition: Condition = Condition()
+    # Its standing alerts, by code.
+    alerts: dict[str, int] = {}  # noqa: RUF012
+    expects: int | None = None
+    quiet_since: int = 0
+    failures: int = 0
     last_fired: int | None = None
     last_status: RunStatus | None = None
     missed: int = 0
     skipped: int = 0
 
-    def releasable(self) -> list[Held]:
-        """The first held occurrence of each lane that has no open run."""
-        busy, free = {run.occurrence.lane for run in self.open}, []
+    @property
+    def clock_due(self) -> int | None:
+        if self.next_slot is None or self.paused:
+            return None
+        return max(self.next_slot, self.condition.resting_until or 0) + self.delay
+
+    @property
+    def silence_due(self) -> int | None:
+        if self.expects is None or self.paused or "silent" in self.alerts:
+            return None
+        return self.quiet_since + self.expects
+
+    def waiting(self, on: ev.Hold, lane: str | None = None) -> list[Held]:
+        return [h for h in self.held if h.hold.on == on and lane in (None, h.occurrence.lane)]
+
+    def releases(self) -> list[tuple[int, Held]]:
+        """What it holds that waits only for a worker or a time, each with that time."""
+        busy, free = {run.occurrence.lane for run in self.open} if self.held else set(), []
         for held in self.held:
-            if held.occurrence.lane not in busy:
-                busy.add(held.occurrence.lane)
-                free.append(held)
+            hold, occurrence = held.hold, held.occurrence
+            if hold.on == "condition" or (self.paused and not occurrence.by_hand):
+                continue
+            if hold.on == "overlap":
+                if occurrence.lane in busy:
+                    continue
+                busy.add(occurrence.lane)
+            free.append((hold.until or self.last_fired or occurrence.slot, held))
         return free
 
 
@@ -118,46 +102,109 @@ def read_spec(stored: str) -> TriggerSpec:
 
 
 def _reduce(trigger: Trigger, event: Event) -> Trigger:
-    def without(held: int | None) -> tuple[Held, ...]:
-        return trigger.held if held is None else tuple(h for h in trigger.held if h.seq != held)
-
-    match event.data:
-        case TriggerArmed(spec, next_slot):
-            return replace(trigger, spec=spec, next_slot=next_slot)
-        case TriggerRemoved():
-            return replace(trigger, spec=None, next_slot=None)
-        case TriggerAdvanced(through, next_slot):
+    match data := event.data:
+        case ev.TriggerAdvanced(through, next_slot):
             return replace(trigger, through=through, next_slot=next_slot)
-        case TriggerMissed(count=count):
+        case ev.TriggerFired(occurrence, run, deadline) | ev.TriggerRunRetried(
+            occurrence, run, deadline
+        ):
+            open_ = (*trigger.open, OpenRun(occurrence, run, event.at, deadline))
+            fired = event.at if isinstance(data, ev.TriggerFired) else trigger.last_fired
+            return replace(trigger, open=open_, last_fired=fired)
+        case ev.TriggerRunEnded():
+            return _ended(trigger, data, event.at)
+        case ev.TriggerHeld():
+            return replace(trigger, held=(*trigger.held, Held(event.seq, data)))
+        case ev.TriggerReleased(seq):
+            return replace(trigger, held=tuple([held for held in trigger.held if held.seq != seq]))
+        case ev.TriggerSkipped():
+            return replace(trigger, skipped=trigger.skipped + 1)
+        case ev.TriggerRested(count=count):
+            return replace(trigger, skipped=trigger.skipped + count)
+        case ev.TriggerMissed(count=count):
             return replace(trigger, missed=trigger.missed + count)
-        case TriggerHeld(occurrence):
-            return replace(trigger, held=(*trigger.held, Held(occurrence, event.seq)))
-        case TriggerSkipped(held=held):
-            return replace(trigger, held=without(held), skipped=trigger.skipped + 1)
-        case TriggerFired(occurrence, run, held):
-            open_ = (*trigger.open, OpenRun(occurrence, run))
-            return replace(trigger, open=open_, held=without(held), last_fired=event.at)
-        case TriggerRunRetried(occurrence, run):
-            return replace(trigger, open=(*trigger.open, OpenRun(occurrence, run)))
-        case TriggerRunEnded(session, run, status):
-            open_ = tuple(
-                o for o in trigger.open if (o.run, o.occurrence.session) != (run, session)
+        case ev.TriggerChecked(passed):
+            return replace(trigger, condition=_checked(trigger.condition, passed, event.at))
+        case ev.TriggerResting(until):
+            return replace(trigger, condition=replace(trigger.condition, resting_until=until))
+        case ev.TriggerJoining(slot, deadline):
+            return replace(trigger, joins={**trigger.joins, slot: deadline})
+        case ev.TriggerJoined(slot):
+            return replace(trigger, joins={s: d for s, d in trigger.joins.items() if s != slot})
+    return _reduce_standing(trigger, event)
+
+
+def _reduce_standing(trigger: Trigger, event: Event) -> Trigger:
+    match data := event.data:
+        case ev.TriggerArmed():
+            return replace(
+                trigger,
+                spec=data.spec,
+                armed=event.seq,
+                owner=data.owner,
+                next_slot=data.next_slot,
+                delay=data.delay,
+                expects=data.expects,
+                quiet_since=trigger.quiet_since if trigger.expects else event.at,
+                condition=Condition(trigger.condition.baseline if data.same_condition else None),
             )
-            return replace(trigger, open=open_, last_status=status)
+        case ev.TriggerRemoved():
+            return Trigger(through=trigger.through, open=trigger.open, owner=trigger.owner)
+        case ev.TriggerPaused():
+            return replace(trigger, paused=True)
+        case ev.TriggerResumed():
+            return replace(trigger, paused=False, failures=0, quiet_since=event.at)
+        case AlertRaised(code, weight=weight) if weight != "passing":
+            return replace(trigger, alerts={**trigger.alerts, code: event.seq})
+        case AlertCleared(seq):
+            return replace(trigger, alerts={c: s for c, s in trigger.alerts.items() if s != seq})
     return trigger
 
 
+def _ended(trigger: Trigger, ended: ev.TriggerRunEnded, at: int) -> Trigger:
+    index = next(i for i, run in enumerate(trigger.open) if is_run(run, ended.session, ended.run))
+    occurrence, open_ = trigger.open[index].occurrence, trigger.open
+    trigger = replace(trigger, open=open_[:index] + open_[index + 1 :], last_status=ended.status)
+    if ended.status is not RunStatus.SUCCEEDED:
+        return replace(trigger, failures=trigger.failures + (ended.status is RunStatus.FAILED))
+    # An earlier run that succeeds late must not take the baseline back.
+    baseline = trigger.condition.baseline
+    if (occurrence.checked or 0) > ((baseline.checked or 0) if baseline else 0):
+        trigger = replace(trigger, condition=replace(trigger.condition, baseline=occurrence))
+    return replace(trigger, failures=0, quiet_since=at)
+
+
+def is_run(open_run: OpenRun, session: str, run: int) -> bool:
+    return open_run.run == run and open_run.occurrence.session == session
+
+
+def _checked(condition: Condition, passed: bool, at: int) -> Condition:
+    fade = 2 if condition.checks >= CHECKS_REMEMBERED else 1
+    resting = condition.resting_until
+    return Condition(
+        condition.baseline,
+        condition.checks // fade + 1,
+        condition.passes // fade + passed,
+        0 if passed else condition.false_in_a_row + 1,
+        min(resting, at) if passed and resting is not None else resting,
+    )
+
+
 def _standing(trigger: Trigger) -> Standing:
+    times = [run.deadline for run in trigger.open if run.deadline is not None]
+    times += [at for at in (trigger.clock_due, trigger.silence_due) if at is not None]
+    times += [at for at, _ in trigger.releases()]
+    wake_at = min([*times, *trigger.joins.values()], default=None)
     if trigger.spec is None:
-        return Standing("removed")
-    if trigger.held and (free := trigger.releasable()):
-        return Standing("armed", min(free[0].occurrence.slot, trigger.last_fired or 0))
-    return Standing("done" if trigger.next_slot is None else "armed", trigger.next_slot)
+        return Standing("removed", wake_at)
+    return Standing("paused" if trigger.paused else "armed", wake_at)
 
 
-def _project(agent: str, before: Trigger, after: Trigger, event: Event) -> Iterator[Row]:
-    if isinstance(event.data, AlertRaised):
-        yield alert_row(event, event.data)
-
-
-TRIGGER = Kind("trigger", Trigger(), _reduce, _standing, _project, lambda n: n.partition(":")[0])
+TRIGGER = Kind(
+    "trigger",
+    Trigger(),
+    _reduce,
+    _standing,
+    lambda agent, before, after, event: alert_rows(event),
+    lambda name: name.partition(":")[0],
+)

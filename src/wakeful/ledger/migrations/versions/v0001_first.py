@@ -21,6 +21,8 @@ CREATE TABLE wakeful_streams (
 CREATE INDEX wakeful_streams_by_name ON wakeful_streams (fleet, kind, agent, name);
 CREATE INDEX wakeful_streams_due ON wakeful_streams (fleet, wake_at)
     WHERE wake_at IS NOT NULL AND owner IS NULL;
+CREATE INDEX wakeful_streams_lanes ON wakeful_streams (fleet, kind, agent, wake_at)
+    WHERE wake_at IS NOT NULL AND owner IS NULL;
 CREATE INDEX wakeful_streams_owned ON wakeful_streams (owner) WHERE owner IS NOT NULL;
 
 CREATE TABLE wakeful_events (
@@ -67,7 +69,8 @@ CREATE INDEX wakeful_effects_stuck ON wakeful_effects (fleet, status)
 
 CREATE TABLE wakeful_alerts (
     stream {int} NOT NULL, seq {int} NOT NULL, fleet {int} NOT NULL, code TEXT NOT NULL,
-    run {int}, effect {int}, at {int} NOT NULL, PRIMARY KEY (stream, seq)) {clustered};
+    run {int}, effect {int}, weight TEXT NOT NULL, at {int} NOT NULL,
+    PRIMARY KEY (stream, seq)) {clustered};
 CREATE INDEX wakeful_alerts_by_time ON wakeful_alerts (fleet, at);
 
 CREATE TABLE wakeful_facts (

@@ -1,0 +1,84 @@
+"""Topics: named streams that anything may publish to, and that triggers follow by sequence number.
+
+A publisher locks only the topic, so it neither waits for its subscribers nor fails with them.
+"""
+
+from msgspec.structs import replace
+
+from wakeful.engine.control import control_of
+from wakeful.engine.events import Origin, Value
+from wakeful.errors import InvalidInput
+from wakeful.ledger.events import Event, EventData, Position, event_type
+from wakeful.ledger.streams import Kind, Standing
+from wakeful.ledger.transaction import Transaction
+from wakeful.names import check_label, quoted
+
+RUNS = "run/"
+FACTS = "memory/"
+# Only the runtime publishes under these.
+RESERVED = (RUNS, FACTS)
+
+
+@event_type("topic.published")
+class Published(EventData, frozen=True):
+    """Its content is the payload."""
+
+    origin: Origin = Origin()
+    # The slot of the run that it tells of.
+    slot: int | None = None
+
+
+@event_type("topic.delivered")
+class Delivered(EventData, frozen=True):
+    through: int
+
+
+class Topic(Value, frozen=True):
+    latest: int = 0
+    delivered: int = 0
+    since: int = 0
+
+
+def _reduce(topic: Topic, event: Event) -> Topic:
+    match event.data:
+        case Published():
+            since = topic.since if topic.latest > topic.delivered else event.at
+            return replace(topic, latest=event.seq, since=since)
+        case Delivered(through):
+            return replace(topic, delivered=through)
+    return topic
+
+
+def _standing(topic: Topic) -> Standing:
+    return Standing(wake_at=topic.since if topic.latest > topic.delivered else None)
+
+
+TOPIC = Kind("topic", Topic(), _reduce, _standing)
+
+
+def check_own_topic(topic: str) -> str:
+    if check_label("topic", topic).startswith(RESERVED):
+        raise InvalidInput(f"only Wakeful itself publishes to {quoted(topic)}; choose another name")
+    return topic
+
+
+def subscribers(tx: Transaction, topic: str) -> tuple[str, ...]:
+    return control_of(tx).state.rules.subscribers.get(topic, ())
+
+
+def publish(
+    tx: Transaction,
+    topic: str,
+    payload: object,
+    published: Published,
+    *,
+    user: str | None = None,
+    key: bytes | None = None,
+    causes: tuple[Position, ...] = (),
+) -> int:
+    """Publish, and return how many triggers listen. With none, or a used key, it writes nothing."""
+    if listening := subscribers(tx, topic):
+        stream = tx.open(TOPIC, topic)
+        if key is None or stream.find(key) is None:
+            stream.append(published, payload, user=user, key=key, causes=causes)
+    return len(listening)

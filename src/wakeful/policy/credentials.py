@@ -1,0 +1,64 @@
+"""Where a secret is kept. Only this reference is ever stored; the value is read when needed."""
+
+import asyncio
+import os
+from pathlib import Path
+from typing import Self
+
+from pydantic import model_validator
+
+from wakeful.errors import InvalidInput, WakefulError
+from wakeful.spec import Spec
+
+COMMAND_PATIENCE = 30.0
+
+
+class CredentialUnavailable(WakefulError):
+    code = "credential"
+
+
+class Credential(Spec):
+    env: str | None = None
+    file: str | None = None
+    command: str | None = None
+
+    @model_validator(mode="after")
+    def _one_place(self) -> Self:
+        if sum(map(bool, (self.env, self.file, self.command))) != 1:
+            raise InvalidInput('a credential needs one of "env", "file" or "command"')
+        return self
+
+    async def resolve(self, name: str, folder: Path) -> str:
+        """Its value now, without the white space around it. No error repeats any of it."""
+        try:
+            if self.env:
+                value, empty = os.environ.get(self.env, ""), f"{self.env} is not set"
+            elif self.file:
+                path = folder / Path(self.file).expanduser()
+                value = await asyncio.to_thread(path.read_text, "utf-8-sig")
+                empty = f"{self.file} is empty"
+            else:
+                value, empty = await _run(self.command or "", folder), "its command printed nothing"
+        except TimeoutError:
+            value, empty = "", f"its command took over {COMMAND_PATIENCE:.0f} s"
+        except OSError as error:
+            value, empty = "", f"{self.file or 'its command'}: {error.strerror}"
+        except UnicodeDecodeError:
+            value, empty = "", "it is not UTF-8 text"
+        if not value.strip():
+            raise CredentialUnavailable(f'the credential "{name}" cannot be read: {empty}')
+        return value.strip()
+
+
+async def _run(command: str, folder: Path) -> str:
+    quiet, pipe = asyncio.subprocess.DEVNULL, asyncio.subprocess.PIPE
+    process = await asyncio.create_subprocess_shell(command, quiet, pipe, quiet, cwd=folder)
+    try:
+        async with asyncio.timeout(COMMAND_PATIENCE):
+            output, _ = await process.communicate()
+    finally:
+        if process.returncode is None:
+            process.kill()
+    if process.returncode:
+        raise OSError(0, f"it exited with {process.returncode}")
+    return output.decode()

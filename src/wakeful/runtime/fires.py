@@ -1,0 +1,97 @@
+"""A trigger's events as the records that `fire`, `backfill` and `history` return."""
+
+import dataclasses
+from collections.abc import Mapping
+
+from sqlalchemy import select, tuple_
+
+from wakeful.clock import iso, to_datetime
+from wakeful.engine.events import RunStatus
+from wakeful.engine.sessions import SESSION, run_id
+from wakeful.ledger.events import Event, Position
+from wakeful.ledger.ids import parse_id
+from wakeful.ledger.schema import runs
+from wakeful.ledger.store import PAGE, Ledger
+from wakeful.ledger.streams import Head
+from wakeful.runtime.listings import account_of
+from wakeful.runtime.records import Fire
+from wakeful.triggers import events as ev
+from wakeful.triggers.state import Trigger
+
+_HOLDS = {
+    "overlap": "it waits for the trigger's open run to end",
+    "debounce": "it waits to see whether more follow",
+    "pause": "it waits for the trigger to be resumed",
+    "condition": "its condition is being checked",
+}
+
+
+def as_fire(ledger: Ledger, trigger: str, event: Event) -> Fire | None:
+    data, at = event.data, to_datetime(event.at)
+    if isinstance(data, ev.TriggerMissed | ev.TriggerRested):
+        missed, span = isinstance(data, ev.TriggerMissed), f"{iso(data.first)} to {iso(data.last)}"
+        return Fire(
+            trigger,
+            "missed" if missed else "skipped",
+            to_datetime(data.last),
+            at,
+            reason=f"{data.count:,} {'missed' if missed else 'left to back off'}, from {span}",
+            code="missed" if missed else "backoff",
+            count=data.count,
+            seq=event.seq,
+        )
+    if not isinstance(data, ev.TriggerFired | ev.TriggerHeld | ev.TriggerSkipped):
+        return None
+    occurrence, run, reason, code = data.occurrence, None, None, None
+    match data:
+        case ev.TriggerFired():
+            outcome, run = "fired", run_id(ledger.id_of(SESSION, occurrence.session), data.run)
+        case ev.TriggerHeld():
+            outcome, reason, code = "held", _HOLDS[data.on], str(data.on)
+        case ev.TriggerSkipped():
+            outcome, reason, code = "skipped", account_of(event).reason, data.code
+    slot, session, kind = to_datetime(occurrence.slot), occurrence.session, occurrence.origin.kind
+    return Fire(trigger, outcome, slot, at, session or None, run, reason, code, kind, seq=event.seq)
+
+
+async def history(ledger: Ledger, head: Head[Trigger], limit: int) -> list[Fire]:
+    """The latest records, oldest first. What was held and has moved on is told once, by its end."""
+    still_held, through = {held.seq for held in head.state.held}, head.seq
+    found: list[tuple[Fire, Position | None]] = []
+    while through and len(found) < limit:
+        after = max(through - PAGE, 0)
+        for event in reversed(await ledger.read(head.id, after=after, limit=through - after)):
+            fire = as_fire(ledger, head.name, event)
+            if fire is not None and (fire.outcome != "held" or event.seq in still_held):
+                found.append((fire, payload_place(event)))
+        through = after
+    found = found[:limit][::-1]
+    payloads = await ledger.events_at(place for _, place in found if place)
+    statuses = await _statuses(ledger, [parse_id("run", f.run) for f, _ in found if f.run])
+    return [
+        dataclasses.replace(fire, status=statuses.get(fire.run), payload=_payload(payloads, place))
+        for fire, place in found
+    ]
+
+
+def payload_place(event: Event) -> Position | None:
+    occurrence: ev.Occurrence | None = getattr(event.data, "occurrence", None)
+    return (event.stream, occurrence.received) if occurrence and occurrence.received else None
+
+
+def _payload(events: Mapping[Position, Event], place: Position | None) -> object:
+    return None if place is None or events[place].erased else events[place].read(ev.Payload).event
+
+
+async def _statuses(ledger: Ledger, places: list[Position | None]) -> dict[str | None, RunStatus]:
+    found: dict[str | None, RunStatus] = {}
+    for start in range(0, len(places), PAGE):
+        page = [place for place in places[start : start + PAGE] if place]
+        query = select(runs.c.stream, runs.c.seq, runs.c.status).where(
+            runs.c.stream.in_({stream for stream, _ in page}),
+            runs.c.seq.in_({seq for _, seq in page}),
+            tuple_(runs.c.stream, runs.c.seq).in_(page),
+        )
+        for row in await ledger.database.fetch(query):
+            found[run_id(row.stream, row.seq)] = RunStatus(row.status)
+    return found

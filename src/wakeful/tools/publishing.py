@@ -1,0 +1,31 @@
+"""`publish_event`: an agent's way to wake the triggers that follow a topic."""
+
+from typing import Any
+
+from wakeful.engine import topics
+from wakeful.engine.actions import Call, Succeeded
+from wakeful.engine.arguments import InternalBuiltIn
+from wakeful.ledger import content
+from wakeful.ledger.transaction import Transaction
+
+
+class PublishEvent(InternalBuiltIn):
+    name = "publish_event"
+    effect = "idempotent"
+
+    def perform(self, tx: Transaction, call: Call, topic: str, data: Any = None) -> Succeeded:
+        """Publish an event, which wakes the agents that follow its topic.
+
+        Args:
+            topic: The topic's name.
+            data: What they should know.
+        """
+        listeners = topics.publish(
+            tx,
+            topics.check_own_topic(topic),
+            content.encode(data),
+            topics.Published(call.input.origin),
+            user=call.input.user,
+            causes=((call.stream, call.effect.id),),
+        )
+        return Succeeded({"listeners": listeners})

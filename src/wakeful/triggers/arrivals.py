@@ -1,0 +1,123 @@
+"""The way in for every occurrence: filter it, find its session, drop repeats, wait out bursts."""
+
+from msgspec.structs import replace
+
+from wakeful.conditions import holds, render
+from wakeful.engine.sessions import OWN_KEY
+from wakeful.errors import InvalidInput
+from wakeful.ledger.content import fingerprint
+from wakeful.ledger.events import Erased, Event, Position
+from wakeful.ledger.transaction import Stream, Transaction, for_each
+from wakeful.names import check_label, quoted
+from wakeful.triggers import events as ev
+from wakeful.triggers import firing, probes, wording
+from wakeful.triggers.events import Occurrence, Payload
+from wakeful.triggers.records import fail, hold, release, skip
+from wakeful.triggers.spec import NEW_SESSION, TriggerSpec
+from wakeful.triggers.state import Held, Trigger
+
+# A burst that never lets up still fires, after this many times its `debounce`.
+LONGEST_BURST = 10
+RELEASED_AT_A_TIME = 100
+
+
+def receive(
+    tx: Transaction,
+    trigger: Stream[Trigger],
+    spec: TriggerSpec,
+    occurrence: Occurrence,
+    payload: Payload,
+    *,
+    delivery_id: str | None = None,
+    causes: tuple[Position, ...] = (),
+) -> Event:
+    """Keep a payload, whatever then becomes of it."""
+    key = None if delivery_id is None else fingerprint("delivery", delivery_id)
+    if key is not None and (earlier := trigger.find(key)) is not None:
+        return skip(trigger, occurrence, "redelivery", f"it was delivered before, as {earlier}")
+    received = ev.TriggerReceived(occurrence.origin)
+    seq = trigger.append(received, payload, key=key, causes=causes).seq
+    return occur(tx, trigger, spec, replace(occurrence, received=seq))
+
+
+def occur(
+    tx: Transaction, trigger: Stream[Trigger], spec: TriggerSpec, occurrence: Occurrence
+) -> Event:
+    """Handle one occurrence, and return the event that says what became of it."""
+    values = wording.variables(trigger, spec, occurrence)
+    try:
+        if refusal := None if occurrence.forced else _filtered(spec, values):
+            return skip(trigger, occurrence, "filtered", refusal)
+        occurrence = _placed(trigger, spec, occurrence, values)
+        mark = None if spec.dedupe is None or occurrence.by_hand else render(spec.dedupe, values)
+    except InvalidInput as error:
+        return fail(trigger, occurrence, "template_failed", str(error))
+    if mark is not None:
+        if trigger.find(key := fingerprint("dedupe", trigger.id, mark)) is not None:
+            return skip(trigger, occurrence, "duplicate", f"{quoted(mark)} has been seen before")
+        trigger.append(ev.TriggerMarked(), key=key)
+    if spec.debounce is not None and not occurrence.by_hand:
+        return _debounce(trigger, occurrence, spec.debounce)
+    # What was held during a pause goes first.
+    if not occurrence.by_hand and (trigger.state.paused or trigger.state.waiting("pause")):
+        return hold(trigger, ev.TriggerHeld(occurrence, "pause"))
+    return _proceed(tx, trigger, spec, occurrence)
+
+
+def _filtered(spec: TriggerSpec, values: dict[str, object]) -> str | None:
+    try:
+        return None if spec.filter is None or holds(spec.filter, values) else "its filter is false"
+    except InvalidInput as error:
+        # One address gets payloads of many shapes, so a field that is absent is no fault.
+        if error.code == "absent":
+            return str(error)
+        raise
+
+
+def _placed(
+    trigger: Stream[Trigger], spec: TriggerSpec, occurrence: Occurrence, values: dict[str, object]
+) -> Occurrence:
+    if (owner := trigger.state.owner) is not None:
+        return replace(occurrence, session=owner.session, lane=owner.session)
+    if spec.session == NEW_SESSION:
+        return replace(occurrence, session=firing.own_session(trigger, spec, occurrence))
+    key = check_label("session", render(spec.session, values))
+    if key.startswith(OWN_KEY):
+        raise InvalidInput(f'the session {quoted(key)} may not start with "{OWN_KEY}"')
+    return replace(occurrence, session=f"{trigger.head.agent}/{key}", lane=key)
+
+
+def _debounce(trigger: Stream[Trigger], occurrence: Occurrence, quiet: int) -> Event:
+    since = trigger.now
+    for earlier in trigger.state.waiting("debounce", occurrence.lane):
+        # One whose wait is over is only waiting for a worker.
+        if (earlier.hold.until or 0) > trigger.now:
+            since = earlier.hold.since or since
+            skip(trigger, release(trigger, earlier), "debounced", "a later one took its place")
+    until = min(trigger.now + quiet, since + LONGEST_BURST * quiet)
+    return hold(trigger, ev.TriggerHeld(occurrence, "debounce", until, since))
+
+
+def _proceed(
+    tx: Transaction, trigger: Stream[Trigger], spec: TriggerSpec, occurrence: Occurrence
+) -> Event:
+    if spec.when is not None:
+        return probes.start(tx, trigger, spec, spec.when, occurrence)
+    return firing.admit(tx, trigger, spec, occurrence)
+
+
+def release_due(tx: Transaction, trigger: Stream[Trigger], spec: TriggerSpec) -> None:
+    def go_on(held: Held) -> None:
+        if held not in trigger.state.held:
+            return  # One that was released before it has taken its place.
+        occurrence = release(trigger, held)
+        try:
+            if held.hold.on == "overlap":
+                firing.fire(tx, trigger, spec, occurrence)
+            else:
+                _proceed(tx, trigger, spec, occurrence)
+        except Erased:
+            skip(trigger, occurrence, "erased", "its payload was erased while it waited")
+
+    due = [held for at, held in trigger.state.releases() if held.hold.until is None or at <= tx.now]
+    for_each(due[:RELEASED_AT_A_TIME], go_on)

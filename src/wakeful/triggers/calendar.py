@@ -1,0 +1,89 @@
+"""Checks on cron lines, time zones and times as people write them."""
+
+import re
+from datetime import date
+from functools import cache
+from importlib import resources
+
+from cronsim import CronSim, CronSimError
+
+from wakeful.clock import EPOCH
+from wakeful.durations import parse_time
+from wakeful.errors import InvalidInput
+from wakeful.names import quoted, unknown
+from wakeful.triggers.schedule import NICKNAMES
+
+LONGEST_CRON = 500
+
+_FIELDS = {
+    "minute": "0-59",
+    "hour": "0-23",
+    "day-of-month": "1-31 or L",
+    "month": "1-12 or JAN-DEC",
+    "day-of-week": "0-7 or SUN-SAT",
+}
+
+
+def check_cron(written: str) -> str:
+    fields = written.split()
+    line = " ".join(fields)
+    if line.startswith("@"):
+        if line.lower() not in NICKNAMES:
+            raise InvalidInput(unknown("cron nickname", line, NICKNAMES))
+        return line.lower()
+    if len(line) > LONGEST_CRON:
+        raise InvalidInput(f"a cron line may have {LONGEST_CRON} characters at most")
+    if len(fields) != len(_FIELDS):
+        raise InvalidInput(
+            f"the cron line {quoted(line)} needs five fields ({' '.join(_FIELDS)}), "
+            f'like "0 2 * * *"; it has {len(fields)}'
+        )
+    for index, (name, allowed) in enumerate(_FIELDS.items()):
+        alone = ["*"] * index + [fields[index]] + ["*"] * (len(fields) - index - 1)
+        try:
+            CronSim(" ".join(alone), EPOCH)
+        except (CronSimError, AssertionError):
+            raise InvalidInput(
+                f"the {name} {quoted(fields[index])} in the cron line is not valid; "
+                f"use {allowed}, with lists (1,3), rising ranges (1-5) or steps (*/2)"
+            ) from None
+    for field, size, unit in ((fields[0], 60, "m"), (fields[1], 24, "h")):
+        if (step := re.fullmatch(r"\*/(\d+)", field)) and int(step[1]) > size:
+            raise InvalidInput(f'cron cannot step by {step[1]}; write "every: {step[1]}{unit}"')
+    try:
+        CronSim(line, EPOCH)
+    except CronSimError:
+        raise never_fires(line) from None
+    return line
+
+
+def never_fires(line: str) -> InvalidInput:
+    return InvalidInput(f'"cron" is {quoted(line)}, which never fires: no such time comes')
+
+
+@cache
+def _zones() -> dict[str, str]:
+    # The package's list, not the machine's, so that every worker accepts the same names.
+    names = resources.files("tzdata").joinpath("zones").read_text("ascii").split()
+    return {name.lower(): name for name in names}
+
+
+def check_zone(written: str) -> str:
+    key = written.strip().lower().replace(" ", "_")
+    if key in _zones():
+        return _zones()[key]
+    if re.match(r"(utc|gmt)?_?[-+]\d", key):
+        raise InvalidInput(
+            f'{quoted(written)} is an offset; name a time zone, like "Europe/Berlin"'
+        )
+    city = "/" + key.rpartition("/")[2]
+    for known, name in _zones().items():
+        if known.endswith(city):
+            raise InvalidInput(f'unknown time zone {quoted(written)}; did you mean "{name}"?')
+    message = unknown("time zone", written, _zones().values())
+    raise InvalidInput(message if "; " in message else f'{message}; write it like "Europe/Berlin"')
+
+
+def check_time(value: object) -> str:
+    parse_time(value)
+    return value.isoformat() if isinstance(value, date) else str(value)

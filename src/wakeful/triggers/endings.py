@@ -1,0 +1,46 @@
+"""A trigger learns of its runs' ends in the same commit, so it never judges by a stale one."""
+
+from wakeful.engine.events import RunEnded, RunRetried
+from wakeful.engine.sessions import SESSION
+from wakeful.engine.state import Session
+from wakeful.ledger.events import Event
+from wakeful.ledger.streams import Head
+from wakeful.ledger.transaction import Transaction
+from wakeful.triggers import events as ev
+from wakeful.triggers import firing, probes, watch
+from wakeful.triggers.state import TRIGGER, is_run, read_spec
+
+
+def _note_run_ended(tx: Transaction, session: Head[Session], event: Event) -> None:
+    ended = event.data
+    assert isinstance(ended, RunEnded)
+    if (input_ := session.state.input_of(ended.run)) is None or input_.trigger is None:
+        return
+    trigger = tx.open(TRIGGER, f"{session.agent}:{input_.trigger}")
+    spec = None if trigger.state.spec is None else read_spec(trigger.state.spec)
+    if input_.task == probes.TASK:
+        if spec is not None:
+            probes.finish(tx, trigger, spec, event, ended.status)
+        return
+    # A fork has the trigger's name in its history, and is none of the trigger's business.
+    if run := next((r for r in trigger.state.open if is_run(r, session.name, ended.run)), None):
+        noted = ev.TriggerRunEnded(session.name, ended.run, ended.status)
+        trigger.append(noted, causes=((event.stream, event.seq),))
+        if spec is not None:
+            watch.note_end(trigger, spec, run, ended.status)
+
+
+def _note_run_retried(tx: Transaction, session: Head[Session], event: Event) -> None:
+    retried = event.data
+    assert isinstance(retried, RunRetried)
+    if retried.input.trigger is None:
+        return
+    trigger = tx.open(TRIGGER, f"{session.agent}:{retried.input.trigger}")
+    for stream, seq in tx.open(SESSION, session.name).event(retried.input.run).causes:
+        if stream == trigger.id and isinstance(fired := trigger.event(seq).data, ev.TriggerFired):
+            stored = trigger.state.spec
+            deadline = None if stored is None else firing.deadline(trigger, read_spec(stored))
+            trigger.append(ev.TriggerRunRetried(fired.occurrence, fired.run, deadline))
+
+
+REACTIONS = ((RunEnded, _note_run_ended), (RunRetried, _note_run_retried))

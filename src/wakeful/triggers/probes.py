@@ -1,0 +1,108 @@
+"""`when`: the condition's tool is called in a session of the trigger's own, through the door."""
+
+from msgspec.structs import replace
+
+from wakeful.conditions import holds
+from wakeful.engine import runs
+from wakeful.engine.events import Account, Delivery, InputReceived, RunStatus
+from wakeful.engine.sessions import OWN_KEY, SESSION
+from wakeful.errors import Conflict, InvalidInput
+from wakeful.ledger.content import fingerprint
+from wakeful.ledger.events import Event
+from wakeful.ledger.transaction import Stream, Transaction
+from wakeful.triggers import events as ev
+from wakeful.triggers import firing, watch, wording
+from wakeful.triggers.events import Occurrence
+from wakeful.triggers.records import clear, fail, hold, release, skip
+from wakeful.triggers.schedule import latest_slot, next_slot
+from wakeful.triggers.spec import TriggerSpec, When
+from wakeful.triggers.state import Trigger
+
+TASK = "when"
+
+
+def start(
+    tx: Transaction, trigger: Stream[Trigger], spec: TriggerSpec, when: When, occurrence: Occurrence
+) -> Event:
+    may_drop = spec.is_clock and spec.missed != "all" and not occurrence.by_hand
+    if may_drop and trigger.state.waiting("condition"):
+        return skip(trigger, occurrence, "checking", "its condition is still being checked")
+    session = tx.open(SESSION, f"{trigger.head.agent}/{OWN_KEY}{TASK}-{spec.name}")
+    received = InputReceived(spec.name, occurrence.slot, origin=occurrence.origin, task=TASK)
+    try:
+        probe = runs.enqueue(session, Delivery({"tool": when.tool, "args": when.args}), received)
+    except Conflict as error:
+        return fail(trigger, occurrence, error.code, str(error))
+    return hold(trigger, ev.TriggerHeld(occurrence, "condition", probe=probe))
+
+
+def finish(
+    tx: Transaction, trigger: Stream[Trigger], spec: TriggerSpec, end: Event, status: RunStatus
+) -> None:
+    """Go on with the occurrence whose probe has just ended."""
+    probe = getattr(end.data, "run", None)
+    for held in trigger.state.waiting("condition"):
+        if held.hold.probe != probe:
+            continue
+        occurrence, account = release(trigger, held), end.read(Account)
+        if trigger.state.paused and not occurrence.by_hand:
+            hold(trigger, ev.TriggerHeld(occurrence, "pause"))
+        elif spec.when is None:
+            firing.admit(tx, trigger, spec, occurrence)
+        elif status is not RunStatus.SUCCEEDED:
+            fail(trigger, occurrence, "condition_failed", f"in its condition, {account.reason}")
+        elif passed := _judge(trigger, spec, spec.when, occurrence, end):
+            firing.admit(tx, trigger, spec, passed)
+
+
+def _judge(
+    trigger: Stream[Trigger], spec: TriggerSpec, when: When, occurrence: Occurrence, end: Event
+) -> Occurrence | None:
+    value = end.read(Account).value
+    digest = fingerprint(trigger.id, value)
+    try:
+        refusal = None if occurrence.forced else _refusal(trigger, when, occurrence, value, digest)
+    except InvalidInput as error:
+        fail(trigger, occurrence, "condition_failed", str(error))
+        return None
+    clear(trigger, "condition_failed")
+    if refusal is not None:
+        trigger.append(ev.TriggerChecked(False))
+        skip(trigger, occurrence, *refusal)
+        _back_off(trigger, spec, when, occurrence.slot)
+    else:
+        causes = ((end.stream, end.seq),)
+        checked = trigger.append(ev.TriggerChecked(True), Account(value), causes=causes)
+        occurrence = replace(occurrence, checked=checked.seq, value=digest)
+    watch.note_check(trigger, when)
+    return None if refusal else occurrence
+
+
+def _refusal(
+    trigger: Stream[Trigger], when: When, occurrence: Occurrence, value: object, digest: bytes
+) -> tuple[str, str] | None:
+    state = trigger.state
+    if when.changed:
+        # The value that the agent will have dealt with last, if what is under way succeeds.
+        pending = [run.occurrence for run in state.open]
+        pending += [held.occurrence for held in state.waiting("overlap")]
+        known = [each for each in (state.condition.baseline, *pending) if each and each.checked]
+        if known and max(known, key=lambda each: each.checked or 0).value == digest:
+            return "unchanged", f'"{when.tool}" gave the same as before'
+    if when.test is not None:
+        previous = wording.checked_value(trigger, state.condition.baseline)
+        event = wording.payload_of(trigger, occurrence).event
+        if not holds(when.test, {"value": value, "previous": previous, "event": event}):
+            return "condition_false", "its condition is false"
+    elif not when.changed and not value:
+        return "condition_false", f'"{when.tool}" gave nothing'
+    return None
+
+
+def _back_off(trigger: Stream[Trigger], spec: TriggerSpec, when: When, slot: int) -> None:
+    """Each check that is false doubles the gap to the next, up to `backoff`."""
+    if when.backoff is None or (following := next_slot(spec, slot)) is None:
+        return
+    gap = min((following - slot) << min(trigger.state.condition.false_in_a_row, 40), when.backoff)
+    if (until := latest_slot(spec, slot + gap) or 0) > following:
+        trigger.append(ev.TriggerResting(until))

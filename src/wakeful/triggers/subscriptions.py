@@ -1,0 +1,50 @@
+"""Hands a topic's new events to the triggers that follow it, in order and each once."""
+
+from wakeful.engine import topics
+from wakeful.engine.events import Origin
+from wakeful.engine.topics import Delivered, Published, Topic
+from wakeful.ledger.events import Event
+from wakeful.ledger.transaction import Stream, Transaction, for_each
+from wakeful.triggers import joins
+from wakeful.triggers.arrivals import receive
+from wakeful.triggers.events import Occurrence, Payload
+from wakeful.triggers.records import flag, skip
+from wakeful.triggers.state import TRIGGER, Trigger, read_spec
+
+# How many events in a row may each cause the next.
+DEEPEST = 16
+HANDED_AT_A_TIME = 200
+
+
+def hand_on(tx: Transaction, topic: Stream[Topic]) -> None:
+    names, state = topics.subscribers(tx, topic.name), topic.state
+    through = min(state.latest, state.delivered + max(HANDED_AT_A_TIME // (len(names) or 1), 2))
+    if not (seqs := list(range(state.delivered + 1, through + 1))):
+        return
+    triggers = tx.open_all(TRIGGER, names)
+    topic.preload(seqs)
+    events = [event for event in map(topic.event, seqs) if isinstance(event.data, Published)]
+    pairs = [(trigger, event) for event in events if not event.erased for trigger in triggers]
+    for_each(pairs, lambda pair: _hear(tx, topic.name, *pair))
+    topic.append(Delivered(through))
+
+
+def _hear(tx: Transaction, topic: str, trigger: Stream[Trigger], news: Event) -> None:
+    if trigger.state.spec is None or topic not in (spec := read_spec(trigger.state.spec)).topics:
+        return
+    assert isinstance(news.data, Published)
+    payload, source = news.read(), news.data.origin
+    if spec.after:
+        joins.hear(tx, trigger, spec, news, payload)
+        return
+    if topic.startswith(topics.RUNS) and payload["status"] == joins.SKIPPED:
+        return
+    occurrence = Occurrence(
+        news.at, Origin("event", source.depth + 1, source.tainted), str(news.seq)
+    )
+    if source.depth < DEEPEST:
+        receive(tx, trigger, spec, occurrence, Payload(payload), causes=((news.stream, news.seq),))
+        return
+    reason = f"{DEEPEST} events in a row have each caused the next, which looks like a loop"
+    flag(trigger, "loop", f"{trigger.name} did not fire: {reason}")
+    skip(trigger, occurrence, "loop", reason)

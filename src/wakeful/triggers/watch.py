@@ -1,0 +1,86 @@
+"""Keeps watch over a trigger: runs that hang or keep failing, silence, and over-scheduling."""
+
+from wakeful.clock import iso
+from wakeful.durations import format_duration
+from wakeful.engine import runs
+from wakeful.engine.events import Account, RunEnded, RunStatus
+from wakeful.engine.sessions import SESSION
+from wakeful.ledger.transaction import Stream, Transaction, for_each
+from wakeful.triggers import events as ev
+from wakeful.triggers.events import Occurrence
+from wakeful.triggers.records import clear, flag
+from wakeful.triggers.schedule import latest_slot, next_slot
+from wakeful.triggers.spec import TriggerSpec, When
+from wakeful.triggers.state import OpenRun, Trigger
+
+FAILING = "trigger_paused"
+# A condition is "almost never true" if it has passed less than one check in this many.
+RARELY = 50
+
+
+def end_overdue_runs(tx: Transaction, trigger: Stream[Trigger]) -> None:
+    """The trigger is a stream of its own, so this works even if the run's worker is stuck."""
+
+    def time_out(run: OpenRun) -> None:
+        allowed = format_duration((run.deadline or 0) - run.since)
+        account = Account(reason=f"it timed out after {allowed}, the timeout of {trigger.name}")
+        ended = RunEnded(run.run, RunStatus.FAILED, "timeout")
+        runs.end(tx, tx.open(SESSION, run.occurrence.session), ended, account)
+
+    late = [run for run in trigger.state.open if run.deadline and run.deadline <= tx.now]
+    for_each(late, time_out)
+
+
+def note_silence(trigger: Stream[Trigger]) -> None:
+    if (due := trigger.state.silence_due) is not None and due <= trigger.now:
+        since = iso(trigger.state.quiet_since)
+        flag(trigger, "silent", f"{trigger.name} has had no successful run since {since}")
+
+
+def note_end(trigger: Stream[Trigger], spec: TriggerSpec, run: OpenRun, status: RunStatus) -> None:
+    state, slot = trigger.state, run.occurrence.slot
+    if status is RunStatus.SUCCEEDED:
+        clear(trigger, "silent")
+    if "slow" in state.alerts and trigger.now - run.since < (next_slot(spec, slot) or slot) - slot:
+        clear(trigger, "slow")
+    if spec.pause_after != "never" and state.failures >= spec.pause_after and not state.paused:
+        trigger.append(ev.TriggerPaused())
+        message = (
+            f"{trigger.name} paused itself after {state.failures} failed runs in a row; "
+            f"`wakeful runs {trigger.head.agent}` says why, and "
+            f"`wakeful triggers resume {trigger.name}` goes on"
+        )
+        flag(trigger, FAILING, message)
+
+
+def note_overlap(
+    trigger: Stream[Trigger], spec: TriggerSpec, new: Occurrence, earlier: OpenRun
+) -> None:
+    if new.by_hand or not spec.is_clock or (before := latest_slot(spec, new.slot - 1)) is None:
+        return
+    # A run is fired a moment after its slot, so it is never quite a whole interval old at the next.
+    if trigger.now - earlier.since >= (interval := new.slot - before) * 0.9:
+        message = (
+            f"runs of {trigger.name} outlast its interval of {format_duration(interval)}, "
+            "queueing and waits included; consider a longer one"
+        )
+        flag(trigger, "slow", message, "advice")
+
+
+def note_check(trigger: Stream[Trigger], when: When) -> None:
+    checks, passes = trigger.state.condition.checks, trigger.state.condition.passes
+    if when.backoff is not None or checks < 2 * RARELY or passes * RARELY >= checks:
+        clear(trigger, "rarely_true")
+        return
+    message = (
+        f"the condition of {trigger.name} is almost never true ({passes} of {checks} checks); "
+        'consider a longer interval, "backoff" or a webhook'
+    )
+    flag(trigger, "rarely_true", message, "advice")
+
+
+def set_paused(trigger: Stream[Trigger], paused: bool) -> None:
+    if trigger.state.paused != paused:
+        trigger.append(ev.TriggerPaused() if paused else ev.TriggerResumed())
+    # Pausing one that has paused itself shows that a person knows.
+    clear(trigger, FAILING, "silent")
