@@ -43,7 +43,7 @@ def reduce(tally, event):
 def project(agent, before, after, event):
     match event.data:
         case Noted(label):
-            values = {"code": label, "run": None, "effect": None, "at": event.at}
+            values = {"code": label, "run": None, "effect": None, "weight": "", "at": event.at}
             yield Row(schema.alerts, event.seq, values)
             if event.content is not None:
                 yield Row(schema.fact_words, event.seq, {"words": event.read()})

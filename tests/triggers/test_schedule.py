@@ -185,7 +185,7 @@ def test_a_stored_trigger_reads_back_the_same(keys):
 @pytest.mark.parametrize(
     ("text", "line", "advice"),
     [
-        ("", 1, 'needs one of "cron", "every" or "at"'),
+        ("", 1, 'needs one of "cron", "every", "at", "webhook"'),
         ("cron: '@daily'\nevery: 1h", 3, "cannot share a trigger"),
         ("cron: 0 2 * *", 2, "needs five fields"),
         ("cron: 0 0 2 * * *", 2, "it has 6"),

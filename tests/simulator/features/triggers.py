@@ -6,7 +6,7 @@ from tests.simulator.feature import Feature
 from tests.simulator.features.waits import AWAKE, LATEST
 from wakeful import workflow
 from wakeful.engine import events as ev
-from wakeful.triggers import state as trigger
+from wakeful.triggers import events as trigger
 
 ACCOUNTED = "each slot is accounted for once"
 
@@ -36,6 +36,7 @@ class Triggers(Feature):
         self._spec = {
             "name": "tick",
             "every": f"{self._every // 1000}s",
+            "pause_after": "never",
             "session": choice(("main", "new")),
             "overlap": choice(("skip", "queue", "latest", "replace", "allow")),
             **choice(
@@ -67,16 +68,19 @@ class Triggers(Feature):
     async def check(self):
         if not self._used:
             return
-        every, accounted, fired = self._every, Counter(), []
+        every, accounted, fired, held = self._every, Counter(), [], set()
         for entry in self.history.entries:
             match entry.data:
-                case trigger.TriggerFired(occurrence, _, held):
-                    self.sim.count("a slot was held, and fired later" if held else "a slot fired")
+                case trigger.TriggerHeld(occurrence):
+                    held.add(occurrence.slot)
+                case trigger.TriggerFired(occurrence):
+                    late = occurrence.slot in held
+                    self.sim.count("a slot was held, and fired later" if late else "a slot fired")
                     accounted[occurrence.slot] += 1
                     fired.append(occurrence.slot)
-                case trigger.TriggerSkipped(slot, code):
+                case trigger.TriggerSkipped(occurrence, code):
                     self.sim.count(f"a slot was skipped: {code}")
-                    accounted[slot] += 1
+                    accounted[occurrence.slot] += 1
                 case trigger.TriggerMissed(first, last, count):
                     self.sim.count("a slot was missed")
                     accounted.update(slots := range(first, last + 1, every))
