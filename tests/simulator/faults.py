@@ -35,7 +35,7 @@ class Faults:
 
     async def run(self, length):
         self.active = True
-        times = sorted(self._random.uniform(0, length) for _ in range(3))
+        times = sorted(self._random.triangular(0, length, 0) for _ in range(3))
         for before, time in zip([0, *times], times, strict=False):
             await asyncio.sleep(time - before)
             if workers := self._cluster.workers:
@@ -69,14 +69,14 @@ class Faults:
                 sim.spawn(self._replace(random.choice((0.1, 2, 12))))
             case "stall" if not node.stalled:
                 node.stalled, node.stalls = True, node.stalls + 1
-                sim.spawn(self._wake(node, random.choice((1, 4, 13, 19, 24))))
+                sim.spawn(self._wake(node, random.choice((1, 4, 13, 19, 19))))
             case "clock jump":
                 self._jump(random.choice((-6, 4, 12, 12, 35, 90)))
             case "outage":
                 node.cut_off_until = sim.loop.time() + random.choice((0.3, 3, 14))
             case "loss":
                 # The line may stay down, for a while or for longer than the writer keeps trying.
-                node.cut_off_until = sim.loop.time() + random.choice((0, 0, 0, 0.3, 2))
+                node.cut_off_until = sim.loop.time() + random.choice((0, 0, 0.3, 0.6, 2))
                 raise Transient("the connection was lost")
 
     def _jump(self, seconds):

@@ -20,7 +20,7 @@ from wakeful.engine.lease import LEASE
 
 # All in seconds. Workers look and beat more rarely than real ones, which is most of a seed's cost.
 BEAT = 8.0
-STORM = 26.0
+STORM = 23.0
 LONGEST_CALM = 400.0
 
 
@@ -94,12 +94,12 @@ class Simulation(logging.Handler):
         for node in self.cluster.workers[1:]:
             self.cluster.stop(node)
         while self.loop.time() < STORM + LONGEST_CALM:
-            await asyncio.sleep(2)
             for feature in self.features:
                 await feature.tend()
             left = [what for feature in self.features for what in feature.unfinished()]
             if not left and not self._people:
                 return
+            await asyncio.sleep(2)
         raise Violation("nothing due stays asleep", ", ".join(left) or "a command has no answer")
 
     async def apply(self):

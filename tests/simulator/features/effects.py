@@ -43,7 +43,8 @@ async def find_booking(seat: str):
     return await WORLD.get().look(seat)
 
 
-@tool(timeout="8s", unique="seat", reconcile=find_booking)
+# Longer than a lease, so that a call can begin and end after its worker has been replaced.
+@tool(timeout="30s", unique="seat", reconcile=find_booking)
 async def book(call: ToolContext, ref: str, seat: str) -> str:
     return await WORLD.get().serve("book", call, ref, seat)
 

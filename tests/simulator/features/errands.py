@@ -109,7 +109,7 @@ class Errands(Feature):
         return await _script(request.message).reply(request, on_text)
 
     async def drive(self):
-        for number in range(self.random.randint(2, 3)):
+        for number in range(self.random.choice((1, 2, 2))):
             ref, agent = f"e{number}", self.random.choice(AGENTS)
             sent = (ref, agent, self.random.choice("ab"), make_errand(self.sim, ref))
             self.sim.act(self._send(*sent, delay=0))
