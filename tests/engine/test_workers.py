@@ -77,6 +77,13 @@ async def kill(runtime):
     await asyncio.gather(*worker.halt(), return_exceptions=True)
 
 
+async def next_entry(runtime, *types):
+    async with contextlib.aclosing(runtime.follow("a")) as entries:
+        async for entry in entries:
+            if entry.type in types:
+                return
+
+
 async def test_a_call_far_longer_than_the_lease_is_not_started_again(machines):
     bank = Bank()
     first = await machines.start(bank.pay)
@@ -189,6 +196,60 @@ async def test_an_outage_while_a_model_call_reads_its_history_fails_no_run(machi
 
     assert outages == []
     assert (await runtime.get_run(run.run)).output == "paid"
+
+
+@pytest.mark.parametrize(("late", "alerts"), [(0, 1), (1, 0)], ids=["that attempt", "the next"])
+async def test_a_late_success_alerts_only_if_that_attempt_was_judged_not_done(
+    machines, late, alerts
+):
+    first, second = banks = Bank(), Bank()
+    operator, workers = await machines.start(first.pay, work=False), []
+    run = await operator.send("a")
+    for bank in banks:
+        workers.append(await machines.start(bank.pay))
+        await bank.entered.wait()
+        workers[-1]._working.worker._shift.draining = True  # It claims nothing more.
+        await machines.pass_time(60)
+        await operator.work(until_idle=True)
+        (unknown,) = await operator.effects(unknown=True)
+        await operator.resolve(unknown.id, done=bank is second)
+
+    banks[late].finish.set()
+    await next_entry(operator, "effect.late")
+
+    raised = [
+        entry.data["code"] for entry in await operator.log(run.session) if "code" in entry.data
+    ]
+    assert raised.count("late_outcome") == alerts
+
+
+async def test_a_worker_that_reclaims_a_session_allows_for_a_call_it_has_yet_to_launch(
+    machines, monkeypatch
+):
+    bank = Bank(reconcile=lambda: False)
+    bank.finish.set()
+    runtime = await machines.start(bank.pay)
+    ledger, committed, answered = runtime._parts.ledger, asyncio.Event(), asyncio.Event()
+    write = ledger.write
+
+    async def slow_to_answer(*arguments, **options):
+        result = await write(*arguments, **options)
+        tools = [launch.action.name for launch in getattr(result, "launches", ())]
+        if tools == ["pay"] and not committed.is_set():
+            committed.set()
+            await answered.wait()
+        return result
+
+    monkeypatch.setattr(ledger, "write", slow_to_answer)
+    run = await runtime.send("a")
+    await committed.wait()
+    await Claims(ledger).evict(runtime._working.worker.id)
+    await runtime.signal("a", "a nudge")
+    await next_entry(runtime, "run.parked", "run.ended")
+    answered.set()
+    await runtime.work(until_idle=True)
+
+    assert ((await runtime.get_run(run.run)).output, bank.calls) == ("paid", 1)
 
 
 async def test_closing_drains_calls_in_flight_and_starts_no_more(machines):

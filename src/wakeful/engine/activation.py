@@ -78,9 +78,10 @@ class SessionActivation:
         shift, stream = self._shift, self._claim.id
         self._stirred = False
         self._reports += shift.flights.take_reports(stream)
-        progress = await shift.ledger.write(
-            self._decide, self._need, SEE_CONTROL, actor=shift.worker
-        )
+        with shift.flights.stepping(stream):
+            progress = await shift.ledger.write(
+                self._decide, self._need, SEE_CONTROL, actor=shift.worker
+            )
         head, self._fault = progress.head, None
         self._seen = head.seq
         shift.flights.recorded(stream, self._reports, head.state)

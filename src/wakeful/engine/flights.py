@@ -1,9 +1,10 @@
 """Attempts that this process is running. They belong to the worker, and outlive a lost claim."""
 
 import asyncio
+import contextlib
 import logging
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from msgspec import Struct
@@ -44,6 +45,7 @@ class Flights:
         self._listed: defaultdict[int, dict[int, _Flight]] = defaultdict(dict)
         self._reports: defaultdict[int, list[Report]] = defaultdict(list)
         self._running: dict[_Flight, None] = {}
+        self._steps: dict[int, int] = {}
         self._watch: asyncio.TimerHandle | None = None
         # Past their deadline, and impossible to stop.
         self.abandoned: set[_Flight] = set()
@@ -57,6 +59,20 @@ class Flights:
         flight.timer = self._clock.call_at(flight.deadline, lambda: self._time_out(flight))
         flight.task = asyncio.get_running_loop().create_task(self._fly(flight))
         self._keep_watch()
+
+    @contextlib.contextmanager
+    def stepping(self, stream: int) -> Iterator[None]:
+        """While a step waits for its commit's answer. Its launches follow with no pause."""
+        self._steps[stream] = self._steps.get(stream, 0) + 1
+        try:
+            yield
+        finally:
+            if others := self._steps.pop(stream) - 1:
+                self._steps[stream] = others
+
+    def may_yet_launch(self, stream: int) -> bool:
+        """Whether a step under an earlier claim is still waiting for its commit's answer."""
+        return self._steps.get(stream, 0) > 1
 
     def has(self, stream: int, effect: Effect) -> bool:
         flight = self._listed[stream].get(effect.id) if stream in self._listed else None

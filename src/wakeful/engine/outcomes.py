@@ -105,7 +105,7 @@ def try_again(tx: Transaction, session: Stream[Session], effect: Effect, reason:
     session.append(
         ev.EffectDeferred(effect.id, until, "not_done" if once else "interrupted"),
         Account(reason=reason),
-        key=_judged_not_done(effect.id) if once else None,
+        key=_judged_not_done(effect) if once else None,
     )
     if not session.state.owns(effect):
         cancelled = ev.EffectSettled(effect.id, "cancelled", "cancelled")
@@ -156,7 +156,7 @@ def _record_late(
 
     account = Account(outcome.value) if isinstance(outcome, Succeeded) else None
     session.append(ev.EffectLate(then.id, then.attempt.number, succeeded), account)
-    if succeeded and then.effect == "once" and session.find(_judged_not_done(then.id)):
+    if succeeded and then.effect == "once" and session.find(_judged_not_done(then)):
         message = (
             f'"{then.tool}" ({effect_id(session.id, then.id)}) went through after it was judged '
             "not done, so it may have happened twice"
@@ -164,5 +164,6 @@ def _record_late(
         alert(session, "late_outcome", message)
 
 
-def _judged_not_done(effect: int) -> bytes:
-    return fingerprint("not done", effect)
+def _judged_not_done(effect: Effect) -> bytes:
+    """Names one attempt: each such judgement adds an interruption before the next can begin."""
+    return fingerprint("not done", effect.id, effect.interruptions)

@@ -22,7 +22,10 @@ def recover(tx: Transaction, session: Stream[Session], effect: Effect, shift: Sh
         return
     action, check_at = shift.catalog.tool(effect.tool), None
     if isinstance(action, External) and action.reconciles:
-        over = attempt.worker == shift.worker or shift.presence.is_dead(attempt.worker)
+        if attempt.worker == shift.worker:
+            over = not shift.flights.may_yet_launch(session.id)
+        else:
+            over = shift.presence.is_dead(attempt.worker)
         if attempt.number < 4 * MOST_INTERRUPTIONS:
             # The clock may have only just jumped past the deadline, unnoticed by the attempt.
             safe_at = max(attempt.deadline, tx.now) + GRACE

@@ -65,6 +65,9 @@ class Triggers(Feature):
             self._armed = False
             await self.sim.apply()
 
+    def unfinished(self):
+        return ["the trigger"] * self._armed
+
     async def check(self):
         if not self._used:
             return
