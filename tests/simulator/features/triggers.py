@@ -14,8 +14,9 @@ ACCOUNTED = "each slot is accounted for once"
 @workflow
 async def chime(ctx):
     await ctx.call("pay", ref=f"slot {ctx.scheduled_for:%M:%S}")
-    if ctx.scheduled_for.second % 4 == 0:
-        await ctx.sleep("14s")
+    # Long enough, most times, for a slot or two to fall while the run is open.
+    if ctx.scheduled_for.second % 3:
+        await ctx.sleep("15s")
 
 
 class Triggers(Feature):
@@ -32,13 +33,13 @@ class Triggers(Feature):
     def __init__(self, sim):
         super().__init__(sim)
         choice = self.random.choice
-        self._every = choice((7, 10, 15)) * 1000
+        self._every = choice((7, 7, 10)) * 1000
         self._spec = {
             "name": "tick",
             "every": f"{self._every // 1000}s",
             "pause_after": "never",
             "session": choice(("main", "new")),
-            "overlap": choice(("skip", "queue", "latest", "replace", "allow")),
+            "overlap": choice(("skip", "queue", "latest", "latest", "replace", "allow")),
             **choice(
                 (
                     {"missed": "latest"},
@@ -47,7 +48,7 @@ class Triggers(Feature):
                 )
             ),
         }
-        self._used = self._armed = self.random.random() < 0.35
+        self._used = self._armed = self.random.random() < 0.3
 
     def define(self, agents):
         if self._used:
