@@ -7,7 +7,7 @@ import sys
 
 from benchmarks.databases import available
 
-NAMES = ("steps", "startup")
+NAMES = ("steps", "long_workflow", "waking", "startup")
 
 
 def main():

@@ -1,5 +1,6 @@
 """A workflow as a program: keeps its replay level with the log, and requests what it asks for."""
 
+import asyncio
 import traceback
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
@@ -27,6 +28,8 @@ from wakeful.ledger.transaction import NeedEvent, NeedStream
 from wakeful.tools.function import Tool
 from wakeful.tools.python import describe
 from wakeful.tools.values import Typed
+
+REPLAY_AT_A_TIME = 500
 
 _PACKAGE = str(Path(__file__).parents[1])
 
@@ -171,7 +174,11 @@ class WorkflowProgram:
             self._replay = Replay(coroutine, run.id, past, self.action)
         except (InvalidInput, Erased) as error:
             self._halt = error
-        self._follow(past)
+        # In pieces, so that a long replay holds up neither other sessions nor the worker's lease.
+        for start in range(0, len(past), REPLAY_AT_A_TIME):
+            if start:
+                await asyncio.sleep(0)
+            self._follow(past[start : start + REPLAY_AT_A_TIME])
 
     def _follow(self, events: Sequence[Event]) -> None:
         for event in events:
