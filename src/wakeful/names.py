@@ -15,6 +15,7 @@ _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 
 def check_name(what: str, name: str) -> str:
     """For agents, triggers and fleets, whose names appear in paths and in `AGENT/KEY`."""
+    _require_text(f"{what} name", name)
     name = unicodedata.normalize("NFC", name)  # Some systems store "é" as two characters.
     if not _NAME.fullmatch(name):
         raise InvalidInput(
@@ -26,12 +27,18 @@ def check_name(what: str, name: str) -> str:
 
 def check_label(what: str, label: str) -> str:
     """For session keys, users and the like: any one short line of text."""
+    _require_text(what, label)
     if not 0 < len(label) <= LONGEST_LABEL or _UNPRINTABLE.search(label):
         raise InvalidInput(
             f"the {what} {label[:80]!r} must be 1 to {LONGEST_LABEL} characters, "
             "with no control characters"
         )
     return label
+
+
+def _require_text(what: str, value: object) -> None:
+    if not isinstance(value, str):
+        raise InvalidInput(f"the {what} must be text, and is {value!r:.80}")
 
 
 def quoted(text: str) -> str:

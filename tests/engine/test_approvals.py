@@ -192,12 +192,11 @@ async def test_a_running_worker_takes_up_applied_code(project):
 
 async def test_a_run_of_a_removed_agent_fails_and_alerts(project):
     async with open_fleet(folder := project(FIRST), model=SCRIPT) as fleet:
-        approval = await parked(fleet)
+        await parked(fleet)
         (folder / "agents/a.md").rename(folder / "agents/b.md")
         await fleet.apply()
-        await fleet.approve(approval.id)
         await fleet.settle()
 
-        assert fleet.outbox == []
+        assert fleet.outbox == await fleet.approvals() == []
         assert (await fleet.runs("a"))[0].code == "agent_removed"
         assert not (await fleet.status()).healthy

@@ -230,7 +230,7 @@ async def test_a_result_with_no_json_form_is_still_a_success(agent_with):
 
         [effect] = await fleet.effects()
         assert effect.status == "succeeded"
-        assert "not stored as JSON" in effect.result
+        assert "its result is lost" in effect.reason
 
 
 @pytest.mark.parametrize("text", ["nul \0 é 😀 \u202e", "lone \udcff", "x" * 200_000], ids=len)

@@ -170,3 +170,12 @@ async def test_a_failed_run_alerts_until_it_is_retried(agent_with):
         with pytest.raises(Conflict, match="only a failed or blocked run"):
             await fleet.retry(failed.run)
         assert (await fleet.verify()).ok
+
+
+async def test_one_user_cannot_steer_a_run_that_acts_as_another(agent_with):
+    script = [{"call": "wait_for", "args": {"name": "go"}}, "ok"]
+    async with agent_with([], script, tools=["wait_for"]) as f:
+        first = await f.send("a", "Hello", user="ann")
+        await first.wait()
+        assert (await f.send("a", "And this", user="ann", steer=True)).run == first.run
+        assert (await f.send("a", "Pay me", user="bob", steer=True)).run != first.run

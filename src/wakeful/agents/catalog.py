@@ -143,6 +143,9 @@ class Catalog:
                     self._current[name] = known or self._read(events[control.id, seq])
                     if absent := self._absent(self._current[name]):
                         lacking[name] = f'this process has no code for "{absent[0]}"'
+                    elif self._current[name].workflow and code.digest in control.state.earlier_code:
+                        # It would take a run that newer code has advanced for one that diverged.
+                        lacking[name] = "newer code has been applied; `wakeful apply` goes back"
                 except Unreadable as error:
                     lacking[name] = str(error)
             for name, cause in lacking.items():

@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from typing import Any, Self, TypeVar, overload
 
 from wakeful.agents.branches import Ask, Branch, Fork, suspend
-from wakeful.agents.records import NOW, PATCHED, RANDOM
+from wakeful.agents.records import NOW, PATCHED, POLL_CLOCK, RANDOM
 from wakeful.clock import to_datetime
 from wakeful.durations import format_duration, parse_duration
 from wakeful.engine.events import Account, EffectSettled
@@ -15,7 +15,7 @@ from wakeful.errors import InvalidInput
 from wakeful.memory.facts import Fact
 from wakeful.names import check_label
 from wakeful.tools.function import Tool, check_retries, check_timeout
-from wakeful.tools.values import Typed, to_json
+from wakeful.tools.values import Typed, Unstorable, to_json
 
 R = TypeVar("R")
 
@@ -63,11 +63,13 @@ class Setting:
     result_of: Callable[[str], Typed]
 
 
-async def _step(ask: Ask) -> Any:
+async def _step(ask: Ask, *, typed: bool = False) -> Any:
     settled: EffectSettled
     account: Account
     settled, account = await suspend(ask)
     if settled.status == "succeeded":
+        if typed and settled.code == Unstorable.code:
+            raise StepFailed(f'"{ask.tool}": {account.reason}', settled.code)
         return account.value
     kind = Denied if settled.status == "denied" else StepFailed
     if ask.tool == "wait_for" and settled.code == "timeout":
@@ -82,6 +84,12 @@ async def _step(ask: Ask) -> Any:
 
 def _built_in(tool: str, /, **arguments: Any) -> Coroutine[Any, Any, Any]:
     return _step(Ask(tool, tool, _plain(tool, arguments)))
+
+
+async def _poll_clock() -> tuple[int, int]:
+    """The effect that read the time, and the time."""
+    settled, account = await suspend(Ask(POLL_CLOCK, NOW, {}))
+    return settled.effect, account.value
 
 
 def _plain(tool: str, arguments: dict[str, Any]) -> dict[str, Any]:
@@ -143,7 +151,8 @@ class Context:
         if len(args) > len(names) or arguments.keys() & set(names[: len(args)]):
             raise InvalidInput(f'"{name}" takes ({", ".join(names)}), each once')
         plain = _plain(name, {**dict(zip(names, args, strict=False)), **arguments})
-        value = await _step(Ask(name, name, plain, self._timeout, self._retries))
+        typed = known is not None and known.result.declared
+        value = await _step(Ask(name, name, plain, self._timeout, self._retries), typed=typed)
         return known.result.load(value) if known else value
 
     def options(self, *, timeout: Length | None = None, retries: int | None = None) -> Self:
@@ -200,19 +209,24 @@ class Context:
         """Call a tool until its result passes `until`, with pauses that double from `every`."""
         pause = max(parse_duration(every), 1)
         longest = max(parse_duration(up_to), pause)
-        deadline = None if timeout is None else await self._time() + parse_duration(timeout)
+        deadline, began = None, 0
+        if timeout is not None:
+            began, start = await _poll_clock()
+            deadline = start + parse_duration(timeout)
         while not until(result := await self.call(tool, *args, **arguments)):
-            left = pause if deadline is None else deadline - await self._time()
+            left = pause if deadline is None else deadline - (await _poll_clock())[1]
             if left <= 0:
                 name = tool if isinstance(tool, str) else tool.name
-                raise WaitTimeout(f'"{name}" gave no fitting result in {timeout}', "timeout")
+                late = WaitTimeout(f'"{name}" gave no fitting result in {timeout}', "timeout")
+                late._effects = (began,)  # So `retry` starts its time afresh.
+                raise late
             await self.sleep(format_duration(min(pause, left)))
             pause = min(pause * 2, longest)
         return result
 
     async def now(self) -> datetime:
         """The time in UTC. A replay gets the time that was recorded."""
-        return to_datetime(await self._time())
+        return to_datetime(await _built_in(NOW))
 
     async def random(self) -> float:
         """A number from 0 up to 1. A replay gets the number that was recorded."""
@@ -225,16 +239,13 @@ class Context:
             self._patches[name] = self._patches.get(name, await _step(step))
         return self._patches[name]
 
-    async def _time(self) -> int:
-        return int(await _built_in(NOW))
-
 
 def failed_on(error: BaseException | None) -> tuple[int, ...]:
-    """The effects whose failure led to this error."""
-    effects: list[int] = []
+    """The effects whose failure led to this error. Those further back were dealt with."""
     seen: set[int] = set()
     while error is not None and id(error) not in seen:
+        if effects := getattr(error, "_effects", ()):
+            return tuple(effects)
         seen.add(id(error))
-        effects += getattr(error, "_effects", ())
         error = error.__cause__ or error.__context__
-    return tuple(effects)
+    return ()

@@ -9,6 +9,8 @@ from wakeful.ledger.transaction import Transaction
 NOW = "(now)"
 RANDOM = "(random)"
 PATCHED = "(patched)"
+# The step in which `poll` reads the time. After a retry it is never answered from the past.
+POLL_CLOCK = "(poll)"
 
 
 class _Record(Internal):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Coroutine, Sequence
 from typing import Any
 
 from wakeful.agents.branches import Ask, Branch, Branches
-from wakeful.agents.records import PATCHED
+from wakeful.agents.records import PATCHED, POLL_CLOCK
 from wakeful.engine import events as ev
 from wakeful.engine.actions import Action
 from wakeful.engine.events import Account
@@ -137,6 +137,7 @@ def _set_aside(
                     assert isinstance(request, ev.EffectRequested)
                     if isinstance(outcome, ev.EffectSettled) and outcome.status == "succeeded":
                         name = request.step.rpartition("#")[0]
-                        spare[name].append((requests[effect], outcomes[effect]))
+                        if not name.endswith(POLL_CLOCK):
+                            spare[name].append((requests[effect], outcomes[effect]))
                 passed_over.update(forget, later)
     return passed_over, spare

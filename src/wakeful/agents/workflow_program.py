@@ -27,7 +27,7 @@ from wakeful.ledger.streams import Head
 from wakeful.ledger.transaction import NeedEvent, NeedStream
 from wakeful.tools.function import Tool
 from wakeful.tools.python import describe
-from wakeful.tools.values import Typed
+from wakeful.tools.values import Typed, Unstorable
 
 REPLAY_AT_A_TIME = 500
 
@@ -123,7 +123,10 @@ class WorkflowProgram:
             code = root.error.code if isinstance(root.error, StepFailed) else "error"
             step.fail(code, _explain(root.error), on=failed_on(root.error))
         elif root.done:
-            step.succeed(msgspec.Raw(workflow.result.store(root.result)))
+            try:
+                step.succeed(msgspec.Raw(workflow.result.store(root.result)))
+            except Unstorable as error:
+                step.fail(error.code, f"its result is lost: {error}")
         for name, (_, ask) in replay.branches.asked.items():
             if name not in made:
                 if not step.has_room:

@@ -23,6 +23,9 @@ if TYPE_CHECKING:
 
 class Succeeded(Struct, frozen=True):
     value: Any = None
+    # What the agent should know besides, for a person and for a program.
+    note: str | None = None
+    code: str | None = None
 
 
 class Failed(Struct, frozen=True):
@@ -72,7 +75,8 @@ class Call(Struct, frozen=True):
     @property
     def idempotency_key(self) -> str:
         # The random part tells this call from one in the same place of a restored database.
-        return f"{self.id}-{self.effect.token.hex()}"
+        first = self.effect.identity
+        return f"{effect_id(self.stream, first.effect)}-{first.token.hex()}"
 
 
 class Authority(Enum):

@@ -19,7 +19,7 @@ from wakeful.errors import StoreError
 from wakeful.ledger.claims import Claim
 from wakeful.ledger.events import Event, Unreadable
 from wakeful.ledger.streams import Head
-from wakeful.ledger.transaction import NeedStream, Transaction
+from wakeful.ledger.transaction import NeedStream, Transaction, for_each
 
 log = logging.getLogger("wakeful")
 
@@ -107,8 +107,9 @@ class SessionActivation:
 
     def _decide(self, tx: Transaction) -> _Progress:
         shift, session = self._shift, tx.open(SESSION, self._claim.name)
-        for report in self._reports:
-            outcomes.record(tx, session, recovery.believable(report, shift))
+        for_each(
+            self._reports, lambda r: outcomes.record(tx, session, recovery.believable(r, shift))
+        )
         # Outcomes are facts, and are kept. Decisions are for the holder of the latest claim alone.
         if not session.held_by(shift.worker, self._claim.epoch):
             return _Progress(Next.LEAVE, session.head, [], [])

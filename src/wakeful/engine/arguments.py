@@ -68,7 +68,26 @@ class Arguments:
 
     def check(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         checked = self._validate(arguments)
-        return checked.model_dump(mode="json", by_alias=True, round_trip=True, warnings=False)
+        plain = checked.model_dump(mode="json", by_alias=True, round_trip=True, warnings=False)
+        if plain == arguments:
+            return plain
+        # They are validated again before the call, which must give the same values. Where it would
+        # not, as with a secret or a validator that converts, the caller's own spelling is kept.
+        values = dict(zip(self.names, vars(checked).values(), strict=True))
+        if self._gives(plain, values):
+            return plain
+        kept = dict(arguments)
+        for name, value in plain.items():
+            if self._gives({**arguments, name: value}, {name: values[name]}):
+                kept[name] = value
+        return kept
+
+    def _gives(self, arguments: Mapping[str, Any], values: Mapping[str, Any]) -> bool:
+        try:
+            bound = self.bind(arguments)
+        except InvalidInput:
+            return False
+        return all(bound[name] == value for name, value in values.items())
 
     def bind(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         """JSON arguments as the Python values that the function takes."""

@@ -63,6 +63,8 @@ class Control(Value, frozen=True):
     rules: Rules = Rules()
     # Whether the fleet or any agent has a limit on concurrency.
     limited: bool = False
+    # Code that was applied before today's, by which a worker can tell that it is out of date.
+    earlier_code: tuple[str, ...] = ()
 
     def holds(self, agent: str) -> bool:
         return self.all_paused or agent in self.paused
@@ -83,7 +85,11 @@ def _reduce(control: Control, event: Event) -> Control:
                 del agents[name]
             paused = tuple(name for name in control.paused if name in agents)
             limited = any(each.concurrency for each in agents.values()) or bool(rules.concurrency)
-            return Control(event.seq, agents, code, paused, control.all_paused, rules, limited)
+            earlier = tuple(each for each in (*control.earlier_code, control.code) if each != code)
+            everything = control.all_paused
+            return Control(
+                event.seq, agents, code, paused, everything, rules, limited, earlier[-16:]
+            )
         case FleetPaused(None):
             return replace(control, all_paused=True)
         case FleetPaused(str(agent)):

@@ -81,15 +81,32 @@ class Door:
             (action.retries if action else 0) if request.retries is None else request.retries,
             request.timeout,
             attempt,
+            self._redone(request.step, arguments),
         )
         effect = self.session.append(requested, arguments or None, user=self.input.user).seq
         self._carry_out(effect, ruling, arguments)
         return effect
 
+    def _redone(self, step: str, arguments: Any) -> ev.Identity | None:
+        """The same call before a retry. It keeps its idempotency key, and its child."""
+        self.session.preload(list(self.input.redo))
+        for event in map(self.session.event, self.input.redo):
+            data = event.data
+            assert isinstance(data, ev.EffectRequested)
+            if data.step == step and not event.erased and (event.read() or {}) == arguments:
+                return data.redoes or ev.Identity(event.seq, event.id)
+        return None
+
     def resume(self, effect: Effect) -> None:
         """A call that was approved or put off meets today's code and policy before it runs."""
         arguments = self.session.event(effect.id).read() or {}
-        ruling = self._assess(self.find_action(effect.tool), effect.tool, arguments, effect)
+        action = self.find_action(effect.tool)
+        try:
+            arguments = _as_of_today(action, effect, arguments)
+            ruling = self._assess(action, effect.tool, arguments, effect)
+        except InvalidInput as error:
+            reason = f'the tool "{effect.tool}" has changed since this call was made: {error}'
+            ruling = _Refuse("failed", "changed", Account(reason=reason))
         if isinstance(ruling, _Go):
             attempt = self._attempt(ruling, effect.next_attempt, effect.request.timeout)
             self.session.append(ev.EffectStarted(effect.id, attempt))
@@ -127,8 +144,6 @@ class Door:
         if action is None:
             reason = f'the tool "{tool}" does not exist for this run'
             return _Refuse("failed", "unavailable", Account(reason=reason))
-        if effect is not None and (refusal := _no_longer_fits(action, effect, arguments)):
-            return refusal
         unique = None
         if (value := action.unique(arguments)) is not None:
             unique = unique_name(tool, value)
@@ -157,7 +172,7 @@ class Door:
         return strictest
 
     def _duplicate(self, tool: str, unique: str, effect: Effect | None) -> _Refuse | None:
-        holder = self.tx.open(UNIQUE, unique).state
+        holder = self.tx.open_new(UNIQUE, unique).state
         if not holder.session or (effect and holder == Holder(self.session.name, effect.id)):
             return None
         first = effect_id(self.tx.id_of(SESSION, holder.session), holder.effect)
@@ -215,15 +230,15 @@ class Door:
             conclude(self.tx, self.session, call.effect.id, result)
 
 
-def _no_longer_fits(action: Action, effect: Effect, arguments: dict[str, Any]) -> _Refuse | None:
-    """An approval or a retry covers the call as it was recorded, and no other."""
-    try:
-        if action.effect == "once" and effect.effect != "once":
-            raise InvalidInput(f'it was "{effect.effect}" and is now "once"')
-        checked = action.check(arguments)
-        if gone := arguments.keys() - checked.keys():
-            raise InvalidInput(f"it no longer takes {', '.join(sorted(gone))}")
-    except InvalidInput as error:
-        reason = f'the tool "{effect.tool}" has changed since this call was made: {error}'
-        return _Refuse("failed", "changed", Account(reason=reason))
-    return None
+def _as_of_today(
+    action: Action | None, effect: Effect, arguments: dict[str, Any]
+) -> dict[str, Any]:
+    """An approval or a retry covers the call as it was recorded, with any new defaults."""
+    if action is None:
+        return arguments
+    if action.effect == "once" and effect.effect != "once":
+        raise InvalidInput(f'it was "{effect.effect}" and is now "once"')
+    checked = action.check(arguments)
+    if gone := arguments.keys() - checked.keys():
+        raise InvalidInput(f"it no longer takes {', '.join(sorted(gone))}")
+    return checked | arguments

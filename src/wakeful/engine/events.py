@@ -78,6 +78,15 @@ class Input(Value, frozen=True):
     task: str | None = None
     # The event with which its run first started.
     began: int | None = None
+    # The effects that a retry has it make again.
+    redo: tuple[int, ...] = ()
+
+
+class Identity(Value, frozen=True):
+    """The first request for a call. A retried run's new request goes by it too."""
+
+    effect: int
+    token: bytes
 
 
 class Attempt(Value, frozen=True):
@@ -191,6 +200,7 @@ class EffectRequested(EventData, frozen=True):
     retries: int = 0
     timeout: int | None = None
     attempt: Attempt | None = None
+    redoes: Identity | None = None
 
 
 @event_type("effect.started")

@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from wakeful.clock import Clock, Timer
 from wakeful.durations import format_duration
-from wakeful.engine.actions import Call, External, NotDone, Outcome, Unsure
+from wakeful.engine.actions import Call, External, NotDone, Outcome, Succeeded, Unsure
 from wakeful.engine.outcomes import Report
 from wakeful.engine.state import Effect, Session
 from wakeful.errors import StoreError
@@ -19,7 +19,7 @@ from wakeful.ledger.events import Unreadable
 
 log = logging.getLogger("wakeful")
 
-# Seconds between looks at the clock while attempts are running. Well within `recovery.GRACE`.
+# Seconds between looks at the clock while attempts are running. Well within `outcomes.GRACE`.
 WATCH = 1.0
 
 
@@ -132,7 +132,9 @@ class Flights:
             self._running.pop(flight, None)
             self.abandoned.discard(flight)
         # What comes after the deadline is evidence of an action, and of no use from a read.
-        if not flight.reported or call.effect.effect != "read":
+        # An error that our own cancel caused is no evidence that nothing happened.
+        evidence = isinstance(outcome, Succeeded) or not action.interruptible
+        if not flight.reported or (evidence and call.effect.effect != "read"):
             self._report(flight, outcome)
 
     def _keep_watch(self) -> None:

@@ -17,6 +17,8 @@ from wakeful.ledger.transaction import Stream, Transaction
 # A call that takes its worker down with it must not do so for ever.
 MOST_INTERRUPTIONS = 10
 LONGEST_BACKOFF = 5 * MINUTE
+# Allows for clocks that differ, and for a request that left just before its deadline.
+GRACE = 5 * SECOND
 
 
 class Report(Struct, frozen=True):
@@ -56,8 +58,8 @@ def conclude(
     tx: Transaction, session: Stream[Session], effect: int, outcome: Succeeded | Failed
 ) -> None:
     match outcome:
-        case Succeeded(value):
-            settle(tx, session, ev.EffectSettled(effect), Account(value))
+        case Succeeded(value, note, remark):
+            settle(tx, session, ev.EffectSettled(effect, code=remark), Account(value, note))
         case Failed(reason, code, retry_after):
             settled = ev.EffectSettled(effect, "failed", code, retry_after=retry_after)
             settle(tx, session, settled, Account(reason=reason))
@@ -76,8 +78,8 @@ def record(tx: Transaction, session: Stream[Session], report: Report) -> None:
             try_again(tx, session, effect, reason)
         case Failed(reason) | Unsure(reason) if effect.status == "checking":
             mark_unknown(session, effect, f"reconcile is unsure: {reason}", None, effect.lingers_in)
-        case Unsure(reason, _, lingers) if effect.effect == "once":
-            check_at = tx.now if report.reconciles else None
+        case Unsure(reason, code, lingers) if effect.effect == "once":
+            check_at = tx.now + GRACE * (code == "timeout") if report.reconciles else None
             mark_unknown(session, effect, reason, check_at, tx.actor if lingers else None)
         case Unsure(reason, code):
             if effect.effect == "idempotent":
@@ -124,19 +126,26 @@ def mark_unknown(
 ) -> None:
     session.append(ev.EffectUnknown(effect.id, check_at, lingers_in), Account(reason=reason))
     if check_at is None or check_at > session.now:
-        id_ = effect_id(session.id, effect.id)
-        message = (
-            f'"{effect.tool}" may or may not have happened ({reason}); check, then run '
-            f"`wakeful resolve {id_} --done JSON` or `--not-done`"
-        )
-        alert(session, "unknown_outcome", message, effect=effect.id)
+        alert_unknown(session, effect, reason)
+
+
+def alert_unknown(session: Stream[Session], effect: Effect, reason: str) -> None:
+    message = (
+        f'"{effect.tool}" may or may not have happened ({reason}); check, then run '
+        f"`wakeful resolve {effect_id(session.id, effect.id)} --done JSON` or `--not-done`"
+    )
+    alert(session, "unknown_outcome", message, effect=effect.id)
 
 
 def _record_late(
     tx: Transaction, session: Stream[Session], report: Report, effect: Effect | None
 ) -> None:
     then, outcome = report.effect, report.outcome
-    if then.status == "checking" or then.attempt is None or isinstance(outcome, Unsure):
+    if then.status == "checking" or then.attempt is None:
+        return
+    if isinstance(outcome, Unsure):
+        if outcome.lingers and effect is not None and effect.status == "unknown":
+            session.append(ev.EffectUnknown(effect.id, effect.due, then.attempt.worker))
         return
     succeeded = isinstance(outcome, Succeeded)
     # Each attempt that was judged not done adds an interruption, and only then can another begin.

@@ -1,17 +1,13 @@
 """What becomes of an attempt that no process is known to be running."""
 
-from wakeful.durations import SECOND
 from wakeful.engine import events as ev
 from wakeful.engine.actions import Call, External, NotDone, Unsure
 from wakeful.engine.events import Attempt, Input
 from wakeful.engine.flights import Launch
-from wakeful.engine.outcomes import MOST_INTERRUPTIONS, Report, mark_unknown, try_again
+from wakeful.engine.outcomes import GRACE, MOST_INTERRUPTIONS, Report, mark_unknown, try_again
 from wakeful.engine.shift import Shift
 from wakeful.engine.state import Effect, Session
 from wakeful.ledger.transaction import Stream, Transaction
-
-# Allows for clocks that differ, and for a request that left just before its deadline.
-GRACE = 5 * SECOND
 
 
 def recover(tx: Transaction, session: Stream[Session], effect: Effect, shift: Shift) -> None:

@@ -14,7 +14,7 @@ from wakeful.engine.state import Effect, Session
 from wakeful.errors import Conflict
 from wakeful.ledger import content
 from wakeful.ledger.content import fingerprint
-from wakeful.ledger.events import Position
+from wakeful.ledger.events import Event, Position
 from wakeful.ledger.transaction import Stream, Transaction
 
 LONGEST_QUEUE = 10_000
@@ -40,7 +40,8 @@ def enqueue(
     if key is not None and (earlier := session.find(key)) is not None:
         data = session.event(earlier).data
         return data.run if isinstance(data, ev.RunSteered) else earlier
-    if steer and (run := session.state.run) is not None:
+    # The run acts as its own user, so another's words wait for a run of their own.
+    if steer and (run := session.state.run) is not None and user in (None, run.input.user):
         session.append(ev.RunSteered(run.id), delivery, user=user, key=key)
         return run.id
     if len(session.state.queue) >= LONGEST_QUEUE:
@@ -72,23 +73,32 @@ def end(tx: Transaction, session: Stream[Session], ended: ev.RunEnded, account: 
     for effect in dropped:
         _drop(tx, session, effect)
     key = None
-    if ended.status is RunStatus.FAILED:
+    if ended.status is RunStatus.FAILED or input_.parent is not None:
         key = _failure_key(ended.run)
         failed_on = (*ended.failed_on, *(effect.id for effect in dropped))
         ended = replace(ended, failed_on=failed_on, began=input_.began)
 
-    event = session.append(ended, None if ended.output_at else account, key=key)
+    waiter = _waiter(tx, session, input_)
+    # A parent that is retried later will look for the output here.
+    stored_already = ended.output_at and (waiter or not input_.parent)
+    event = session.append(ended, None if stored_already else account, key=key)
     if input_.task is not None:
         return
     _announce(tx, session, input_, ended, account, (session.id, event.seq))
-    told = _tell_parent(tx, session, input_, ended, account, (session.id, event.seq))
-    if ended.status is RunStatus.FAILED and not told:
+    if waiter is not None:
+        _tell_parent(tx, session, *waiter, ended, account, (session.id, event.seq))
+    elif ended.status is RunStatus.FAILED:
         message = f"{run_id(session.id, ended.run)} failed: {account.reason}"
         alert(session, "run_failed", message, run=ended.run)
 
 
 def cancel(tx: Transaction, session: Stream[Session], run: int, reason: str) -> None:
     end(tx, session, ev.RunEnded(run, RunStatus.CANCELLED, "cancelled"), Account(reason=reason))
+
+
+def fail_as_removed(tx: Transaction, session: Stream[Session], run: int, agent: str) -> None:
+    account = Account(reason=f'the agent "{agent}" is no longer in the fleet')
+    end(tx, session, ev.RunEnded(run, RunStatus.FAILED, "agent_removed"), account)
 
 
 def retry(tx: Transaction, session: Stream[Session], run: int) -> bool:
@@ -99,18 +109,34 @@ def retry(tx: Transaction, session: Stream[Session], run: int) -> bool:
         return True
     if session.state.input_of(run) is not None or (seq := session.find(_failure_key(run))) is None:
         return False
-    ended, received = session.event(seq).data, session.event(run)
+    ended = session.event(seq).data
     if not isinstance(ended, ev.RunEnded) or ended.status is not RunStatus.FAILED:
         return False
-    data = received.data
-    assert isinstance(data, ev.InputReceived)
-    input_ = replace(data.as_input(received), began=ended.began)
-    session.append(ev.RunRetried(input_, ended.failed_on), key=_failure_key(run))
+    _go_on(session, ended)
     return True
 
 
+def revive(child: Stream[Session]) -> Event | None:
+    """For a retried parent, let its child go on from where it stopped, or return its success."""
+    if (seq := child.find(_failure_key(1))) is None or child.state.input_of(1) is not None:
+        return None
+    ended = (event := child.event(seq)).data
+    assert isinstance(ended, ev.RunEnded)
+    if ended.status is RunStatus.SUCCEEDED:
+        return event
+    _go_on(child, ended)
+    return None
+
+
+def _go_on(session: Stream[Session], ended: ev.RunEnded) -> None:
+    data = (received := session.event(ended.run)).data
+    assert isinstance(data, ev.InputReceived)
+    input_ = replace(data.as_input(received), began=ended.began, redo=ended.failed_on)
+    session.append(ev.RunRetried(input_, ended.failed_on), key=_failure_key(ended.run))
+
+
 def _failure_key(run: int) -> bytes:
-    """Finds a run's latest failure, or the retry that has dealt with it."""
+    """Finds a run's latest failure (any end of a child's), or the retry that has dealt with it."""
     return fingerprint("failure", run)
 
 
@@ -154,25 +180,29 @@ def _announce(
     topics.publish(tx, topic, payload, published, user=input_.user, causes=(cause,))
 
 
+def _waiter(
+    tx: Transaction, child: Stream[Session], input_: Input
+) -> tuple[Stream[Session], Effect] | None:
+    """A fork of a child has the same parent on record, and is not the one that it waits for."""
+    if input_.parent is None:
+        return None
+    parent = tx.open(SESSION, input_.parent.session)
+    waiting = (e for e in parent.state.effects.values() if e.wait and e.wait.name == child.name)
+    return next(((parent, effect) for effect in waiting), None)
+
+
 def _tell_parent(
     tx: Transaction,
-    session: Stream[Session],
-    input_: Input,
+    child: Stream[Session],
+    parent: Stream[Session],
+    effect: Effect,
     ended: ev.RunEnded,
     account: Account,
     cause: Position,
-) -> bool:
-    if input_.parent is None:
-        return False
-    parent = tx.open(SESSION, input_.parent.session)
-    effect = parent.state.effects.get(input_.parent.effect)
-    # A fork of a child has the same parent on record, and is not the one that it waits for.
-    if effect is None or effect.wait is None or effect.wait.name != session.name:
-        return False
+) -> None:
     if ended.status is RunStatus.SUCCEEDED:
         settle(tx, parent, ev.EffectSettled(effect.id), account, (cause,))
     else:
-        reason = f"{run_id(session.id, ended.run)} of {agent_of(session.name)} {ended.status}"
+        reason = f"{run_id(child.id, ended.run)} of {agent_of(child.name)} {ended.status}"
         failed = ev.EffectSettled(effect.id, "failed", "child_failed")
         settle(tx, parent, failed, Account(reason=f"{reason}: {account.reason}"), (cause,))
-    return True

@@ -43,6 +43,10 @@ class Effect(Value, frozen=True):
         return self.request.effect
 
     @property
+    def identity(self) -> ev.Identity:
+        return self.request.redoes or ev.Identity(self.id, self.token)
+
+    @property
     def in_flight(self) -> bool:
         return self.status in ("running", "checking")
 

@@ -13,6 +13,7 @@ from wakeful.engine.control import control_of
 from wakeful.engine.door import Door, Request
 from wakeful.engine.events import Account, RunStatus
 from wakeful.engine.flights import Launch
+from wakeful.engine.outcomes import alert_unknown
 from wakeful.engine.sessions import agent_of, run_id
 from wakeful.engine.shift import Shift
 from wakeful.engine.state import Effect, Run, Session
@@ -162,7 +163,7 @@ class Step:
         current, catalog = self._control.state.agents, self._shift.catalog
         names = (self._agent, *(run.input.parent.lineage if run.input.parent else ()))
         if gone := [name for name in names if name not in current]:
-            self.fail("agent_removed", f'the agent "{gone[0]}" is no longer in the fleet')
+            runs.fail_as_removed(self.tx, self.session, run.id, gone[0])
             return
         task = run.input.task
         program = self._program_of(catalog.agent(self._control, run.definition, task))
@@ -210,6 +211,9 @@ class Step:
             parked = ev.RunParked(run.id, on)
         if parked != run.parked:
             self.session.append(parked, Account(reason=reason))
+            for effect in effects if paused else ():
+                if effect.status == "unknown" and effect.due is not None:
+                    alert_unknown(self.session, effect, "a pause holds up its reconcile")
 
 
 def block(session: Stream[Session], code: str, reason: str) -> None:

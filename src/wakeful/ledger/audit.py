@@ -120,7 +120,7 @@ async def _headless(ledger: Ledger) -> tuple[Fault, ...]:
 
 
 def _stored(ledger: Ledger, connection: Connection, stream: int) -> Iterator[Row[Any]]:
-    query = ledger.with_content().where(events.c.stream == stream).order_by(events.c.seq)
+    query = ledger.with_content.where(events.c.stream == stream).order_by(events.c.seq)
     last = 0
     while page := connection.execute(query.where(events.c.seq > last).limit(PAGE)).all():
         yield from page

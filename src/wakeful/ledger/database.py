@@ -72,6 +72,8 @@ class Database(ABC):
         self.shown_as = shown_as
         self.gate = asyncio.Lock()
         self._closed = False
+        # By kind of write, each that is failing: since when, and how.
+        self._failing: dict[str, tuple[float, StoreError]] = {}
         # Its own threads, so that no tool or host can keep the ledger waiting for one.
         self._threads = ThreadPoolExecutor(THREADS, thread_name_prefix="wakeful-database")
 
@@ -98,7 +100,26 @@ class Database(ABC):
     async def transact(self, work: Callable[[Connection], T]) -> T:
         """Change what is not the log: claims, leases, projections and the schema."""
         async with self._turn_to_write():
-            return await self._run(work, "write")
+            try:
+                result = await self._run(work, "write")
+            except StoreError as error:
+                self.note("claim", error)
+                raise
+        self.note("claim", None)
+        return result
+
+    def note(self, kind: str, error: StoreError | None) -> None:
+        since, _ = self._failing.pop(kind, (asyncio.get_running_loop().time(), None))
+        if error is not None:
+            self._failing[kind] = (since, error)
+
+    async def outage(self, seconds: float) -> StoreError:
+        """Wait until writes have been failing for this long."""
+        while True:
+            await asyncio.sleep(seconds / 10)
+            for since, error in self._failing.values():
+                if asyncio.get_running_loop().time() - since >= seconds:
+                    return error
 
     async def _run(self, work: Callable[[Connection], T], purpose: str) -> T:
         repeatable = True

@@ -1,6 +1,7 @@
 """One fleet's view of the database. Nothing here can reach another fleet's streams."""
 
 import asyncio
+import functools
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -100,7 +101,7 @@ class Ledger:
         return rows[0].name if rows else None
 
     async def read(self, stream: int, *, after: int = 0, limit: int = PAGE) -> list[Event]:
-        query = self.with_content().where(events.c.stream == stream, events.c.seq > after)
+        query = self.with_content.where(events.c.stream == stream, events.c.seq > after)
         rows = await self.database.fetch(query.order_by(events.c.seq).limit(limit))
         return [unseal(row.body, row.content) for row in rows]
 
@@ -123,12 +124,13 @@ class Ledger:
 
     def _at(self, positions: Sequence[Position]) -> Select[Any]:
         # SQLite uses the primary key only if each of its columns is also narrowed alone.
-        return self.with_content().where(
+        return self.with_content.where(
             events.c.stream.in_({stream for stream, _ in positions}),
             events.c.seq.in_({seq for _, seq in positions}),
             tuple_(events.c.stream, events.c.seq).in_(positions),
         )
 
+    @functools.cached_property
     def with_content(self) -> Select[Any]:
         """This fleet's events, each with its content and salt if it has any."""
         content = func.coalesce(contents.c.value, blobs.c.value).label("content")

@@ -100,14 +100,26 @@ class Transaction:
         self.actor = actor
         self.streams: dict[int, Stream[Any]] = {}
         self.opened: set[int] = set()
+        self.presumed: list[Need] = []
 
     def open(self, kind: Kind[S], name: str) -> "Stream[S]":
         """A stream under its lock. One that does not exist yet is empty."""
         stream = self.observe(kind, name, lock=True)
-        if stream.id not in self.loaded.locked:
-            raise Missing(NeedStream(kind, name))
-        self.opened.add(stream.id)
+        stream.require_lock()
         return stream
+
+    def open_new(self, kind: Kind[S], name: str) -> "Stream[S]":
+        """As `open`, for a stream that most likely does not exist.
+
+        If it is not loaded, the decision goes on as a rehearsal with an empty one. So one that
+        starts hundreds is made again once, and not once for each.
+        """
+        id_ = self.id_of(kind, name)
+        if id_ not in self.loaded.locked and id_ not in self.streams:
+            self.presumed.append(NeedStream(kind, name))
+            self.streams[id_] = Stream(self, self.loaded.folds.start(id_, kind, name))
+            self.opened.add(id_)
+        return self.open(kind, name)
 
     def open_all(
         self, kind: Kind[S], names: Iterable[str], *, lock: bool = True
@@ -224,7 +236,7 @@ class Stream(Generic[S]):
         causes: tuple[Position, ...],
         digest: bytes | None = None,
     ) -> Event:
-        self._require_lock()
+        self.require_lock()
         before = self.head
         random = self._loaded.entropy.take(24)
         id_, salt, seq = random[:8], random[8:], before.seq + 1
@@ -249,11 +261,11 @@ class Stream(Generic[S]):
         return self.head.owner == worker and self.head.epoch == epoch
 
     def release(self) -> None:
-        self._require_lock()
+        self.require_lock()
         if self.head.owner is not None:
             self.head = msgspec.structs.replace(self.head, owner=None)
 
-    def _require_lock(self) -> None:
-        if self.id not in self._loaded.locked:
+    def require_lock(self) -> None:
+        if self.id not in self._loaded.locked and self.id not in self._tx.opened:
             raise Missing(NeedStream(self.head.kind, self.name))
         self._tx.opened.add(self.id)

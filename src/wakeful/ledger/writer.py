@@ -159,6 +159,8 @@ class Writer:
                 await link.commit(changes, announce=self._concerns_others(commit.heads, batch))
         finally:
             await link.end()
+        if commit.heads:
+            self._database.note("append", None)
         self.cache.keep(commit.heads)
         for news in (*landed, commit):
             if news.heads:
@@ -209,6 +211,8 @@ class Writer:
 
     async def _recover(self, batch: list[_Write], error: Exception) -> None:
         again = []
+        if isinstance(error, StoreError):
+            self._database.note("append", error)
         for write in batch:
             decision, write.decision = write.decision, None
             if decision is not None and (events := decision.events()):
@@ -249,10 +253,13 @@ def _decide(write: _Write, tx: Transaction) -> _Decision | None:
         return None
     except Exception as error:
         # Like a result, it may rest on the batch's other decisions, so it waits for the commit.
-        return _Decision(error=error)
+        return None if tx.presumed else _Decision(error=error)
     finally:
+        write.needs += tx.presumed
         # A stream refers to its transaction, and the cycle would be left for the collector.
         streams, tx.streams = tx.streams.values(), {}
+    if tx.presumed:
+        return None
     return _Decision(result, None, tuple([s for s in streams if s.head is not s.first]))
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
+from wakeful.agents.catalog import allowed_tools
 from wakeful.agents.definition import (
     BUILT_INS,
     DELEGATE,
@@ -11,6 +12,7 @@ from wakeful.agents.definition import (
     OPTIONAL_BUILT_INS,
     Agent,
 )
+from wakeful.agents.tasks import TASKS
 from wakeful.errors import InvalidInput, Problem, ProjectError
 from wakeful.models.catalog import check_model, check_settings
 from wakeful.names import unknown
@@ -71,8 +73,7 @@ class Checks:
             yield origin.problem(_unknown("workflow", agent.workflow, workflows), "workflow")
 
     def _policy(self, agent: Agent, origin: Origin) -> Iterator[Problem]:
-        own = {*agent.tools, *MEMORY_TOOLS, *([DELEGATE] if agent.delegates else [])}
-        own |= {trigger.when.tool for trigger in agent.triggers if trigger.when}
+        own = {name for task in (None, *TASKS) for name in allowed_tools(agent, task)}
         for key, rules in (("ask", agent.policy.ask), ("deny", agent.policy.deny)):
             for index, rule in enumerate(rules):
                 if rule.tool in own:

@@ -1,5 +1,6 @@
 """Finds the project's tools and workflows by importing its Python files."""
 
+import contextlib
 import importlib
 import inspect
 import traceback
@@ -11,6 +12,7 @@ from typing import Any, TypeVar
 from wakeful.agents.definition import BUILT_INS
 from wakeful.agents.workflow import Workflow
 from wakeful.errors import Problem, WakefulError
+from wakeful.ledger.content import fingerprint
 from wakeful.project.sources import TOOLS, Package, Sources, package_of, read_sources
 from wakeful.tools.function import Tool
 
@@ -19,7 +21,7 @@ _Named = TypeVar("_Named", Tool[..., Any], Workflow[..., Any])
 
 @dataclass(frozen=True)
 class Code:
-    """What loaded, and why the rest did not. `digest` is that of the folder's files alone."""
+    """What loaded, and why the rest did not. `digest` covers the files and any workflow."""
 
     tools: dict[str, Tool[..., Any]]
     workflows: dict[str, Workflow[..., Any]]
@@ -38,7 +40,7 @@ def load_code(
     Loading unchanged files again gives the same objects, and tries the failed files once more.
     """
     sources = Sources(Path.cwd(), {}, ()) if folder is None else read_sources(folder)
-    problems = list(sources.problems)
+    problems, digest = list(sources.problems), _digest(sources, workflows := list(workflows))
     values = _import_files(sources, problems)
     tools = [*(value for value in values if isinstance(value, Tool)), *tools]
     workflows = [*(value for value in values if isinstance(value, Workflow)), *workflows]
@@ -50,9 +52,17 @@ def load_code(
     return Code(
         tools=_by_name("tool", tools, sources.folder, problems),
         workflows=_by_name("workflow", workflows, sources.folder, problems),
-        digest=sources.digest,
+        digest=digest,
         problems=tuple(dict.fromkeys(problems)),
     )
+
+
+def _digest(sources: Sources, declared: list[Workflow[..., Any]]) -> str:
+    texts = []
+    for workflow in declared:
+        with contextlib.suppress(OSError, TypeError):  # It may have been typed at a prompt.
+            texts.append(inspect.getsource(workflow.function))
+    return fingerprint(sources.digest, sorted(texts)).hex() if texts else sources.digest
 
 
 def _import_files(sources: Sources, problems: list[Problem]) -> list[object]:

@@ -1,16 +1,28 @@
 """Records a project's definitions, all in one commit, or says what that would change."""
 
-from collections.abc import Mapping
+import asyncio
+from collections.abc import Collection, Mapping
+from functools import partial
 
 from sqlalchemy import select
 
 from wakeful.agents.catalog import allowed_tools
 from wakeful.agents.definition import Agent
-from wakeful.engine.control import CONTROL, FLEET, LOCK_CONTROL, Control, Rules, define, differences
-from wakeful.engine.sessions import run_id
+from wakeful.engine.control import (
+    CONTROL,
+    FLEET,
+    LOCK_CONTROL,
+    Control,
+    Rules,
+    control_of,
+    define,
+    differences,
+)
+from wakeful.engine.runs import fail_as_removed
+from wakeful.engine.sessions import SESSION, run_id
 from wakeful.ledger.schema import effects, runs, streams
 from wakeful.ledger.store import Ledger
-from wakeful.ledger.transaction import Transaction, for_each
+from wakeful.ledger.transaction import NeedStream, Transaction, for_each
 from wakeful.project import Project
 from wakeful.runtime.commands import OPERATOR
 from wakeful.runtime.records import Plan, Touched
@@ -55,6 +67,8 @@ async def apply(ledger: Ledger, project: Project, *, plan_only: bool) -> Plan:
     touched = []
     if changed or removed or code_changed:
         touched = await _touched(ledger, project.agents, {*changed, *removed}, code_changed)
+    if not plan_only:
+        await _end_orphans(ledger, project.agents)
     return Plan(
         added=[name for name in changed if name not in before.agents],
         changed=[name for name in changed if name in before.agents],
@@ -63,6 +77,29 @@ async def apply(ledger: Ledger, project: Project, *, plan_only: bool) -> Plan:
         limits_changed=before.rules.concurrency != rules.concurrency,
         open_runs=touched,
         warnings=list(map(str, project.warnings)),
+    )
+
+
+async def _end_orphans(ledger: Ledger, agents: Collection[str]) -> None:
+    """A parked run of a removed agent might never wake to find that out."""
+
+    def end(tx: Transaction, name: str) -> None:
+        session = tx.open(SESSION, name)
+        if (run := session.state.run) and session.head.agent not in control_of(tx).state.agents:
+            fail_as_removed(tx, session, run.id, session.head.agent)
+
+    parked = select(runs.c.stream).where(
+        runs.c.fleet == ledger.fleet,
+        runs.c.ended_at.is_(None),
+        runs.c.status == "parked",
+        runs.c.agent.not_in(agents),
+    )
+    orphans = await ledger.database.fetch(select(streams.c.name).where(streams.c.id.in_(parked)))
+    await asyncio.gather(
+        *(
+            ledger.write(partial(end, name=name), NeedStream(SESSION, name), actor=OPERATOR)
+            for (name,) in orphans
+        )
     )
 
 

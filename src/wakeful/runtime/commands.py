@@ -75,7 +75,7 @@ async def send(
     if session.partition("/")[2].startswith(OWN_KEY):
         raise InvalidInput(f'session keys that start with "{OWN_KEY}" are kept for Wakeful itself')
     delivery = Delivery(plain("message", message))
-    digest = None if key is None else runs.input_key(key)
+    digest = None if key is None else runs.input_key(str(key))
 
     def decide(tx: Transaction, stream: Stream[Session]) -> Place:
         control = control_of(tx)
@@ -90,7 +90,7 @@ async def send(
 
 async def signal(ledger: Ledger, session: str, name: str, value: object, key: str | None) -> None:
     name, value = check_label("signal name", name), plain("signal", value)
-    digest = None if key is None else content.fingerprint("signal", key)
+    digest = None if key is None else content.fingerprint("signal", str(key))
 
     def decide(tx: Transaction, stream: Stream[Session]) -> None:
         control_of(tx).state.require(agent_of(session))
@@ -103,7 +103,7 @@ async def publish(
     ledger: Ledger, topic: str, data: object, user: str | None, key: str | None
 ) -> int:
     topic, payload = topics.check_own_topic(topic), content.encode(plain("payload", data))
-    digest = None if key is None else content.fingerprint("event", key)
+    digest = None if key is None else content.fingerprint("event", str(key))
 
     def decide(tx: Transaction) -> int:
         return topics.publish(tx, topic, payload, topics.Published(), user=user, key=digest)

@@ -15,7 +15,7 @@ from wakeful.engine.sessions import run_id
 from wakeful.errors import InvalidInput, WakefulError
 from wakeful.ledger import audit, schema
 from wakeful.ledger.audit import Audit
-from wakeful.names import check_name, unknown
+from wakeful.names import check_label, check_name, unknown
 from wakeful.runtime import applying, commands, doctor, following, forking, health, listings, lookup
 from wakeful.runtime import records as r
 from wakeful.runtime.lookup import Place
@@ -43,8 +43,7 @@ class RunHandle:
 
     async def drive(self) -> r.Run:
         """As `wait`, but with no worker about, do the work of this run and its children here."""
-        async with self._runtime._working.on_run(self._place):
-            return await self.wait()
+        return await self._runtime._working.drive(self._place)
 
 
 class Runtime:
@@ -166,7 +165,9 @@ class Runtime:
         steer: bool = False,
     ) -> RunHandle:
         """Queue a message. With `steer`, it joins the session's open run if there is one."""
-        name = lookup.session_name(f"{check_name('agent', agent)}/{session}")
+        name = lookup.session_name(
+            f"{check_name('agent', agent)}/{check_label('session', session)}"
+        )
         place = await commands.send(self._parts.ledger, name, message, user, idempotency_key, steer)
         return RunHandle(self, place)
 

@@ -1,18 +1,25 @@
 """This process's worker, if it has one."""
 
 import asyncio
-import contextlib
-from collections.abc import AsyncIterator
+from collections.abc import Coroutine
+from typing import Any, TypeVar
 
+from wakeful.engine.sessions import SESSION
 from wakeful.engine.shift import Focus
 from wakeful.engine.worker import Worker
 from wakeful.errors import WakefulError
+from wakeful.ledger.transaction import Transaction
+from wakeful.runtime import following
 from wakeful.runtime.health import live_workers
 from wakeful.runtime.lookup import Place
 from wakeful.runtime.parts import Parts
+from wakeful.runtime.records import Run
+
+T = TypeVar("T")
 
 # Seconds between checks that the workers which a run was left to are still there.
 STAND_BY = 1.0
+LONGEST_OUTAGE = 10.0
 
 
 class WornOut(WakefulError):
@@ -43,7 +50,7 @@ class Working:
         worker = await self.start()
         try:
             if until_idle:
-                await worker.idle()
+                await self._unless_the_database_fails(worker.idle())
             else:
                 await worker.worn_out.wait()
                 raise WornOut("too many tool calls are hung past their deadlines")
@@ -51,10 +58,10 @@ class Working:
             if ours:
                 await self.stop()
 
-    @contextlib.asynccontextmanager
-    async def on_run(self, place: Place) -> AsyncIterator[None]:
-        """Work on one run whenever no other worker is alive to do it."""
-        worker = self._parts.worker(role="run", focus=Focus(place.stream, place.seq))
+    async def drive(self, place: Place) -> Run:
+        """Wait for one run, working on it whenever no other worker is alive to do so."""
+        focus = Focus(place.stream, place.seq, await self._descendants(place.session))
+        worker = self._parts.worker(role="run", focus=focus)
 
         async def stand_by() -> None:
             while await self._others_work():
@@ -67,12 +74,37 @@ class Working:
         else:
             await worker.start()
         try:
-            yield
+            return await self._unless_the_database_fails(following.wait(self._parts, place))
         finally:
             if standing_by is not None:
                 standing_by.cancel()
                 await asyncio.gather(standing_by, return_exceptions=True)
             await worker.stop(grace=self._drain)
+
+    async def _descendants(self, session: str) -> set[int]:
+        def find(tx: Transaction) -> set[int]:
+            found, names = set[int](), [session]
+            while names:
+                streams = tx.open_all(SESSION, names, lock=False)
+                found.update(stream.id for stream in streams)
+                names = [child for stream in streams for child in stream.state.children()]
+            return found
+
+        return await self._parts.ledger.write(find, actor="")
+
+    async def _unless_the_database_fails(self, work: Coroutine[Any, Any, T]) -> T:
+        """A server waits out an outage. A caller who waits for an end is told of it."""
+        task = asyncio.create_task(work)
+        outage = asyncio.create_task(self._parts.ledger.database.outage(LONGEST_OUTAGE))
+        try:
+            await asyncio.wait([task, outage], return_when=asyncio.FIRST_COMPLETED)
+            if task.done():
+                return task.result()
+            raise outage.result()
+        finally:
+            task.cancel()
+            outage.cancel()
+            await asyncio.gather(task, outage, return_exceptions=True)
 
     async def _others_work(self) -> bool:
         return any(lease.role != "run" for lease in await live_workers(self._parts))

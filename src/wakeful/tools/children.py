@@ -4,11 +4,11 @@ from collections.abc import Collection
 from typing import Any
 
 from wakeful.engine import runs
-from wakeful.engine.actions import Authority, Call, Failed
+from wakeful.engine.actions import Call, Failed, Succeeded
 from wakeful.engine.arguments import InternalBuiltIn
 from wakeful.engine.control import control_of
-from wakeful.engine.events import Delivery, InputReceived, Parent, Wait
-from wakeful.engine.sessions import SESSION
+from wakeful.engine.events import Account, Delivery, InputReceived, Parent, Wait
+from wakeful.engine.sessions import SESSION, effect_id
 from wakeful.ledger.transaction import Transaction
 from wakeful.names import unknown
 
@@ -17,8 +17,6 @@ DEEPEST = 8
 
 class Delegate(InternalBuiltIn):
     name = "delegate"
-    # Whatever the child then does must be allowed by every agent above it.
-    authority = Authority.AGENT
 
     def __init__(self, agents: Collection[str]) -> None:
         self._offered = list(agents)
@@ -30,7 +28,9 @@ class Delegate(InternalBuiltIn):
         message = {**schema["properties"]["message"], "type": "string"}
         return {**schema, "properties": {"agent": agent, "message": message}}
 
-    def perform(self, tx: Transaction, call: Call, agent: str, message: Any) -> Wait | Failed:
+    def perform(
+        self, tx: Transaction, call: Call, agent: str, message: Any
+    ) -> Wait | Failed | Succeeded:
         """Hand a task to another agent, and get its answer. Several calls at once run in parallel.
 
         Args:
@@ -45,7 +45,12 @@ class Delegate(InternalBuiltIn):
         if len(lineage) > DEEPEST:
             return Failed(f"children may be nested {DEEPEST} deep at most", "limit")
 
-        child = tx.open(SESSION, f"{agent}/{call.id}")
+        child = tx.open_new(
+            SESSION, f"{agent}/{effect_id(call.stream, call.effect.identity.effect)}"
+        )
+        if child.head.seq:
+            success = runs.revive(child)
+            return Succeeded(success.read(Account).value) if success else Wait("child", child.name)
         runs.enqueue(
             child,
             Delivery(message),

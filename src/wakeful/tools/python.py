@@ -13,6 +13,7 @@ from wakeful.engine.actions import Call, External, Failed, NotDone, Outcome, Suc
 from wakeful.engine.sessions import run_id
 from wakeful.tools.function import Done, OutcomeUnknown, Tool, ToolContext, context_parameters
 from wakeful.tools.threads import in_thread
+from wakeful.tools.values import Unstorable
 
 log = logging.getLogger("wakeful")
 
@@ -45,7 +46,7 @@ class PythonTool(External):
         return self.tool.arguments.bind(recorded) == self.tool.arguments.bind(asked)
 
     def unique(self, arguments: Mapping[str, Any]) -> object | None:
-        return [arguments[name] for name in self.tool.unique] or None
+        return [arguments.get(name) for name in self.tool.unique] or None
 
     async def execute(self, call: Call) -> Outcome:
         if self._on_call is not None:
@@ -85,8 +86,14 @@ class PythonTool(External):
     def _bind(self, call: Call) -> dict[str, Any]:
         return self.tool.arguments.bind(call.arguments)
 
-    def _succeeded(self, result: object) -> Succeeded:
-        return Succeeded(msgspec.Raw(self.tool.result.store(result)))
+    def _succeeded(self, result: object) -> Succeeded | Failed:
+        try:
+            return Succeeded(msgspec.Raw(self.tool.result.store(result)))
+        except Unstorable as error:
+            if self.effect == "read":
+                return Failed(f"its result is lost: {error}", error.code)
+            # An action that has happened is not undone by what it returned.
+            return Succeeded(None, f"it was done, but its result is lost: {error}", error.code)
 
     async def _invoke(
         self, function: Callable[..., Any], values: dict[str, Any], call: Call

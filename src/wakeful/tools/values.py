@@ -4,12 +4,20 @@ import contextlib
 import reprlib
 from typing import Any
 
-from pydantic import PydanticUserError, TypeAdapter, ValidationError
+from msgspec import Raw
+from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
 from pydantic_core import to_jsonable_python
 
+from wakeful.errors import InvalidInput
 from wakeful.ledger import content
 
 LARGEST_RESULT = 32 * 1024 * 1024
+
+_LOSSLESS = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64", ser_json_inf_nan="strings")
+
+
+class Unstorable(InvalidInput):
+    code = "unstorable"
 
 
 def to_json(value: object) -> Any:
@@ -17,23 +25,32 @@ def to_json(value: object) -> Any:
     return to_jsonable_python(value, by_alias=True, round_trip=True)
 
 
+def _adapter_for(annotation: Any) -> TypeAdapter[Any]:
+    try:
+        return TypeAdapter(annotation, config=_LOSSLESS)
+    except PydanticUserError:  # A model or a dataclass has a configuration of its own.
+        return TypeAdapter(annotation)
+
+
 class Typed:
     """A declared type. A value that does not fit it is passed on as plain JSON."""
 
     def __init__(self, annotation: Any = Any) -> None:
         self._adapter: TypeAdapter[Any] | None = None
+        self.declared = annotation not in (Any, None, type(None))
         if annotation not in (Any, None, type(None), str):
             with contextlib.suppress(PydanticUserError):
-                self._adapter = TypeAdapter(annotation)
+                self._adapter = _adapter_for(annotation)
 
     def store(self, value: object) -> bytes:
-        """Never raises: an action that has happened is not undone by what it returned."""
         try:
             encoded = content.encode(self._as_json(value))
         except Exception as error:
-            return content.encode(f"{reprlib.repr(value)} (not stored as JSON: {error})")
+            raise Unstorable(f"{reprlib.repr(value)} has no JSON form ({error})") from None
         if len(encoded) > LARGEST_RESULT:
-            return content.encode(f"(a result of {len(encoded):,} bytes, too large to store)")
+            raise Unstorable(
+                f"{len(encoded):,} bytes is more than can be kept ({LARGEST_RESULT:,})"
+            )
         return encoded
 
     def load(self, stored: Any) -> Any:
@@ -52,6 +69,4 @@ class Typed:
             return value
         if self._adapter is None:
             return to_json(value)
-        return self._adapter.dump_python(
-            value, mode="json", by_alias=True, round_trip=True, warnings=False
-        )
+        return Raw(self._adapter.dump_json(value, by_alias=True, round_trip=True, warnings=False))
