@@ -71,6 +71,8 @@ class History:
     def __init__(self, connection):
         self._connection, self._version, self._heads = connection, None, {}
         self.entries, self.runs, self.effects = [], {}, {}
+        # The latest effect that goes by an earlier one's idempotency key.
+        self.redone_by = {}
 
     def read_on(self):
         """The entries committed since the last look."""
@@ -109,6 +111,8 @@ class History:
                 entry.effect = Effect(effect_id(stream, event.seq), entry.run, event)
                 self.effects[entry.effect.id] = entry.effect
                 entry.run.effects.append(entry.effect)
+                if data.redoes:
+                    self.redone_by[effect_id(stream, data.redoes.effect)] = entry.effect.id
             case _ if data.type.startswith(("effect.", "approval.")):
                 entry.effect = self.effects[effect_id(stream, data.effect)]
                 entry.run = entry.effect.run

@@ -21,11 +21,8 @@ class Call:
     thing: str | None
     key: str
     node: object
+    effect: str
     ended: bool = False
-
-    @property
-    def effect(self):
-        return self.key.rpartition("-")[0]
 
     @property
     def under_way(self):
@@ -41,7 +38,9 @@ class World:
     async def serve(self, tool, context, ref, thing=None):
         """One call of a tool, which takes time and may fail, hang or lose its answer."""
         sim, node = self._sim, PROCESS.get()
-        call = Call(tool, ref, thing, context.idempotency_key, node)
+        first = context.idempotency_key.rpartition("-")[0]
+        effect = sim.history.redone_by.get(first, first)
+        call = Call(tool, ref, thing, context.idempotency_key, node, effect)
         self.calls.append(call)
         sim.tell(f"calls {tool} for {ref}")
         sim.notify("on_call", call)

@@ -81,7 +81,8 @@ class Door:
             (action.retries if action else 0) if request.retries is None else request.retries,
             request.timeout,
             attempt,
-            self._redone(request.step, arguments),
+            # A `once` call that failed did not happen, so the next is a new one.
+            self._redone(request.step, arguments) if action and action.effect != "once" else None,
         )
         effect = self.session.append(requested, arguments or None, user=self.input.user).seq
         self._carry_out(effect, ruling, arguments)

@@ -81,23 +81,21 @@ class Effects(Feature):
 
     def on_call(self, call):
         """Each call uses up one intent of its own process, for this very tool and step."""
-        self._begun[call.key, call.node] += 1
+        self._begun[call.effect, call.node] += 1
         effect, intents = self.history.effects.get(call.effect), []
         if effect and (effect.tool, effect.arguments.get("ref")) == (call.tool, call.ref):
             nodes = (
                 self.sim.cluster.node_of[each.data.attempt.worker] for each in effect.intents()
             )
             intents = [node for node in nodes if node is call.node]
-        enough = self._begun[call.key, call.node] <= len(intents)
+        enough = self._begun[call.effect, call.node] <= len(intents)
         self.require(enough, INTENT, f"{call.node.name} called {call.tool} for {call.ref}")
 
     def on_change(self, call):
         first, *repeats = self.world.changes[call.thing]
         if repeats and call.tool == "put":
             self.sim.count("an idempotent change was repeated")
-            # `retry` makes a failed step anew, and so under a new key.
-            same = call.key == first.key or self.history.effects[call.effect].run.retried
-            self.require(same, "an idempotent call keeps its key", call.ref)
+            self.require(call.key == first.key, "an idempotent call keeps its key", call.ref)
         elif repeats:
             self.require(False, ONCE, f"{call.tool} changed {call.thing} again")
 
