@@ -36,7 +36,7 @@ def test_serve_outlives_a_broken_file_and_drains_on_sigterm(wakeful, office, spa
     wakeful("run", "poster", "hello", exits=3)
     wakeful("send", "caller", "hold")
     (office / "agents/echo.md").write_text("---\nworkflw: echo\n---\n")
-    server = spawn("serve")
+    server = spawn("serve", "--port", "0")
     said = read_until(server.stderr, "holding")
     assert "agents/echo.md:2: " in said and "last good definitions" in said
     assert "Still waiting" in read_until(server.stdout, " approve fx-")

@@ -1,4 +1,4 @@
-"""`doctor`: tries the project, the database and each model for real."""
+"""`doctor`: tries the project, the database, each webhook's credential and each model."""
 
 import asyncio
 from pathlib import Path
@@ -11,6 +11,7 @@ from wakeful.models.messages import ModelError, Prompt, Request, Trouble
 from wakeful.project import Project
 from wakeful.runtime.parts import Parts, Source, World
 from wakeful.runtime.records import Finding
+from wakeful.runtime.webhooks import Hook
 
 MODEL_PATIENCE = 60.0
 
@@ -22,7 +23,7 @@ async def examine(source: Source, database_url: str | None, fleet: str | None) -
         return [Finding("project", False, str(error)), await _database(source, database_url, fleet)]
     counts = f"agents: {len(project.agents)}, tools: {len(project.code.tools)}"
     findings = [Finding("project", True, counts), await _database(source, database_url, fleet)]
-    return findings + await _models(project)
+    return findings + await _webhooks(project) + await _models(project)
 
 
 async def _database(source: Source, database_url: str | None, fleet: str | None) -> Finding:
@@ -38,6 +39,24 @@ async def _database(source: Source, database_url: str | None, fleet: str | None)
             await parts.close()
     except WakefulError as error:
         return Finding("database", False, str(error))
+
+
+async def _webhooks(project: Project) -> list[Finding]:
+    hooks = [
+        hook
+        for agent in project.agents.values()
+        for spec in agent.triggers
+        if (hook := Hook.of(f"{agent.name}:{spec.name}", spec))
+    ]
+    findings = []
+    for hook in {(hook.credential, hook.kind): hook for hook in hooks}.values():
+        check = f"credential {hook.credential}"
+        try:
+            await hook.read_key(project.settings.credentials, project.folder or Path.cwd())
+            findings.append(Finding(check, True, f"it can be read, for {hook.kind} webhooks"))
+        except WakefulError as error:
+            findings.append(Finding(check, False, f"{error}; {hook.trigger} answers with 503"))
+    return findings
 
 
 async def _models(project: Project) -> list[Finding]:

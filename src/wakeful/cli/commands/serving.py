@@ -9,11 +9,28 @@ from wakeful.cli.wording import counted
 from wakeful.errors import ProjectError
 
 if TYPE_CHECKING:
+    from socket import socket
+
     from wakeful import Runtime
+
+DEFAULT_PORT = 9253
 
 
 async def serve(
     cli: Invocation,
+    port: Annotated[
+        int | None,
+        Option(
+            "--port",
+            metavar="N",
+            min=0,
+            max=65535,
+            help=f"By default {DEFAULT_PORT}, or a free one if that is taken; 0 picks a free one.",
+        ),
+    ] = None,
+    host: Annotated[
+        str, Option("--host", metavar="HOST", help="Where to listen; 0.0.0.0 is every address.")
+    ] = "127.0.0.1",
     no_apply: Annotated[
         bool, Option("--no-apply", help="Keep the definitions that were last applied.")
     ] = False,
@@ -21,12 +38,15 @@ async def serve(
         bool, Option("--paused", help="Pause the fleet first, until `resume --all`.")
     ] = False,
 ) -> None:
-    """Apply the folder, then work until stopped."""
+    """Apply the folder, then work and take webhooks until stopped."""
     from wakeful.cli.lifetime import stop_signals, work_until
     from wakeful.cli.narration import Narrator, show_banner
 
-    with stop_signals() as stop:
-        async with cli.runtime() as runtime:
+    runtime = cli.runtime()
+    with stop_signals() as stop, _listen(cli, host, port) as listener:
+        from wakeful.server import listening, running
+
+        async with runtime:
             if paused:
                 await runtime.pause()
             if no_apply:
@@ -34,8 +54,9 @@ async def serve(
             else:
                 await _apply_or_keep(cli, runtime)
             await (narrator := Narrator(cli, runtime)).begin()
-            await show_banner(cli, runtime)
-            await work_until(stop, runtime.work(), narrator.narrate())
+            await show_banner(cli, runtime, listening.url_of(listener))
+            http = running.serve(runtime, listener)
+            await work_until(stop, runtime.work(), http, narrator.narrate())
 
 
 async def worker(
@@ -63,6 +84,19 @@ async def worker(
                 cli.out.line("Nothing more is due.")
                 if waiting := (await runtime.status()).approvals:
                     cli.hint(f"{counted(waiting, 'approval')} pending:", cli.spell("approvals"))
+
+
+def _listen(cli: Invocation, host: str, port: int | None) -> "socket":
+    from wakeful.server.listening import PortTaken, listen
+
+    try:
+        return listen(host, DEFAULT_PORT if port is None else port)
+    except PortTaken:
+        if port is not None:
+            raise
+    listener = listen(host, 0)
+    cli.warn([f"port {DEFAULT_PORT} is taken, so this server has {listener.getsockname()[1]}"])
+    return listener
 
 
 async def _apply_or_keep(cli: Invocation, runtime: "Runtime") -> None:

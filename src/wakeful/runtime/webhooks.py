@@ -1,0 +1,110 @@
+"""What a server needs to take in a webhook: the armed trigger's kind, and the key to check with."""
+
+import asyncio
+import base64
+import contextlib
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Generic, TypeVar
+
+from wakeful.clock import Clock
+from wakeful.durations import SECOND
+from wakeful.errors import InvalidInput, ProjectError
+from wakeful.names import check_label
+from wakeful.policy.credentials import Credential, CredentialUnavailable
+from wakeful.triggers.spec import TriggerSpec
+from wakeful.triggers.state import TRIGGER, read_spec
+
+if TYPE_CHECKING:
+    from wakeful.runtime.runtime import Runtime
+
+T = TypeVar("T")
+
+# Anyone can send a request, so none may cost a process or a parse of `wakeful.yaml` of its own.
+KEPT_FOR = 10 * SECOND
+
+
+@dataclass(frozen=True)
+class Hook:
+    trigger: str
+    kind: str
+    credential: str
+
+    @classmethod
+    def of(cls, trigger: str, spec: TriggerSpec) -> "Hook | None":
+        return cls(trigger, spec.webhook, spec.secret) if spec.webhook and spec.secret else None
+
+    async def read_key(self, credentials: Mapping[str, Credential], folder: Path) -> bytes:
+        unreadable = f'the credential "{self.credential}" cannot be read'
+        if self.credential not in credentials:
+            raise CredentialUnavailable(f"{unreadable}: wakeful.yaml does not have it")
+        secret = await credentials[self.credential].resolve(self.credential, folder)
+        if self.kind != "standard":
+            return secret.encode(errors="surrogateescape")
+        with contextlib.suppress(ValueError):
+            text = secret.removeprefix("whsec_").rstrip("=")
+            if key := base64.b64decode(text + "=" * (-len(text) % 4), validate=True):
+                return key
+        raise CredentialUnavailable(f"{unreadable}: a standard webhook needs whsec_ and base64")
+
+
+class _Kept(Generic[T]):
+    """One reading, or its failure, shared by all who ask while it runs and for a while after."""
+
+    def __init__(self, clock: Clock) -> None:
+        self._clock, self._ended = clock, 0
+        self._task: asyncio.Task[T | CredentialUnavailable] | None = None
+
+    async def get(self, read: Callable[[], Awaitable[T]]) -> T:
+        fresh = 0 <= self._clock.now() - self._ended < KEPT_FOR
+        if self._task is None or (self._task.done() and not fresh):
+            self._task = asyncio.create_task(self._read(read))
+        if isinstance(result := await asyncio.shield(self._task), CredentialUnavailable):
+            raise CredentialUnavailable(str(result))
+        return result
+
+    async def _read(self, read: Callable[[], Awaitable[T]]) -> T | CredentialUnavailable:
+        try:
+            return await read()
+        except CredentialUnavailable as error:
+            return error
+        finally:
+            self._ended = self._clock.now()
+
+
+class Webhooks:
+    def __init__(self, runtime: "Runtime") -> None:
+        self._parts = runtime._parts
+        self.clock = self._parts.clock
+        self._credentials: Mapping[str, Credential] | None = None
+        self._settings = _Kept[Mapping[str, Credential]](self.clock)
+        self._commands: dict[tuple[str, str, str], _Kept[bytes]] = {}
+
+    async def find(self, trigger: str) -> Hook | None:
+        try:
+            head = await self._parts.ledger.head(TRIGGER, check_label("trigger", trigger))
+        except InvalidInput:
+            return None
+        return Hook.of(trigger, read_spec(head.state.spec)) if head.state.spec else None
+
+    async def among(self, triggers: Iterable[str]) -> list[Hook]:
+        return [hook for hook in await asyncio.gather(*map(self.find, triggers)) if hook]
+
+    async def key(self, hook: Hook) -> bytes:
+        """Raises `CredentialUnavailable`."""
+        credentials, folder = await self._settings.get(self._read_settings), self._parts.folder
+        if (credential := credentials.get(hook.credential)) is None or not credential.command:
+            return await hook.read_key(credentials, folder)
+        which = (hook.kind, hook.credential, credential.command)
+        kept = self._commands.setdefault(which, _Kept(self.clock))
+        return await kept.get(lambda: hook.read_key(credentials, folder))
+
+    async def _read_settings(self) -> Mapping[str, Credential]:
+        try:
+            self._credentials = (await asyncio.to_thread(self._parts.source.settings)).credentials
+        except ProjectError as error:
+            # A slip while editing the file must not cost deliveries.
+            if self._credentials is None:
+                raise CredentialUnavailable(f"no credential can be read: {error}") from None
+        return self._credentials

@@ -1,0 +1,1 @@
+"""The HTTP server. Only `serve` loads it, since FastAPI is slow to import."""

@@ -1,0 +1,107 @@
+"""`POST /hooks/AGENT/NAME`: find the trigger, check the sender, commit, and only then answer."""
+
+import asyncio
+import contextlib
+import logging
+import unicodedata
+from collections import defaultdict
+from collections.abc import AsyncIterator
+from urllib.parse import quote
+
+from fastapi import APIRouter, Request, Response
+
+from wakeful.errors import InvalidInput, NotFound, StoreError
+from wakeful.policy.credentials import CredentialUnavailable
+from wakeful.runtime.records import Fire
+from wakeful.runtime.runtime import Runtime
+from wakeful.runtime.webhooks import Hook, Webhooks
+from wakeful.server.limits import Bodies, Rate, too_many
+from wakeful.server.refusals import Refusal, json_response
+from wakeful.server.senders import SENDERS, Delivery
+
+log = logging.getLogger("wakeful")
+
+# For each trigger. Only verified deliveries count, so a stranger cannot use up a sender's share.
+PER_SECOND, BURST = 100, 1000
+# Seconds for a credential or the database to answer.
+PATIENCE = 10.0
+
+
+def path_of(trigger: str) -> str:
+    return quote(f"/hooks/{trigger.replace(':', '/')}")
+
+
+def router(runtime: Runtime, bodies: Bodies) -> APIRouter:
+    routes = APIRouter()
+    routes.post("/hooks/{agent}/{name}")(_Intake(runtime, bodies).receive)
+    return routes
+
+
+class _Intake:
+    def __init__(self, runtime: Runtime, bodies: Bodies) -> None:
+        self._runtime, self._bodies, self._webhooks = runtime, bodies, Webhooks(runtime)
+        clock = self._webhooks.clock
+        self._rates = defaultdict[str, Rate](lambda: Rate(clock, PER_SECOND, BURST))
+        self._warnings = defaultdict[tuple[str, int], Rate](lambda: Rate(clock, 1 / 60, 1))
+
+    async def receive(self, agent: str, name: str, request: Request) -> Response:
+        """Deliver a webhook to a trigger."""
+        hook = None
+        try:
+            async with _within_patience():
+                hook = await self._webhooks.find(unicodedata.normalize("NFC", f"{agent}:{name}"))
+            if hook is None:
+                raise _no_hook()
+            async with self._bodies.read(request) as body, _within_patience():
+                fire = await self._take(hook, Delivery(request.headers, body))
+        except Refusal as refusal:
+            self._warn(hook.trigger if hook else "the server", refusal)
+            raise
+        answer = {"outcome": fire.outcome, "run": fire.run, "code": fire.code}
+        return json_response(200 if fire.code == "redelivery" else 202, answer)
+
+    async def _take(self, hook: Hook, delivery: Delivery) -> Fire:
+        sender = SENDERS[hook.kind]
+        proof = sender.proof(delivery)
+        sender.verify(delivery, proof, await self._webhooks.key(hook))
+        if not self._rates[hook.trigger].allows():
+            raise too_many(f"a trigger takes {PER_SECOND} deliveries a second, after {BURST:,}")
+        headers = {key: text for key, text in delivery.headers.items() if key in sender.passed_on}
+        payload, delivery_id = sender.payload(delivery.body), sender.delivery_id(delivery)
+        try:
+            return await self._runtime.triggers.receive(
+                hook.trigger, payload, headers=headers, delivery_id=delivery_id
+            )
+        except InvalidInput as error:
+            raise Refusal(400, "invalid", str(error)) from None
+        except NotFound:
+            raise _no_hook() from None
+
+    def _warn(self, who: str, refusal: Refusal) -> None:
+        """Once a minute for each trigger and status, with the cause that the sender is not told."""
+        if self._warnings[who, refusal.status_code].allows():
+            reason = refusal.__cause__ or refusal.detail
+            log.warning("%s refused a webhook with %d: %s", who, refusal.status_code, reason)
+
+
+def _no_hook() -> Refusal:
+    # It suggests no names, since anyone may be asking.
+    return Refusal(404, "not_found", "no webhook trigger is armed at this address")
+
+
+@contextlib.asynccontextmanager
+async def _within_patience() -> AsyncIterator[None]:
+    try:
+        async with asyncio.timeout(PATIENCE):
+            yield
+    except TimeoutError:
+        raise _unavailable("its database or credential did not answer in time") from None
+    except StoreError as error:
+        raise _unavailable("its database failed") from error
+    except CredentialUnavailable as error:
+        raise _unavailable("its credential cannot be read") from error
+
+
+def _unavailable(why: str) -> Refusal:
+    message = f"the server cannot take this now, as {why}; send it again"
+    return Refusal(503, "unavailable", message, {"Retry-After": "10"})

@@ -1,0 +1,91 @@
+"""What a request may cost: its size, its time, and how often it comes."""
+
+import asyncio
+import contextlib
+import json
+import math
+from collections.abc import AsyncIterator
+
+from fastapi import Request
+from starlette.requests import ClientDisconnect
+
+from wakeful.clock import Clock
+from wakeful.durations import SECOND
+from wakeful.runtime.commands import DEEPEST_MESSAGE, LARGEST_MESSAGE
+from wakeful.server.refusals import Refusal
+
+LARGEST_BODY = LARGEST_MESSAGE
+# A body is held before anyone knows who sent it, so all of them together have a limit too.
+MOST_HELD = 32 * LARGEST_BODY
+# Seconds for a whole body to arrive.
+BODY_PATIENCE = 10.0
+
+
+class Bodies:
+    def __init__(self) -> None:
+        self._held = 0
+
+    @contextlib.asynccontextmanager
+    async def read(self, request: Request) -> AsyncIterator[bytes]:
+        body = bytearray()
+        try:
+            await self._fill(body, request)
+            yield bytes(body)
+        finally:
+            self._held -= len(body)
+
+    async def _fill(self, body: bytearray, request: Request) -> None:
+        _check_size(int(request.headers.get("content-length", 0)))
+        try:
+            async with asyncio.timeout(BODY_PATIENCE):
+                async for chunk in request.stream():
+                    _check_size(len(body) + len(chunk))
+                    if self._held + len(chunk) > MOST_HELD:
+                        raise too_many("too many large requests are arriving at once")
+                    self._held += len(chunk)
+                    body += chunk
+        except TimeoutError:
+            message = f"the body did not arrive within {BODY_PATIENCE:.0f} s"
+            raise Refusal(408, "timeout", message, {"Connection": "close"}) from None
+        except ClientDisconnect:
+            raise Refusal(400, "invalid", "the body was cut off") from None
+
+
+def _check_size(size: int) -> None:
+    if size > LARGEST_BODY:
+        raise Refusal(413, "too_large", f"a body may have {LARGEST_BODY // 2**20} MiB at most")
+
+
+def too_many(message: str) -> Refusal:
+    return Refusal(429, "rate_limit", message, {"Retry-After": "1"})
+
+
+def parse_json(text: bytes) -> object:
+    def finite(number: str) -> float:
+        if not math.isfinite(value := float(number)):
+            raise ValueError("a number is not finite")
+        return value
+
+    try:
+        return json.loads(text.decode("utf-8-sig"), parse_float=finite, parse_constant=finite)
+    except RecursionError:
+        message = f"a payload may nest {DEEPEST_MESSAGE} levels deep at most"
+    except ValueError as error:
+        message = f"the body is not JSON in UTF-8: {error}"
+    raise Refusal(400, "invalid", message)
+
+
+class Rate:
+    """A token bucket."""
+
+    def __init__(self, clock: Clock, per_second: float, burst: int) -> None:
+        self._clock, self._per_second, self._burst = clock, per_second, burst
+        self._left, self._at = float(burst), clock.now()
+
+    def allows(self) -> bool:
+        before, self._at = self._at, self._clock.now()
+        earned = max(self._at - before, 0) * self._per_second / SECOND
+        self._left = min(self._left + earned, self._burst)
+        if allowed := self._left >= 1:
+            self._left -= 1
+        return allowed

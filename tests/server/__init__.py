@@ -1,0 +1,1 @@
+"""The HTTP server, tried over real loopback connections."""
