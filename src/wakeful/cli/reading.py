@@ -5,9 +5,11 @@ import contextlib
 import json
 import signal
 import sys
+from pathlib import Path
 from typing import NoReturn
 
 from wakeful.errors import InvalidInput
+from wakeful.names import quoted
 
 LARGEST_INPUT = 8 * 1024 * 1024
 
@@ -18,16 +20,18 @@ def text_of(argument: str) -> str:
 
 
 def json_of(what: str, argument: str) -> object:
+    """The argument as JSON; `-` is standard input, and `@FILE` a file."""
+
     def refuse(constant: str) -> NoReturn:
         raise ValueError(f"JSON has no {constant}")
 
-    text = text_of(argument)
+    text = _file_text(argument[1:]) if argument.startswith("@") else text_of(argument)
     try:
         return json.loads(text, parse_constant=refuse)
     except RecursionError:
         raise InvalidInput(f"the {what} nests too deeply") from None
     except ValueError as error:
-        example = """text needs quotes, as in '"sent"'"""
+        example = """text needs quotes, as in '"sent"', and a file an @, as in @event.json"""
         raise InvalidInput(f"the {what} is not JSON ({error}); {example}") from None
 
 
@@ -53,12 +57,21 @@ def next_line(prompt: str) -> str | None:
         signal.signal(signal.SIGINT, handler)
 
 
-def _decode(data: bytes) -> str:
+def _file_text(name: str) -> str:
+    try:
+        with Path(name).expanduser().open("rb") as file:
+            return _decode(file.read(LARGEST_INPUT + 1), name)
+    except (OSError, RuntimeError) as error:
+        reason = getattr(error, "strerror", error)
+        raise InvalidInput(f"the file {quoted(name)} cannot be read: {reason}") from None
+
+
+def _decode(data: bytes, source: str = "standard input") -> str:
     if len(data) > LARGEST_INPUT:
-        raise InvalidInput(f"standard input may have {LARGEST_INPUT // 2**20} MiB at most")
+        raise InvalidInput(f"{source} may have {LARGEST_INPUT // 2**20} MiB at most")
     wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
         text = data.decode("utf-16" if wide else "utf-8-sig")
     except UnicodeDecodeError as error:
-        raise InvalidInput(f"standard input is not UTF-8 text, at byte {error.start}") from None
+        raise InvalidInput(f"{source} is not UTF-8 text, at byte {error.start}") from None
     return text.removesuffix("\r\n" if text.endswith("\r\n") else "\n")

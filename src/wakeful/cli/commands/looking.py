@@ -106,7 +106,10 @@ def _show_troubles(cli: Invocation, fleet: "Status") -> None:
         if number:
             label = Styled(f"{counted(number, noun)}: ", "yellow")
             cli.out.line(label, Styled(cli.spell(*command), "cyan"))
-    if not fleet.healthy or fleet.approvals or fleet.unknown_effects:
+    for advice in fleet.advice:
+        cli.out.line(Styled("Advice: ", "yellow"), f"{advice.source}, {relative(advice.at)}")
+        cli.out.prose(advice.message, indent="  ")
+    if not fleet.healthy or fleet.advice or fleet.approvals or fleet.unknown_effects:
         cli.out.line()
 
 

@@ -40,7 +40,7 @@ async def check(cli: Invocation) -> None:
 
 
 async def doctor(cli: Invocation) -> int:
-    """Try the project, the database and each model."""
+    """Try the project, the database, credentials and each model."""
     findings = await cli.runtime().doctor()
     if cli.json:
         cli.terminal.json(findings)
@@ -68,6 +68,8 @@ async def apply(
     lines += [Styled(f"- {name}", "red") for name in changes.removed]
     if changes.code_changed:
         lines.append(Styled("~ the code in tools/", "yellow"))
+    if changes.limits_changed:
+        lines.append(Styled("~ the fleet's limits", "yellow"))
     for line in lines:
         cli.out.line(line)
     for run in changes.open_runs:

@@ -7,7 +7,7 @@ from typer import Argument, Option
 from wakeful.cli import options
 from wakeful.cli.invocation import FAILED, WAITING, Invocation
 from wakeful.cli.reading import at_a_terminal, json_of, next_line, text_of
-from wakeful.cli.wording import badge, show_approval, show_call
+from wakeful.cli.wording import badge, counted, show_approval, show_call
 from wakeful.errors import Conflict, InvalidInput
 
 if TYPE_CHECKING:
@@ -115,6 +115,27 @@ async def signal(
         await cli.hint_if_no_worker(runtime)
 
 
+async def publish(
+    cli: Invocation,
+    topic: Annotated[str, Argument(metavar="TOPIC", help="As a trigger's `event` names it.")],
+    data: Annotated[
+        str, Argument(metavar="JSON", help="Its payload; also @FILE, or - for standard input.")
+    ] = "null",
+    user: options.User = None,
+    idempotency_key: options.IdempotencyKey = None,
+) -> None:
+    """Publish an event to the triggers that follow a topic."""
+    parsed = json_of("payload", data)
+    async with cli.applied() as runtime:
+        heard = await runtime.publish(topic, parsed, user=user, idempotency_key=idempotency_key)
+        sentence = f'Published "{topic}" to {counted(heard, "trigger")}.'
+        if not heard:
+            sentence = f'No applied trigger has "event: {topic}", so nothing was kept.'
+        cli.answer({"topic": topic, "triggers": heard}, sentence)
+        if heard:
+            await cli.hint_if_no_worker(runtime)
+
+
 def _addressee(agent: str, key: str | None) -> tuple[str, str]:
     agent, slash, written = agent.partition("/")
     if slash and key is not None:
@@ -200,4 +221,4 @@ async def _paused_over(runtime: "Runtime", session: str) -> str | None:
     return next((s.session for s in recent if s.session == session and s.status == "paused"), None)
 
 
-COMMANDS = (run, send, chat, signal)
+COMMANDS = (run, send, chat, signal, publish)

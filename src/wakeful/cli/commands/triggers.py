@@ -1,13 +1,20 @@
-"""List, preview and fire triggers."""
+"""List, fire and pause triggers."""
 
-from typing import Annotated
+import re
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from wakeful.cli import options
 from wakeful.cli.invocation import Invocation
+from wakeful.cli.reading import json_of
 from wakeful.cli.terminal import iso
-from wakeful.cli.wording import badge, relative
+from wakeful.cli.wording import as_text, badge, relative
+from wakeful.errors import InvalidInput
+from wakeful.names import quoted
+
+if TYPE_CHECKING:
+    from wakeful.runtime.records import Fire
 
 Trigger = Annotated[str, Argument(metavar="TRIGGER", help="AGENT:NAME.")]
 
@@ -38,14 +45,115 @@ async def next_(
     cli.answer(times, "\n".join(map(iso, times)) or f"{trigger} has no time left to fire at.")
 
 
-async def fire(cli: Invocation, trigger: Trigger, user: options.User = None) -> None:
-    """Fire a trigger now, as its clock would."""
+async def fire(
+    cli: Invocation,
+    trigger: Trigger,
+    payload: Annotated[
+        str | None,
+        Option("--payload", metavar="JSON", help="Its `event`; or @FILE, or - for stdin."),
+    ] = None,
+    header: Annotated[
+        list[str] | None,
+        Option("--header", metavar="NAME=VALUE", help="One of its `headers`; may be repeated."),
+    ] = None,
+    replay: Annotated[
+        int | None,
+        Option("--replay", metavar="SEQ", help="Use a payload from `triggers history`."),
+    ] = None,
+    force: Annotated[
+        bool, Option("--force", help="Run whatever its filter and condition say.")
+    ] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only say what would happen.")] = False,
+    user: options.User = None,
+) -> None:
+    """Fire a trigger now, even if it is paused."""
+    event = None if payload is None else json_of("payload", payload)
+    headers = dict(map(_header, header or ()))
     async with cli.applied() as runtime:
-        fired = await runtime.triggers.fire(trigger, user=user)
-        detail = fired.reason or f"{fired.run} in {fired.session}"
-        cli.answer(fired, f"{fired.trigger} ", badge(fired.outcome), f": {detail}")
-        if fired.outcome != "skipped":
+        fired = await runtime.triggers.fire(
+            trigger, event, headers=headers, replay=replay, force=force, dry_run=dry_run, user=user
+        )
+        where = f"{fired.run or 'a run'} in {fired.session}"
+        subject = f"{fired.trigger} would be " if dry_run else f"{fired.trigger} "
+        cli.answer(fired, subject, badge(fired.outcome), f": {fired.reason or where}")
+        if fired.message is not None and not cli.json:
+            cli.out.prose(as_text(fired.message), indent="  ")
+        if fired.code == "filtered":
+            cli.hint("--payload and --header give the filter its values, and --force passes it.")
+        elif fired.outcome != "skipped" and not dry_run:
             await cli.hint_if_no_worker(runtime)
 
 
-COMMANDS = (list_, next_, fire)
+async def backfill(
+    cli: Invocation,
+    trigger: Trigger,
+    start: Annotated[
+        str, Option("--from", metavar="TIME", help="With no offset, in the trigger's zone.")
+    ],
+    end: Annotated[str | None, Option("--to", metavar="TIME", help="By default now.")] = None,
+    user: options.User = None,
+) -> None:
+    """Run each past slot that has had no run."""
+    async with cli.applied() as runtime:
+        fires = await runtime.triggers.backfill(trigger, start, end, user=user)
+        rows = [(iso(each.scheduled_for), badge(each.outcome), _detail(each)) for each in fires]
+        empty = f"{trigger} has no past slot in that time that is without a run."
+        cli.listing(fires, "SLOT OUTCOME DETAIL", rows, empty=empty)
+        if fires:
+            await cli.hint_if_no_worker(runtime)
+
+
+async def pause(cli: Invocation, trigger: Trigger, user: options.User = None) -> None:
+    """Start no more of a trigger's runs."""
+    async with cli.applied() as runtime:
+        await runtime.triggers.pause(trigger, user=user)
+    cli.answer({"trigger": trigger, "paused": True}, f"Paused {trigger}. Its open runs go on.")
+    cli.hint("To undo this:", cli.spell("triggers", "resume", trigger))
+
+
+async def resume(cli: Invocation, trigger: Trigger, user: options.User = None) -> None:
+    """Undo a trigger's pause."""
+    async with cli.applied() as runtime:
+        await runtime.triggers.resume(trigger, user=user)
+        cli.answer({"trigger": trigger, "paused": False}, f"Resumed {trigger}.")
+        await cli.hint_if_no_worker(runtime)
+
+
+async def history(cli: Invocation, trigger: Trigger, limit: options.Limit = 100) -> None:
+    """List a trigger's latest fires, skips and misses."""
+    async with cli.applied() as runtime:
+        fires = await runtime.triggers.history(trigger, limit=limit)
+    rows = [
+        (
+            str(each.seq),
+            iso(each.scheduled_for.replace(microsecond=0)),
+            each.kind or "-",
+            badge(each.outcome),
+            badge(each.status or "-"),
+            _detail(each),
+        )
+        for each in fires
+    ]
+    empty = f"Nothing has set {trigger} off yet."
+    cli.listing(fires, "SEQ SLOT BY OUTCOME RUN DETAIL", rows, empty=empty, limit=limit)
+
+
+async def cancel(cli: Invocation, trigger: Trigger, user: options.User = None) -> None:
+    """Remove a wake-up that an agent scheduled for itself."""
+    async with cli.applied() as runtime:
+        await runtime.triggers.cancel(trigger, user=user)
+    cli.answer({"trigger": trigger, "cancelled": True}, f"Cancelled {trigger}.")
+
+
+def _header(text: str) -> tuple[str, str]:
+    """A colon serves too, as it does for curl."""
+    if not (found := re.fullmatch(r"([\w-]+)[=:](.*)", text)):
+        raise InvalidInput(f"write the header {quoted(text)} as NAME=VALUE", code="usage")
+    return found[1], found[2].strip()
+
+
+def _detail(fire: "Fire") -> str:
+    return fire.reason or f"{fire.run} in {fire.session}"
+
+
+COMMANDS = (list_, next_, fire, backfill, pause, resume, history, cancel)
