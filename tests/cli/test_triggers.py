@@ -43,6 +43,7 @@ def test_a_dry_run_shows_the_message_for_a_payload_from_anywhere(wakeful, office
         line = ("triggers", "fire", "bot:pr", "--payload", payload, "--header", "X-Kind=a=b")
         out = wakeful(*line, "--dry-run", stdin=OPENED.encode()).out
         assert "would be fired: a run in bot/pr-7" in out and 'Review 7 {"x-kind"' in out
+    assert "--payload" in wakeful("triggers", "fire", "bot:pr", "--dry-run").err
     assert wakeful.json("triggers", "history", "bot:pr") == wakeful.json("runs") == []
 
 

@@ -80,6 +80,8 @@ async def fire(
             cli.out.prose(as_text(fired.message), indent="  ")
         if fired.code == "filtered":
             cli.hint("--payload and --header give the filter its values, and --force passes it.")
+        elif fired.code == "template_failed" and payload is None and replay is None:
+            cli.hint("It was given no `event`; --payload or --replay gives it one.")
         elif fired.outcome != "skipped" and not dry_run:
             await cli.hint_if_no_worker(runtime)
 
