@@ -7,7 +7,7 @@ import sys
 
 from benchmarks.databases import available
 
-NAMES = ("steps", "long_workflow", "waking", "startup")
+NAMES = ("steps", "long_workflow", "waking", "startup", "triggers")
 
 
 def main():

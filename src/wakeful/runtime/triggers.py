@@ -103,8 +103,8 @@ class Triggers:
         given = _payload(payload, headers)
 
         def decide(tx: Transaction, stream: _Stream, spec: TriggerSpec) -> Fire:
-            content = given if replay is None else _kept(stream, replay)
-            origin = Origin("manual", tainted=bool(spec.webhook))
+            content, tainted = (given, False) if replay is None else _kept(stream, replay)
+            origin = Origin("manual", tainted=tainted or bool(spec.webhook))
             occurrence = Occurrence(tx.now, origin, str(stream.next_seq), force)
             if content == Payload():
                 event = arrivals.occur(tx, stream, spec, occurrence)
@@ -234,11 +234,14 @@ def _payload(payload: object, headers: Mapping[str, str] | None) -> Payload:
     return Payload(plain("payload", payload), plain("set of headers", names))
 
 
-def _kept(trigger: _Stream, seq: int) -> Payload:
+def _kept(trigger: _Stream, seq: int) -> tuple[Payload, bool]:
+    """A record's payload, and whether it is tainted."""
     place = fires.payload_place(trigger.event(seq)) if 0 < seq <= trigger.head.seq else None
     if place is None or trigger.event(place[1]).erased:
         raise NotFound(f"{trigger.name} kept no payload at {seq}; see `wakeful triggers history`")
-    return trigger.event(place[1]).read(Payload)
+    received = trigger.event(place[1])
+    assert isinstance(received.data, ev.TriggerReceived)
+    return received.read(Payload), received.data.origin.tainted
 
 
 def _rehearsed(fire: Fire, trigger: _Stream, spec: TriggerSpec, event: Event) -> Fire:

@@ -4,10 +4,11 @@ from collections.abc import Iterable, Mapping
 
 from wakeful.engine.events import Origin
 from wakeful.ledger.content import fingerprint
-from wakeful.ledger.transaction import Stream, Transaction
+from wakeful.ledger.transaction import Stream, Transaction, for_each
 from wakeful.triggers import events as ev
 from wakeful.triggers.clocks import note_missed, pass_over_rested_slots
 from wakeful.triggers.events import Occurrence
+from wakeful.triggers.firing import slot_key
 from wakeful.triggers.records import clear, release, skip
 from wakeful.triggers.schedule import latest_slot, next_slot
 from wakeful.triggers.spec import TriggerSpec
@@ -17,11 +18,14 @@ from wakeful.triggers.watch import FAILING
 
 def arm(tx: Transaction, wanted: Mapping[str, TriggerSpec], earlier: Iterable[str]) -> None:
     """Arm the wanted triggers, and remove the earlier ones that are not among them."""
-    for trigger in tx.open_all(TRIGGER, sorted({*wanted, *earlier})):
+
+    def arm_one(trigger: Stream[Trigger]) -> None:
         if (spec := wanted.get(trigger.name)) is None:
             remove(trigger)
         elif (stored := spec.model_dump_json(exclude_defaults=True)) != trigger.state.spec:
             _rearm(trigger, spec, stored)
+
+    for_each(tx.open_all(TRIGGER, sorted({*wanted, *earlier})), arm_one)
 
 
 def subscribers(triggers: Mapping[str, TriggerSpec]) -> dict[str, tuple[str, ...]]:
@@ -56,9 +60,9 @@ def _first_slot(trigger: Stream[Trigger], old: TriggerSpec | None, spec: Trigger
         return None
     if spec.at is None:
         return next_slot(spec, max(trigger.now, state.through))
-    # A one-off time that has passed is a late slot for `missed` to judge, unless it just was.
+    # A one-off time that has passed is a late slot for `missed` to judge, unless it has been.
     slot = next_slot(spec, -1)
-    return None if slot == state.through else slot
+    return None if slot is None or slot == state.through or trigger.find(slot_key(slot)) else slot
 
 
 def _schedule(spec: TriggerSpec) -> object:

@@ -6,7 +6,7 @@ from wakeful.conditions import holds, render
 from wakeful.engine.sessions import OWN_KEY
 from wakeful.errors import InvalidInput
 from wakeful.ledger.content import fingerprint
-from wakeful.ledger.events import Erased, Event, Position
+from wakeful.ledger.events import Event, Position
 from wakeful.ledger.transaction import Stream, Transaction, for_each
 from wakeful.names import check_label, quoted
 from wakeful.triggers import events as ev
@@ -35,7 +35,10 @@ def receive(
     key = None if delivery_id is None else fingerprint("delivery", delivery_id)
     if key is not None and (earlier := trigger.find(key)) is not None:
         return skip(trigger, occurrence, "redelivery", f"it was delivered before, as {earlier}")
-    received = ev.TriggerReceived(occurrence.origin)
+    if occurrence.origin.kind in ("webhook", "event"):
+        # A whole batch arrives in one millisecond, and `after` tells runs apart by their slots.
+        occurrence = replace(occurrence, slot=max(occurrence.slot, trigger.state.received + 1))
+    received = ev.TriggerReceived(occurrence.origin, occurrence.slot)
     seq = trigger.append(received, payload, key=key, causes=causes).seq
     return occur(tx, trigger, spec, replace(occurrence, received=seq))
 
@@ -111,13 +114,7 @@ def release_due(tx: Transaction, trigger: Stream[Trigger], spec: TriggerSpec) ->
         if held not in trigger.state.held:
             return  # One that was released before it has taken its place.
         occurrence = release(trigger, held)
-        try:
-            if held.hold.on == "overlap":
-                firing.fire(tx, trigger, spec, occurrence)
-            else:
-                _proceed(tx, trigger, spec, occurrence)
-        except Erased:
-            skip(trigger, occurrence, "erased", "its payload was erased while it waited")
+        (firing.fire if held.hold.on == "overlap" else _proceed)(tx, trigger, spec, occurrence)
 
     due = [held for at, held in trigger.state.releases() if held.hold.until is None or at <= tx.now]
     for_each(due[:RELEASED_AT_A_TIME], go_on)

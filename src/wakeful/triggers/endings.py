@@ -20,7 +20,7 @@ def _note_run_ended(tx: Transaction, session: Head[Session], event: Event) -> No
     spec = None if trigger.state.spec is None else read_spec(trigger.state.spec)
     if input_.task == probes.TASK:
         if spec is not None:
-            probes.finish(tx, trigger, spec, event, ended.status)
+            probes.finish(tx, trigger, spec, event)
         return
     # A fork has the trigger's name in its history, and is none of the trigger's business.
     if run := next((r for r in trigger.state.open if is_run(r, session.name, ended.run)), None):

@@ -106,6 +106,7 @@ class TriggerRested(EventData, frozen=True):
 @event_type("trigger.received")
 class TriggerReceived(EventData, frozen=True):
     origin: Origin
+    slot: int = 0
 
 
 @event_type("trigger.marked")

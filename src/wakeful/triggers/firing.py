@@ -4,11 +4,11 @@ from msgspec.structs import replace
 
 from wakeful.clock import iso
 from wakeful.engine import runs
-from wakeful.engine.events import InputReceived
+from wakeful.engine.events import Delivery, InputReceived
 from wakeful.engine.sessions import SESSION, run_id
 from wakeful.errors import Conflict, InvalidInput
 from wakeful.ledger.content import fingerprint
-from wakeful.ledger.events import Event
+from wakeful.ledger.events import Erased, Event
 from wakeful.ledger.transaction import Stream, Transaction
 from wakeful.triggers import events as ev
 from wakeful.triggers import watch, wording
@@ -38,10 +38,8 @@ def admit(tx: Transaction, trigger: Stream[Trigger], spec: TriggerSpec, new: Occ
             return fire(tx, trigger, spec, new)
         case "queue":
             return hold(trigger, ev.TriggerHeld(new))
-    try:
-        wording.delivery(trigger, spec, new)  # One that cannot fire must displace nothing.
-    except InvalidInput as error:
-        return fail(trigger, new, "template_failed", str(error))
+    if isinstance(refusal := _worded(trigger, spec, new), Event):
+        return refusal  # One that cannot fire must displace nothing.
     for held in waiting:
         if held.occurrence.origin.kind != "backfill":
             skip(trigger, release(trigger, held), "superseded", "a later fire took its place")
@@ -66,17 +64,26 @@ def fire(
     sources = (occurrence.received, occurrence.checked, trigger.state.armed if owner else None)
     causes = tuple((trigger.id, seq) for seq in (trigger.next_seq, *sources) if seq)
     user = owner.user if owner else None
+    if isinstance(delivery := _worded(trigger, spec, occurrence), Event):
+        return delivery
     try:
-        delivery = wording.delivery(trigger, spec, occurrence)
         run = runs.enqueue(session, delivery, received, user=user, causes=causes)
-    except InvalidInput as error:
-        return fail(trigger, occurrence, "template_failed", str(error))
     except Conflict as error:
         return fail(trigger, occurrence, error.code, str(error))
     key = None if occurrence.tag or not spec.is_clock else slot_key(occurrence.slot)
     fired = trigger.append(ev.TriggerFired(occurrence, run, deadline(trigger, spec)), key=key)
     clear(trigger, "template_failed", "queue_full")
     return fired
+
+
+def _worded(trigger: Stream[Trigger], spec: TriggerSpec, new: Occurrence) -> Delivery | Event:
+    """What the agent is told, or the record of why it cannot be."""
+    try:
+        return wording.delivery(trigger, spec, new)
+    except Erased:
+        return skip(trigger, new, "erased", "what it had to say was erased while it waited")
+    except InvalidInput as error:
+        return fail(trigger, new, "template_failed", str(error))
 
 
 def slot_key(slot: int) -> bytes:

@@ -28,7 +28,7 @@ def hear(
     names = [
         name for name in spec.after if name in (run["agent"], f"{run['agent']}:{run['trigger']}")
     ]
-    if (slot := published.slot) is None or not names:
+    if (slot := published.slot) is None or not names or published.origin.kind == "wakeup":
         return
     outcome = _outcome(trigger, slot)
     if run["status"] != "succeeded":
@@ -36,11 +36,15 @@ def hear(
             reason = f"{names[0]} {_ENDED[run['status']]}: {run['reason']}"
             _give_up(tx, trigger, spec, ev.TriggerJoined(slot, "upstream_failed"), reason)
         return
+    if outcome == "complete":
+        reason = f"{run['run']} succeeded for a slot that had been joined already"
+        skip(trigger, Occurrence(slot, Origin("after")), "duplicate", reason)
+        return
     for name in names:
         received, cause = ev.TriggerReceived(published.origin), (news.stream, news.seq)
         trigger.append(received, Payload(run), key=_upstream_key(slot, name), causes=(cause,))
     # A person may revive a slot: by retrying what failed, or by backfilling what never came.
-    if outcome == "complete" or (outcome == "deadline" and published.origin.kind != "backfill"):
+    if outcome == "deadline" and published.origin.kind != "backfill":
         return
     arrived = _arrived(trigger, spec, slot)
     if len(arrived) == len(spec.after):

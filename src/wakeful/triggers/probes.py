@@ -4,11 +4,11 @@ from msgspec.structs import replace
 
 from wakeful.conditions import holds
 from wakeful.engine import runs
-from wakeful.engine.events import Account, Delivery, InputReceived, RunStatus
+from wakeful.engine.events import Account, Delivery, InputReceived, RunEnded, RunStatus
 from wakeful.engine.sessions import OWN_KEY, SESSION
 from wakeful.errors import Conflict, InvalidInput
 from wakeful.ledger.content import fingerprint
-from wakeful.ledger.events import Event
+from wakeful.ledger.events import Erased, Event
 from wakeful.ledger.transaction import Stream, Transaction
 from wakeful.triggers import events as ev
 from wakeful.triggers import firing, watch, wording
@@ -37,19 +37,20 @@ def start(
 
 
 def finish(
-    tx: Transaction, trigger: Stream[Trigger], spec: TriggerSpec, end: Event, status: RunStatus
+    tx: Transaction, trigger: Stream[Trigger], spec: TriggerSpec, end: Event
 ) -> None:
     """Go on with the occurrence whose probe has just ended."""
-    probe = getattr(end.data, "run", None)
+    ended = end.data
+    assert isinstance(ended, RunEnded)
     for held in trigger.state.waiting("condition"):
-        if held.hold.probe != probe:
+        if held.hold.probe != ended.run:
             continue
         occurrence, account = release(trigger, held), end.read(Account)
         if trigger.state.paused and not occurrence.by_hand:
             hold(trigger, ev.TriggerHeld(occurrence, "pause"))
         elif spec.when is None:
             firing.admit(tx, trigger, spec, occurrence)
-        elif status is not RunStatus.SUCCEEDED:
+        elif ended.status is not RunStatus.SUCCEEDED:
             fail(trigger, occurrence, "condition_failed", f"in its condition, {account.reason}")
         elif passed := _judge(trigger, spec, spec.when, occurrence, end):
             firing.admit(tx, trigger, spec, passed)
@@ -62,6 +63,9 @@ def _judge(
     digest = fingerprint(trigger.id, value)
     try:
         refusal = None if occurrence.forced else _refusal(trigger, when, occurrence, value, digest)
+    except Erased:
+        skip(trigger, occurrence, "erased", "its payload was erased while it waited")
+        return None
     except InvalidInput as error:
         fail(trigger, occurrence, "condition_failed", str(error))
         return None

@@ -25,6 +25,7 @@ class OpenRun(Value, frozen=True):
 
 class Held(Value, frozen=True):
     seq: int
+    at: int
     hold: ev.TriggerHeld
 
     @property
@@ -51,6 +52,8 @@ class Trigger(Value, frozen=True):
     next_slot: int | None = None
     through: int = -1
     delay: int = 0
+    # The latest slot of anything that it has received.
+    received: int = 0
     open: tuple[OpenRun, ...] = ()
     held: tuple[Held, ...] = ()
     # Slots that wait for more upstream runs, each with its deadline.
@@ -92,7 +95,7 @@ class Trigger(Value, frozen=True):
                 if occurrence.lane in busy:
                     continue
                 busy.add(occurrence.lane)
-            free.append((hold.until or self.last_fired or occurrence.slot, held))
+            free.append((hold.until or max(held.at, self.last_fired or 0), held))
         return free
 
 
@@ -113,8 +116,10 @@ def _reduce(trigger: Trigger, event: Event) -> Trigger:
             return replace(trigger, open=open_, last_fired=fired)
         case ev.TriggerRunEnded():
             return _ended(trigger, data, event.at)
+        case ev.TriggerReceived(slot=slot) if slot > trigger.received:
+            return replace(trigger, received=slot)
         case ev.TriggerHeld():
-            return replace(trigger, held=(*trigger.held, Held(event.seq, data)))
+            return replace(trigger, held=(*trigger.held, Held(event.seq, event.at, data)))
         case ev.TriggerReleased(seq):
             return replace(trigger, held=tuple([held for held in trigger.held if held.seq != seq]))
         case ev.TriggerSkipped():

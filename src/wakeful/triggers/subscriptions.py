@@ -46,5 +46,6 @@ def _hear(tx: Transaction, topic: str, trigger: Stream[Trigger], news: Event) ->
         receive(tx, trigger, spec, occurrence, Payload(payload), causes=((news.stream, news.seq),))
         return
     reason = f"{DEEPEST} events in a row have each caused the next, which looks like a loop"
-    flag(trigger, "loop", f"{trigger.name} did not fire: {reason}")
+    hint = f"`wakeful triggers resume {trigger.name}` ends this alert"
+    flag(trigger, "loop", f"{trigger.name} did not fire: {reason}; {hint}")
     skip(trigger, occurrence, "loop", reason)

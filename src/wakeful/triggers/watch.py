@@ -41,8 +41,9 @@ def note_end(trigger: Stream[Trigger], spec: TriggerSpec, run: OpenRun, status: 
     state, slot = trigger.state, run.occurrence.slot
     if status is RunStatus.SUCCEEDED:
         clear(trigger, "silent")
-    if "slow" in state.alerts and trigger.now - run.since < (next_slot(spec, slot) or slot) - slot:
-        clear(trigger, "slow")
+        following = next_slot(spec, slot) if "slow" in state.alerts else None
+        if following is not None and not _outlasts(trigger, run, following - slot):
+            clear(trigger, "slow")
     if spec.pause_after != "never" and state.failures >= spec.pause_after and not state.paused:
         trigger.append(ev.TriggerPaused())
         message = (
@@ -58,13 +59,17 @@ def note_overlap(
 ) -> None:
     if new.by_hand or not spec.is_clock or (before := latest_slot(spec, new.slot - 1)) is None:
         return
-    # A run is fired a moment after its slot, so it is never quite a whole interval old at the next.
-    if trigger.now - earlier.since >= (interval := new.slot - before) * 0.9:
+    if _outlasts(trigger, earlier, new.slot - before):
         message = (
-            f"runs of {trigger.name} outlast its interval of {format_duration(interval)}, "
+            f"runs of {trigger.name} outlast its interval of {format_duration(new.slot - before)}, "
             "queueing and waits included; consider a longer one"
         )
         flag(trigger, "slow", message, "advice")
+
+
+def _outlasts(trigger: Stream[Trigger], run: OpenRun, interval: int) -> bool:
+    # A run is fired a moment after its slot, so it is never quite a whole interval old at the next.
+    return trigger.now - run.since >= interval * 0.9
 
 
 def note_check(trigger: Stream[Trigger], when: When) -> None:
@@ -80,7 +85,7 @@ def note_check(trigger: Stream[Trigger], when: When) -> None:
 
 
 def set_paused(trigger: Stream[Trigger], paused: bool) -> None:
-    if trigger.state.paused != paused:
+    """Either shows that a person knows of its alerts, so they end."""
+    if trigger.state.paused != paused or trigger.state.alerts:
         trigger.append(ev.TriggerPaused() if paused else ev.TriggerResumed())
-    # Pausing one that has paused itself shows that a person knows.
-    clear(trigger, FAILING, "silent")
+    clear(trigger, *trigger.state.alerts)
