@@ -8,10 +8,9 @@ from wakeful.engine.control import Control
 from wakeful.engine.sessions import SESSION
 from wakeful.ledger.claims import Backlog, Lane
 
-CLAIMS_AT_A_TIME = 1024
-# With the writer this far behind, a lane gets a trickle. More would only lengthen everyone's wait.
+# With the writer this far behind, only a trickle is claimed. More would lengthen everyone's wait.
 CROWDED = 256
-TRICKLE = 8
+TRICKLE = 16
 # A lane may hold this many times the room that is left, so some is always left for another.
 GREED = 4
 
@@ -21,6 +20,8 @@ class Shares:
     control: Control
     due: Mapping[Lane, Backlog]
     held: Mapping[Lane, int]
+    # When each lane last had a claim, as a count. Among equals, they take turns.
+    served: Mapping[Lane, int]
     free: int
     writes_waiting: int
 
@@ -28,12 +29,13 @@ class Shares:
         """How many streams to take from each lane, given each agent's sessions at work anywhere."""
         limit = self.control.rules.concurrency
         sessions = self.free if limit is None else limit - sum(running.values())
-        room, quotas = min(self.free, CLAIMS_AT_A_TIME), dict[Lane, int]()
+        room = min(self.free, max(CROWDED - self.writes_waiting, TRICKLE))
+        quotas = dict[Lane, int]()
         most = {lane: self._most(lane, running) for lane in self.due}
         queue = [self._place(lane, running) for lane in self.due if most[lane] > 0]
         heapq.heapify(queue)
         while queue and room > 0:
-            rank, load, since, lane = heapq.heappop(queue)
+            rank, load, turn, lane = heapq.heappop(queue)
             if lane.kind == SESSION.name:
                 if sessions <= 0:
                     continue
@@ -41,20 +43,21 @@ class Shares:
             room -= 1
             quotas[lane] = quotas.get(lane, 0) + 1
             if quotas[lane] < most[lane]:
-                heapq.heappush(queue, (rank, load + 1, since, lane))
+                heapq.heappush(queue, (rank, load + 1, turn, lane))
         return quotas
 
     def _most(self, lane: Lane, running: Mapping[str, int]) -> int:
         held = self.held.get(lane, 0)
         fair = max((GREED * self.free - held) // (GREED + 1), 0 if held else 1)
-        most = min(self.due[lane].size, fair, TRICKLE if self.writes_waiting >= CROWDED else fair)
+        most = min(self.due[lane].size, fair)
         defined = self.control.agents.get(lane.agent)
         if lane.kind == SESSION.name and defined and defined.concurrency is not None:
             return min(most, defined.concurrency - running.get(lane.agent, 0))
         return most
 
-    def _place(self, lane: Lane, running: Mapping[str, int]) -> tuple[int, int, int, Lane]:
+    def _place(self, lane: Lane, running: Mapping[str, int]) -> tuple[int, int, tuple[int, int], Lane]:
         defined, load = self.control.agents.get(lane.agent), self.held.get(lane, 0)
         if lane.kind == SESSION.name:
             load = max(load, running.get(lane.agent, 0))
-        return -defined.priority if defined else 0, load, self.due[lane].since, lane
+        turn = self.served.get(lane, 0), self.due[lane].since
+        return -defined.priority if defined else 0, load, turn, lane

@@ -2,19 +2,21 @@
 
 import asyncio
 import contextlib
+import itertools
 import logging
 from collections import Counter
 from collections.abc import Mapping
 
 from wakeful.clock import Timer
 from wakeful.durations import MINUTE
+from wakeful.engine import collector
 from wakeful.engine.actions import Catalog
 from wakeful.engine.control import CONTROL, FLEET, Control
 from wakeful.engine.flights import Flights
 from wakeful.engine.lease import Heartbeat
 from wakeful.engine.presence import Presence
 from wakeful.engine.sessions import SESSION
-from wakeful.engine.shares import Shares
+from wakeful.engine.shares import CROWDED, Shares
 from wakeful.engine.shift import Activate, Activation, Focus, Shift
 from wakeful.errors import StoreError
 from wakeful.ledger.claims import Claim, Claims, Lane, Reach
@@ -51,6 +53,9 @@ class Worker:
         self._active: dict[int, tuple[Claim, Activation]] = {}
         self._work: dict[asyncio.Task[None], None] = {}
         self._held: Counter[Lane] = Counter()
+        self._served: dict[Lane, int] = {}
+        self._turns = itertools.count(1)
+        self._ranked = False
         # Whether something due had to be left, so that room made for it is worth a look.
         self._left_waiting = False
         self._loops: list[asyncio.Task[None]] = []
@@ -107,6 +112,7 @@ class Worker:
         with contextlib.suppress(ValueError):
             self._ledger.writer.after_commit.remove(self._on_commit)
         self._set_alarm(None)
+        collector.set_crowded(self.id, False)
         tasks, self._loops = [*self._loops, *self._work], []
         for task in tasks:
             task.cancel()
@@ -136,6 +142,8 @@ class Worker:
             control = await self._ledger.head(CONTROL, FLEET)
             await self._shift.catalog.refresh(control)
             changed, self._control = control.state != self._control, control.state
+            if changed:
+                self._ranked = any(each.priority for each in self._control.agents.values())
             await self._look_over_claims(stir=changed)
         if not (self._shift.draining or self._control.all_paused):
             await self._claim_a_share()
@@ -146,13 +154,19 @@ class Worker:
         due, next_due, running = await self._claims.survey(reach, now)
         self._set_alarm(next_due)
         free, backlog = MOST_AT_ONCE - len(self._active), self._ledger.writer.backlog
-        shares = Shares(self._control, due, dict(self._held), free, backlog)
+        # Copied, because the division is made again on the database's thread.
+        held = {lane: self._held[lane] for lane in due}
+        served = {lane: self._served.get(lane, 0) for lane in due}
+        shares = Shares(self._control, due, held, served, free, backlog)
         self._left_waiting = bool(due)
         if self._shift.draining or not shares.divide(running):
+            collector.set_crowded(self.id, backlog >= CROWDED)
             return
         claims = await self._claims.take_due(self.id, reach, now, shares.divide)
         for claim in claims:
             self._begin(claim)
+        if len(claims) + backlog >= CROWDED:
+            collector.set_crowded(self.id, True)
         if not claims:
             # Someone else is writing to what is due, and will be done in a moment.
             await asyncio.sleep(QUICKEST_POLL)
@@ -178,6 +192,7 @@ class Worker:
             except_agents={*self._control.paused, *self._shift.catalog.lacking},
             except_streams=sorted(self._declined),
             limited=SESSION.name if self._control.limited else None,
+            ranked=self._ranked,
         )
 
     async def _sleep(self) -> None:
@@ -243,6 +258,7 @@ class Worker:
         self._active[claim.id] = (claim, activation)
         lane = Lane(claim.kind, self._ledger.folds.kinds[claim.kind].agent(claim.name))
         self._held[lane] += 1
+        self._served[lane] = next(self._turns)
 
         def done(task: "asyncio.Task[None]") -> None:
             del self._work[task]

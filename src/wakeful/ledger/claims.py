@@ -97,6 +97,8 @@ class Reach:
     except_streams: Collection[int] = ()
     # The kind of stream whose claims are limited across all workers, and so must be counted.
     limited: str | None = None
+    # Whether some lanes go before others, however long those have been due.
+    ranked: bool = False
 
     @property
     def terms(self) -> str:
@@ -119,19 +121,24 @@ class Claims:
         first = text(f"{soonest} AND wake_at <= :now ORDER BY wake_at LIMIT {limit}")
         later = text(f"{soonest} AND wake_at > :now ORDER BY wake_at LIMIT 1")
 
+        def within_reach(due: dict[Lane, Backlog]) -> dict[Lane, Backlog]:
+            return {
+                lane: backlog
+                for lane, backlog in due.items()
+                if lane.kind in reach.kinds and lane.agent not in reach.except_agents
+            }
+
         def survey(connection: Connection) -> Outlook:
             due: dict[Lane, Backlog] = {}
             for kind, agent, at in (rows := connection.execute(first, values).all()):
                 since, count = due.get(Lane(kind, agent), (at, 0))
                 due[Lane(kind, agent)] = Backlog(since, count + 1)
-            for kind in reach.kinds if len(rows) == limit else ():
+            # Where the oldest are spread over many lanes, none is a storm that hides the others.
+            spread = len(within_reach(due)) > limit // 2 and not (reach.limited or reach.ranked)
+            for kind in reach.kinds if len(rows) == limit and not spread else ():
                 found = connection.execute(self._spell(_LANES, reach), {**values, "kind": kind})
                 due |= {Lane(kind, agent): Backlog(*rest) for agent, *rest in found.all()}
-            due = {
-                lane: backlog
-                for lane, backlog in due.items()
-                if lane.kind in reach.kinds and lane.agent not in reach.except_agents
-            }
+            due = within_reach(due)
             coming = connection.execute(later, values).first()
             running = self._running(connection, reach) if due else {}
             return Outlook(due, coming.wake_at if coming else None, running)

@@ -2,7 +2,7 @@
 
 import re
 from datetime import date
-from functools import cache
+from functools import cache, lru_cache
 from importlib import resources
 
 from cronsim import CronSim, CronSimError
@@ -24,6 +24,7 @@ _FIELDS = {
 }
 
 
+@lru_cache(maxsize=1024)
 def check_cron(written: str) -> str:
     fields = written.split()
     line = " ".join(fields)

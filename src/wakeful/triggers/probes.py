@@ -21,13 +21,17 @@ from wakeful.triggers.state import Trigger
 TASK = "when"
 
 
+def session_of(agent: str, spec: TriggerSpec) -> str:
+    return f"{agent}/{OWN_KEY}{TASK}-{spec.name}"
+
+
 def start(
     tx: Transaction, trigger: Stream[Trigger], spec: TriggerSpec, when: When, occurrence: Occurrence
 ) -> Event:
     may_drop = spec.is_clock and spec.missed != "all" and not occurrence.by_hand
     if may_drop and trigger.state.waiting("condition"):
         return skip(trigger, occurrence, "checking", "its condition is still being checked")
-    session = tx.open(SESSION, f"{trigger.head.agent}/{OWN_KEY}{TASK}-{spec.name}")
+    session = tx.open(SESSION, session_of(trigger.head.agent, spec))
     received = InputReceived(spec.name, occurrence.slot, origin=occurrence.origin, task=TASK)
     try:
         probe = runs.enqueue(session, Delivery({"tool": when.tool, "args": when.args}), received)
