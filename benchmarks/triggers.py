@@ -32,7 +32,9 @@ def trigger(agent, name, at):
 
 def fleet_of(agents, each, at):
     return [
-        Agent(name=name, workflow="note", triggers=[trigger(name, f"t{n}", at) for n in range(each)])
+        Agent(
+            name=name, workflow="note", triggers=[trigger(name, f"t{n}", at) for n in range(each)]
+        )
         for name in (f"a{n}" for n in range(agents))
     ]
 
@@ -93,7 +95,10 @@ async def main(databases):
     print("| Measure |" + "".join(f" {name} |" for name in databases))
     print("|---|" + "--:|" * len(databases))
     for label, measure, *shape in (
-        *((f"Last start of {a:,} agents × {n} triggers due at once", herd, a, n) for a, n in SHAPES),
+        *(
+            (f"Last start of {a:,} agents × {n} triggers due at once", herd, a, n)
+            for a, n in SHAPES
+        ),
         (f"Median / worst delay of a fire during another agent's {TRIGGERS:,}", storm),
         (f"{TRIGGERS:,} idle triggers", idle),
     ):

@@ -1,7 +1,8 @@
 import random
 from datetime import UTC, datetime, timedelta
+from importlib import resources
 from itertools import pairwise
-from zoneinfo import ZoneInfo, available_timezones
+from zoneinfo import ZoneInfo
 
 import pytest
 
@@ -145,7 +146,10 @@ def assert_slots_match_the_wall_clock(name, day, rng, lines):
 
 def test_no_slot_is_lost_or_doubled_in_any_zone_from_any_instant():
     rng = random.Random(1)
-    for name in sorted(available_timezones() - {"localtime"}):
+    # Every name that a trigger may use, whichever of them this machine has.
+    names = resources.files("tzdata").joinpath("zones").read_text().split()
+    assert len(names) > 590
+    for name in names:
         for day in clock_changes(ZoneInfo(name), 2026) or [parse_time("2026-06-01")]:
             assert_slots_match_the_wall_clock(name, day, rng, [rng.choice(LINES)])
 

@@ -15,7 +15,7 @@ _usual: list[int] = []
 def set_crowded(worker: str, crowded: bool) -> None:
     """The process gets its own setting back once none of its workers is crowded."""
     (_crowded.add if crowded else _crowded.discard)(worker)
-    if _crowded and not _usual and 0 < (threshold := gc.get_threshold()[0]):
+    if _crowded and not _usual and (threshold := gc.get_threshold()[0]) > 0:
         _usual.append(threshold)
         gc.set_threshold(max(threshold, ALLOCATIONS_BETWEEN_RUNS))
     elif _usual and not _crowded:

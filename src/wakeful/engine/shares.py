@@ -55,7 +55,9 @@ class Shares:
             return min(most, defined.concurrency - running.get(lane.agent, 0))
         return most
 
-    def _place(self, lane: Lane, running: Mapping[str, int]) -> tuple[int, int, tuple[int, int], Lane]:
+    def _place(
+        self, lane: Lane, running: Mapping[str, int]
+    ) -> tuple[int, int, tuple[int, int], Lane]:
         defined, load = self.control.agents.get(lane.agent), self.held.get(lane, 0)
         if lane.kind == SESSION.name:
             load = max(load, running.get(lane.agent, 0))

@@ -231,9 +231,9 @@ class Worker:
         self._commits += 1
         self._note_trouble(None)
         for head in commit.heads:
-            if head.owner == self.id and head.id in self._active:
+            if head.id in self._active:
                 self._active[head.id][1].notice(head.seq)
-            elif head.kind is CONTROL:
+            if head.kind is CONTROL:
                 self._hear_from_outside()
             elif head.owner is None and head.kind.standing(head.state).wake_at is not None:
                 self._nudged.set()

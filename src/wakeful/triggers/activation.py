@@ -61,7 +61,9 @@ class _OneDecision:
         ledger, worker = self._shift.ledger, self._shift.worker
         needs = [self._need, SEE_CONTROL]
         if (known := ledger.writer.cache.get(self._claim.id)) and known.kind is TRIGGER:
-            needs += [NeedStream(SESSION, name) for name in _sessions_due(known, ledger.clock.now())]
+            needs += [
+                NeedStream(SESSION, name) for name in _sessions_due(known, ledger.clock.now())
+            ]
         while True:
             try:
                 return await ledger.write(self._decide, *needs, actor=worker)

@@ -40,9 +40,7 @@ def start(
     return hold(trigger, ev.TriggerHeld(occurrence, "condition", probe=probe))
 
 
-def finish(
-    tx: Transaction, trigger: Stream[Trigger], spec: TriggerSpec, end: Event
-) -> None:
+def finish(tx: Transaction, trigger: Stream[Trigger], spec: TriggerSpec, end: Event) -> None:
     """Go on with the occurrence whose probe has just ended."""
     ended = end.data
     assert isinstance(ended, RunEnded)

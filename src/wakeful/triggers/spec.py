@@ -143,7 +143,8 @@ class TriggerSpec(Spec):
     @model_validator(mode="after")
     def _keys_fit_the_source(self) -> Self:
         for key, kinds in _ONLY_FOR.items():
-            if key in self.model_fields_set and self.kind not in kinds:
+            default = type(self).model_fields[key].default
+            if self.kind not in kinds and getattr(self, key) != default:
                 raise InvalidInput(f'"{key}" is for a trigger with {_either(kinds)}')
         if self.webhook and not self.secret:
             raise InvalidInput('"webhook" needs "secret", the name of a credential in wakeful.yaml')

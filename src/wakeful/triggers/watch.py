@@ -25,7 +25,10 @@ def end_overdue_runs(tx: Transaction, trigger: Stream[Trigger]) -> None:
         allowed = format_duration((run.deadline or 0) - run.since)
         account = Account(reason=f"it timed out after {allowed}, the timeout of {trigger.name}")
         ended = RunEnded(run.run, RunStatus.FAILED, "timeout")
-        runs.end(tx, tx.open(SESSION, run.occurrence.session), ended, account)
+        session = tx.open(SESSION, run.occurrence.session)
+        if session.state.run is not None and session.state.run.id == run.run:
+            session.release()  # A stuck worker would keep every later run out of the session.
+        runs.end(tx, session, ended, account)
 
     late = [run for run in trigger.state.open if run.deadline and run.deadline <= tx.now]
     for_each(late, time_out)

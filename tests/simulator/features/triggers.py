@@ -59,12 +59,15 @@ class Triggers(Feature):
         """Once it has shown that it is awake, the trigger is removed so that the story can end."""
         if not self._armed:
             return
-        now, advanced = self.sim.cluster.now(), self.history.of(trigger.TriggerAdvanced)
-        due = (advanced or self.history.of(trigger.TriggerArmed))[-1].data.next_slot
+        now, advanced = self.sim.cluster.now(), self._entries(trigger.TriggerAdvanced)
+        due = (advanced or self._entries(trigger.TriggerArmed))[-1].data.next_slot
         self.require(now - max(due, self.sim.settled_at) <= LATEST, AWAKE, f"the slot {due}")
         if due > now:
             self._armed = False
             await self.sim.apply()
+
+    def _entries(self, kind):
+        return [entry for entry in self.history.of(kind) if entry.stream.startswith("clock")]
 
     def unfinished(self):
         return ["the trigger"] * self._armed
@@ -73,7 +76,7 @@ class Triggers(Feature):
         if not self._used:
             return
         every, accounted, fired, held = self._every, Counter(), [], set()
-        for entry in self.history.entries:
+        for entry in self._entries(object):
             match entry.data:
                 case trigger.TriggerHeld(occurrence):
                     held.add(occurrence.slot)
@@ -92,14 +95,14 @@ class Triggers(Feature):
                 case ev.RunEnded(status="cancelled") if entry.event.actor != "operator":
                     if entry.run.input.data.trigger:
                         self.sim.count("a slot's run was replaced")
-        (armed,) = self.history.of(trigger.TriggerArmed)
-        (removed,) = self.history.of(trigger.TriggerRemoved)
+        (armed,) = self._entries(trigger.TriggerArmed)
+        (removed,) = self._entries(trigger.TriggerRemoved)
         # The clock may have gone back, or another machine's may be ahead.
         last = max(
-            [removed.event.at, *(e.event.at for e in self.history.of(trigger.TriggerAdvanced))]
+            [removed.event.at, *(e.event.at for e in self._entries(trigger.TriggerAdvanced))]
         )
         slots = Counter(range((armed.event.at // every + 1) * every, last + 1, every))
         detail = f"never: {list(slots - accounted)}; too often: {list(accounted - slots)}"
         self.require(accounted == slots, ACCOUNTED, detail)
-        runs = [entry.data.slot for entry in self.history.of(ev.InputReceived) if entry.data.slot]
+        runs = [entry.data.slot for entry in self._entries(ev.InputReceived) if entry.data.slot]
         self.require(sorted(runs) == sorted(fired), ACCOUNTED, f"{fired} fired, and {runs} ran")
