@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from wakeful import testing as testing
-    from wakeful.agents.context import Answer, Context, Denied, StepFailed, WaitTimeout
+    from wakeful.agents.context import Answer, Context, Denied, Stale, StepFailed, WaitTimeout
     from wakeful.agents.definition import Agent
     from wakeful.agents.workflow import workflow
     from wakeful.engine.events import RunStatus
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from wakeful.tools.function import Done, OutcomeUnknown, ToolContext, tool
 
 _HOMES = {
-    "agents.context": "Answer Context Denied StepFailed WaitTimeout",
+    "agents.context": "Answer Context Denied Stale StepFailed WaitTimeout",
     "agents.definition": "Agent",
     "agents.workflow": "workflow",
     "engine.events": "RunStatus",
@@ -58,6 +58,7 @@ __all__ = [
     "RunHandle",
     "RunStatus",
     "Runtime",
+    "Stale",
     "StepFailed",
     "StoreError",
     "ToolContext",

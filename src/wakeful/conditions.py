@@ -73,6 +73,11 @@ def check_template(template: str, variables: tuple[str, ...]) -> str:
     return template
 
 
+def variables_of(template: str) -> set[str]:
+    holes = _HOLE.finditer(template)
+    return {name for hole in holes for name in _compile(_inside(hole).strip()).variables()}
+
+
 def _inside(hole: re.Match[str]) -> str:
     if not hole[2]:
         raise ConditionError('a "{{" is never closed with "}}"')

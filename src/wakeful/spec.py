@@ -6,6 +6,7 @@ from pydantic import (
     BaseModel,
     BeforeValidator,
     ConfigDict,
+    Field,
     PlainSerializer,
     WithJsonSchema,
 )
@@ -34,6 +35,8 @@ Duration = Annotated[
     WithJsonSchema({"type": "string", "examples": ["90s", "1h30m", "2 days"]}),
 ]
 """Milliseconds, written with a unit."""
+
+Count = Annotated[int, Field(gt=0, strict=True)]
 
 Many = Annotated[tuple[T, ...], BeforeValidator(_as_list)]
 """A list, where a single item may stand without brackets."""

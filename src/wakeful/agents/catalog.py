@@ -1,25 +1,21 @@
 """Turns stored definitions and the loaded code into agents that the engine can run."""
 
 import asyncio
-import functools
 import logging
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, Protocol
 
 from pydantic import ValidationError
 
 from wakeful.agents.definition import (
     BUILT_INS,
-    DELEGATE,
-    LISTED_BUILT_INS,
-    MEMORY_TOOLS,
     OPTIONAL_BUILT_INS,
     Agent,
 )
 from wakeful.agents.model_program import ModelAccess, ModelProgram
 from wakeful.agents.records import RECORDS
-from wakeful.agents.tasks import TASKS
+from wakeful.agents.runnable import Runnable, allowed_tools
+from wakeful.agents.tasks import TASKS, WORKFLOWS, for_task
 from wakeful.agents.workflow import Workflow
 from wakeful.agents.workflow_program import CodeAccess, WorkflowProgram
 from wakeful.engine.actions import Action, Program
@@ -29,9 +25,10 @@ from wakeful.errors import Problem
 from wakeful.ledger.events import Event, Unreadable
 from wakeful.ledger.streams import Head
 from wakeful.ledger.transaction import Stream
-from wakeful.memory.spec import SESSION_SCOPE
-from wakeful.memory.tools import Recall, Remember
-from wakeful.policy.rules import Policy
+from wakeful.memory.briefing import Briefing
+from wakeful.memory.saving import Extract, Save
+from wakeful.memory.search import Search
+from wakeful.memory.tools import EditBlock, FlagConflict, NoteDecision, Recall, Remember
 from wakeful.tools.children import Delegate
 from wakeful.tools.function import Tool
 from wakeful.tools.publishing import PublishEvent
@@ -54,59 +51,21 @@ class Code(Protocol):
     def problems(self) -> Sequence[Problem]: ...
 
 
-@dataclass(frozen=True, eq=False)
-class Runnable:
-    definition: Agent
-    actions: Mapping[str, Action]
-    make_program: Callable[["Runnable", str], Program]
-    task: str | None = None
-
-    @property
-    def name(self) -> str:
-        return self.definition.name
-
-    @property
-    def delegates(self) -> Collection[str]:
-        return self.definition.delegates
-
-    @functools.cached_property
-    def policy(self) -> Policy:
-        return Policy(self.name, allowed_tools(self.definition, self.task), self.definition.policy)
-
-    def scopes(self, *, write: bool) -> Collection[str]:
-        memory = self.definition.memory
-        return (*(memory.write if write else memory.read), SESSION_SCOPE)
-
-    def program(self, session: str) -> Program:
-        return self.make_program(self, session)
-
-
-def allowed_tools(definition: Agent, task: str | None = None) -> list[str]:
-    if task is not None:
-        return TASKS[task].tools(definition)
-    names = [*definition.tools, *MEMORY_TOOLS]
-    if definition.workflow is not None:
-        names += [*LISTED_BUILT_INS, DELEGATE]
-    elif definition.delegates:
-        names.append(DELEGATE)
-    else:
-        names = [name for name in names if name != DELEGATE]
-    return list(dict.fromkeys(names))
-
-
 class Catalog:
     def __init__(
         self,
         models: ModelAccess,
+        search: Search,
         load_code: Callable[[], Code],
         as_action: Callable[[Tool[..., Any]], PythonTool],
     ) -> None:
         self._models, self._load_code, self._as_action = models, load_code, as_action
-        self._ledger = models.ledger
+        self._ledger, self._search = models.ledger, search
         self._built_ins: dict[str, Action] = {
             action.name: action
             for action in (
-                *(Remember(), Recall(self._ledger), Sleep(), WaitFor(), AskHuman()),
+                *(Recall(self._ledger, search), NoteDecision(), FlagConflict()),
+                *(Sleep(), WaitFor(), AskHuman()),
                 *(PublishEvent(), ListWakeups(), CancelWakeup()),
             )
         }
@@ -160,10 +119,7 @@ class Catalog:
         self._runnable = {}
 
     def _absent(self, definition: Agent) -> list[str]:
-        needed = (
-            *definition.tools,
-            *(t for task in TASKS.values() for t in task.tools(definition)),
-        )
+        needed = [name for task in (None, *TASKS) for name in for_task(definition, task).tools]
         ours = (*BUILT_INS, *OPTIONAL_BUILT_INS)
         absent = [name for name in needed if name not in self._tools and name not in ours]
         if definition.workflow is not None and definition.workflow not in self._workflows:
@@ -183,14 +139,21 @@ class Catalog:
             runnable = self._runnable[definition, task] = self.runnable(known, task)
         return runnable
 
-    def runnable(self, definition: Agent, task: str | None = None) -> Runnable:
+    def runnable(self, original: Agent, task: str | None = None) -> Runnable:
+        definition = for_task(original, task)
+        current = for_task(self._current.get(original.name, original), task)
         # A workflow is today's code whenever its run began, so it may call what today's file lists.
-        workflow = definition.workflow is not None or task is not None
-        current = self._current.get(definition.name, definition)
-        listed = current if workflow else definition
-        own = (Delegate(definition.delegates), ScheduleWakeup(current.max_wakeups))
+        workflow = definition.workflow is not None
+        listed, memory = current if workflow else definition, definition.memory
+        own = (
+            *(Delegate(definition.delegates), ScheduleWakeup(current.max_wakeups)),
+            *(Remember(derived=task is not None), EditBlock(current.memory)),
+        )
         built_ins = self._built_ins | {action.name: action for action in own}
-        actions: dict[str, Action] = {record.name: record for record in RECORDS if workflow}
+        hidden: list[Action] = [Save(), Extract(), *(RECORDS if workflow else ())]
+        if not workflow and Briefing.is_needed(memory):
+            hidden.append(Briefing(self._ledger, self._search, memory))
+        actions = {action.name: action for action in hidden}
         for name in (*allowed_tools(definition, task), *allowed_tools(listed, task)):
             if action := self._tools.get(name) or built_ins.get(name):
                 actions[name] = action
@@ -201,12 +164,11 @@ class Catalog:
 
     def _program(self, agent: Runnable, session: str) -> Program:
         access = CodeAccess(self._ledger, self._tool_named, self._result_of)
-        if agent.task is not None:
-            return WorkflowProgram(agent.task, TASKS[agent.task].workflow, agent.actions, access)
         if (name := agent.definition.workflow) is None:
             stream = self._ledger.id_of(SESSION, session)
             return ModelProgram(agent.definition, agent.actions, self._models, stream)
-        return WorkflowProgram(name, self._workflows.get(name), agent.actions, access)
+        workflows = self._workflows if agent.task is None else WORKFLOWS
+        return WorkflowProgram(name, workflows.get(name), agent.actions, access)
 
     def _tool_named(self, name: str) -> Tool[..., Any] | None:
         return self._tools[name].tool if name in self._tools else None

@@ -13,6 +13,7 @@ from wakeful.durations import format_duration, parse_duration
 from wakeful.engine.events import Account, EffectSettled
 from wakeful.errors import InvalidInput
 from wakeful.memory.facts import Fact
+from wakeful.memory.spec import FactKind
 from wakeful.names import check_label
 from wakeful.tools.function import Tool, check_retries, check_timeout
 from wakeful.tools.values import Typed, Unstorable, to_json
@@ -36,6 +37,10 @@ class StepFailed(Exception):
 
 class Denied(StepFailed):
     """Policy or a person refused the step, or nobody answered in time (`code` is `expired`)."""
+
+
+class Stale(StepFailed):
+    """The call was held, because a fact that the run has read no longer holds."""
 
 
 class WaitTimeout(StepFailed):
@@ -74,6 +79,8 @@ async def _step(ask: Ask, *, typed: bool = False) -> Any:
     kind = Denied if settled.status == "denied" else StepFailed
     if ask.tool == "wait_for" and settled.code == "timeout":
         kind = WaitTimeout
+    elif settled.code == "stale":
+        kind = Stale
     reason = account.reason or settled.status
     if settled.code in ("error", "timeout") and kind is StepFailed:
         reason = f'"{ask.tool}" failed: {reason}'
@@ -106,9 +113,24 @@ def _spelled(length: Length) -> str:
 class WorkflowMemory:
     """Shared memory, within the scopes that the agent's file lists."""
 
-    async def put(self, text: str, *, key: str | None = None, scope: str | None = None) -> str:
-        """Remember a fact, and return its id. It replaces the scope's fact of the same key."""
-        return str((await _built_in("remember", text=text, key=key, scope=scope))["id"])
+    async def put(
+        self,
+        text: str = "",
+        *,
+        key: str | None = None,
+        scope: str | None = None,
+        value: Any = None,
+        kind: FactKind = "semantic",
+        valid_from: str | datetime | None = None,
+        valid_until: str | datetime | None = None,
+        expires: Length | None = None,
+    ) -> Fact:
+        """Remember a fact. Its `status` says whether it is live, or is disputed or held back."""
+        times = {"valid_from": valid_from, "valid_until": valid_until}
+        life = None if expires is None else _spelled(expires)
+        said = {"text": text, "key": key, "scope": scope, "value": value, "kind": kind}
+        fact: Fact = _FACTS.require([await _built_in("remember", **said, **times, expires=life)])[0]
+        return fact
 
     async def get(self, key: str, *, scope: str | None = None) -> Fact | None:
         """The current fact with this key, from the first readable scope that has one."""

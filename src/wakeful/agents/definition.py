@@ -7,7 +7,7 @@ from pydantic import AfterValidator, Field, JsonValue, model_validator
 from wakeful.memory.spec import MemorySpec
 from wakeful.names import check_name
 from wakeful.policy.spec import PolicySpec
-from wakeful.spec import Many, Spec
+from wakeful.spec import Count, Many, Spec
 from wakeful.triggers.spec import TriggerSpec
 
 MEMORY_TOOLS = ("remember", "recall")
@@ -21,12 +21,20 @@ DELEGATE = "delegate"
 
 BUILT_INS = (*MEMORY_TOOLS, *LISTED_BUILT_INS, DELEGATE)
 
-OPTIONAL_BUILT_INS = ("publish_event", "schedule_wakeup", "list_wakeups", "cancel_wakeup")
+OPTIONAL_BUILT_INS = (
+    "publish_event",
+    "schedule_wakeup",
+    "list_wakeups",
+    "cancel_wakeup",
+    "edit_block",
+    "note_decision",
+    "flag_conflict",
+)
 """Any agent may list these. A project's tool of the same name wins, so adding one breaks nobody."""
 
 
 class BudgetSpec(Spec):
-    max_steps: Annotated[int, Field(gt=0, strict=True)] = 100
+    max_steps: Count = 100
     """How many times one run may call its model."""
 
 
@@ -46,7 +54,7 @@ class Agent(Spec):
     policy: PolicySpec = PolicySpec()
     memory: MemorySpec = MemorySpec()
     budget: BudgetSpec = BudgetSpec()
-    concurrency: Annotated[int, Field(gt=0, strict=True)] | None = None
+    concurrency: Count | None = None
     priority: Annotated[int, Field(ge=-1000, le=1000, strict=True)] = 0
     max_wakeups: Annotated[int, Field(gt=0, le=10_000, strict=True)] = 100
 
@@ -56,4 +64,10 @@ class Agent(Spec):
             for key in ("model", "fallback", "settings", "delegates", "budget"):
                 if getattr(self, key) not in (None, (), {}, BudgetSpec()):
                     raise ValueError(f'"{key}" is for a model agent, and this one has "workflow"')
+            if self.memory.blocks or self.memory.auto_load:
+                raise ValueError(
+                    '"blocks" and "auto_load" are for a model; a workflow has ctx.memory'
+                )
+            if self.memory.extract and not self.memory.extract.model:
+                raise ValueError('a workflow has no model, so "extract" must name one')
         return self

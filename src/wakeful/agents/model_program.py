@@ -13,11 +13,14 @@ from wakeful.durations import MINUTE, parse_duration
 from wakeful.engine.actions import Action, Authority, Call, External, Failed, Outcome, Succeeded
 from wakeful.engine.door import Request
 from wakeful.engine.events import Account
+from wakeful.engine.knowledge import Knowledge
 from wakeful.engine.state import Session
 from wakeful.engine.step import Step
 from wakeful.ledger.events import Erased, Event
 from wakeful.ledger.store import Ledger
 from wakeful.ledger.streams import Head
+from wakeful.memory.access import reader_of
+from wakeful.memory.briefing import BRIEFING, fixed_blocks
 from wakeful.models import messages
 from wakeful.models.messages import Model, ModelError, ToolSchema, Trouble
 
@@ -53,6 +56,9 @@ class ModelProgram:
         if not (models := len(self._ask.models)):
             step.fail("no_model", NO_MODEL)
             return
+        if BRIEFING in self._actions and not turn.briefed:
+            step.request(Request(BRIEFING, BRIEFING, {}))
+            return
         limit = self._definition.budget.max_steps
         move = moves.decide(turn, step.now, models, limit)
         if isinstance(move, moves.ActOn):
@@ -68,8 +74,8 @@ class ModelProgram:
 
     def _call_tools(self, step: Step, reply: messages.Reply) -> None:
         for index, call in enumerate(reply.calls):
-            # A model may not call itself, and the stand-in is no tool's name either.
-            tool = "<model>" if call.tool == MODEL else call.tool
+            # What is in brackets is the runtime's own, and the stand-in is no tool's name either.
+            tool = f"<{call.tool[1:-1]}>" if call.tool.startswith("(") else call.tool
             step.request(Request(str(index), tool, call.arguments, ask_once=True))
 
     def _make(self, step: Step, move: moves.Move) -> None:
@@ -108,7 +114,9 @@ class _AskModel(External):
         transcript: Transcript,
     ) -> None:
         self._definition, self._access, self.transcript = definition, access, transcript
-        self._tools = [ToolSchema(a.name, a.description, a.parameters) for a in actions.values()]
+        offered = (action for name, action in actions.items() if not name.startswith("("))
+        self._tools = [ToolSchema(each.name, each.description, each.parameters) for each in offered]
+        self._instructions = definition.instructions + fixed_blocks(definition.memory)
         self.models = (definition.model, *definition.fallback) if definition.model else ()
         self.view: View = ()
         # The door's deadline comes after any that the settings give.
@@ -121,9 +129,12 @@ class _AskModel(External):
     async def execute(self, call: Call) -> Outcome:
         definition, access = self._definition, self._access
         try:
-            history, exchange = await self.transcript.messages(self.view, call.effect.id)
+            cleared = reader_of(call).clearances
+            history, exchange, scopes = await self.transcript.messages(
+                self.view, call.effect.id, cleared
+            )
             request = messages.Request(
-                definition.instructions,
+                self._instructions,
                 history,
                 self._tools,
                 definition.settings,
@@ -141,4 +152,6 @@ class _AskModel(External):
         if len(reply.calls) > MOST_CALLS_A_REPLY:
             reason = f"it had more than {MOST_CALLS_A_REPLY} tool calls"
             return Failed(reason, Trouble.MALFORMED.value)
-        return Succeeded(reply)
+        # The reply may repeat anything in view, so it is for readers of the same scopes alone.
+        inherited = tuple(sorted(scopes - exchange.scopes))
+        return Succeeded(reply, learnt=Knowledge(scopes=inherited) if inherited else None)

@@ -9,6 +9,7 @@ from wakeful.agents.records import PATCHED, POLL_CLOCK
 from wakeful.engine import events as ev
 from wakeful.engine.actions import Action
 from wakeful.engine.events import Account
+from wakeful.engine.knowledge import Knowledge
 from wakeful.errors import InvalidInput
 from wakeful.ledger.events import Event
 
@@ -28,6 +29,9 @@ class Replay:
         self._run, self._find_action = run, find_action
         self.branches = Branches(coroutine, self._shortcut)
         self.waiting: dict[int, Branch] = {}
+        # The steps that read facts which have gone stale. A retry reads them again.
+        self.stale_reads: list[int] = []
+        self._read_by: dict[tuple[str, int], int] = {}
         self._passed_over, self._spare = _set_aside(run, past)
         # The recorded steps that the code has yet to reach.
         self._ahead = {
@@ -43,7 +47,15 @@ class Replay:
             case ev.EffectRequested() if self._is_ours(event):
                 self._match(event, data)
             case ev.EffectSettled(effect) if effect in self.waiting:
+                if data.learnt is not None:
+                    self._note_reading(effect, data.learnt)
                 self.branches.resume(self.waiting.pop(effect), (data, event.read(Account)))
+
+    def _note_reading(self, effect: int, learnt: Knowledge) -> None:
+        reads = (self._read_by.get((each.scope, each.fact)) for each in learnt.gone)
+        self.stale_reads += filter(None, reads)
+        for each in () if learnt.gone else learnt.seen:
+            self._read_by.setdefault((each.scope, each.fact), effect)
 
     def _is_ours(self, event: Event) -> bool:
         return getattr(event.data, "run", None) == self._run and event.seq not in self._passed_over
@@ -137,7 +149,7 @@ def _set_aside(
                     assert isinstance(request, ev.EffectRequested)
                     if isinstance(outcome, ev.EffectSettled) and outcome.status == "succeeded":
                         name = request.step.rpartition("#")[0]
-                        if not name.endswith(POLL_CLOCK):
+                        if not name.endswith(POLL_CLOCK) and request.tool != "recall":
                             spare[name].append((requests[effect], outcomes[effect]))
                 passed_over.update(forget, later)
     return passed_over, spare

@@ -5,7 +5,7 @@ the history is one that providers accept.
 """
 
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,11 +16,14 @@ from wakeful.engine import events as ev
 from wakeful.engine.events import Account, Delivery, RunStatus
 from wakeful.ledger.events import ContentErased, Erased, Event
 from wakeful.ledger.store import Ledger
+from wakeful.memory.briefing import BRIEFING
 from wakeful.models.messages import Message, Prompt, Reply, ToolResult
 
 View = Sequence[tuple[int, int]]
 
 NO_RESULT = "The run ended before this call had a result. It may or may not have taken effect."
+WITHDRAWN = "You may no longer read the scope that this came from."
+FROM_MEMORY = "[From your memory. Nobody has just said this.]"
 # Without these, a model takes an unanswered request for part of the next one.
 ENDINGS = {
     RunStatus.CANCELLED: "[The request above was cancelled. Do not go on with it.]",
@@ -48,10 +51,27 @@ class Exchange:
     # False for a run that a workflow did, before the agent was given a model.
     asked: bool = False
 
-    def seen(self) -> list[Message]:
-        if self.erased or not self.asked:
-            return []
-        return self.messages if self.ending is None else [*self.messages, Prompt(self.ending)]
+    # Lines from memory, each with its id.
+    briefing: list[tuple[str, str]] = field(default_factory=list)
+    # The scopes that it may hold something of, and those of each result that came from memory.
+    scopes: set[str] = field(default_factory=set)
+    recalls: dict[int, tuple[str, ...]] = field(default_factory=dict)
+
+    def seen(self, told: set[str], cleared: Collection[str]) -> list[Message]:
+        """`told` has the lines from memory that are in view already, and gains this one's."""
+        messages = self.messages
+        if forbidden := self.scopes.difference(cleared):
+            messages = [
+                ToolResult(each.call, each.tool, WITHDRAWN, failed=True)
+                if isinstance(each, ToolResult) and forbidden & {*self.recalls.get(place, ())}
+                else each
+                for place, each in enumerate(messages)
+            ]
+        briefed = not forbidden & {*self.recalls.get(0, ())}
+        if lines := [line for id_, line in self.briefing if briefed and id_ not in told]:
+            told.update(id_ for id_, _ in self.briefing)
+            messages = [Prompt("\n".join([FROM_MEMORY, *lines])), *messages]
+        return messages if self.ending is None else [*messages, Prompt(self.ending)]
 
 
 class Transcript:
@@ -73,8 +93,13 @@ class Transcript:
             for event in events:
                 self._take(event)
 
-    async def messages(self, view: View, through: int) -> tuple[list[Message], Exchange]:
-        """The history of the runs in view, and the latest run's own part of it."""
+    async def messages(
+        self, view: View, through: int, cleared: Collection[str]
+    ) -> tuple[list[Message], Exchange, set[str]]:
+        """The history of the runs in view, the latest run's part, and the scopes that it draws on.
+
+        An earlier run that drew on a scope which this one may not read is left out.
+        """
         first = min(began for _, began in view)
         if not self._whole or first <= self._after or any(map(self._was_dropped, view)):
             self._reset(first - 1)
@@ -82,14 +107,20 @@ class Transcript:
             if event.seq == self._seq + 1:
                 self._take(event)
         if not self._whole:
-            return await self.messages(view, through)
+            return await self.messages(view, through, cleared)
         if len(self._exchanges) > len(view):
             self._exchanges = {run: self._exchanges[run] for run, _ in view}
         await self._read_inputs()
-        exchanges = [self._exchanges[run] for run, _ in view]
-        if exchanges[-1].erased:
+        *earlier, latest = (self._exchanges[run] for run, _ in view)
+        if latest.erased:
             raise Erased("content that this run needs was erased")
-        return [message for exchange in exchanges for message in exchange.seen()], exchanges[-1]
+        whole = (each for each in earlier if each.asked and not each.erased)
+        shown, told = (
+            [*(each for each in whole if each.scopes.issubset(cleared)), latest],
+            set[str](),
+        )
+        history = [message for exchange in shown for message in exchange.seen(told, cleared)]
+        return history, latest, {scope for each in shown[:-1] for scope in each.scopes}
 
     def _was_dropped(self, entry: tuple[int, int]) -> bool:
         """Whether the run's beginning has been read past, and not kept."""
@@ -117,10 +148,16 @@ class Transcript:
                 self._note_request(exchange, event.seq, data)
             case ev.EffectSettled(effect) if effect in self._open:
                 exchange, place = self._open.pop(effect)
+                if data.learnt is not None and data.learnt.scopes:
+                    exchange.scopes.update(data.learnt.scopes)
+                    if place is not None:
+                        exchange.recalls[place] = data.learnt.scopes
                 if event.erased:
                     exchange.erased = True
                 elif place is None:
                     _add_answer(exchange, data, event)
+                elif place == 0:
+                    exchange.briefing = event.read(Account).value or []
                 else:
                     _add_result(exchange, place, data, event.read(Account))
             case ev.RunEnded(run, status) if exchange := self._exchanges.get(run):
@@ -135,6 +172,8 @@ class Transcript:
             _admit_steers(exchange)
             exchange.asked = True
             self._open[effect] = (exchange, None)
+        elif data.tool == BRIEFING:
+            self._open[effect] = (exchange, 0)
         elif data.step.isdecimal() and not exchange.erased:
             self._open[effect] = (exchange, exchange.results_from + int(data.step))
 

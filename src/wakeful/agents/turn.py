@@ -9,6 +9,7 @@ from wakeful.engine.outcomes import backoff
 from wakeful.engine.sessions import SESSION
 from wakeful.ledger.events import Event, EventData, event_type
 from wakeful.ledger.streams import Facet
+from wakeful.memory.briefing import BRIEFING
 from wakeful.models.messages import Trouble
 
 # No tool can have this name.
@@ -52,6 +53,7 @@ class Turn(Value, frozen=True):
     reply: int | None = None
     setback: Setback | None = None
     steered: bool = False
+    briefed: bool = False
     replies: int = 0
     repeats: int = 0
     # Since the last good reply.
@@ -71,6 +73,8 @@ def reduce(turn: Turn, event: Event) -> Turn:
                 setback=None,
                 steered=False,
             )
+        case ev.EffectRequested(tool=tool) if tool == BRIEFING:
+            return replace(turn, briefed=True)
         case ev.EffectRequested() if turn.reply is not None:
             return replace(turn, reply=None)
         case ev.EffectSettled() if data.effect == turn.asking:
@@ -81,10 +85,9 @@ def reduce(turn: Turn, event: Event) -> Turn:
             return replace(turn, steered=True)
         case ev.RunRetried(retried) if retried.began:
             return replace(turn, returning=(*turn.returning, (retried.run, retried.began)))
-        case ev.RunStarted(run):
+        case ev.RunStarted(run, fresh=fresh):
             began = dict(turn.returning).get(run, event.seq)
-            # A workflow has no use for a view, and never trims one.
-            earlier = _without(run, turn.view)[-MOST_RUNS_IN_VIEW:]
+            earlier = () if fresh else _without(run, turn.view)[-MOST_RUNS_IN_VIEW:]
             return Turn((*earlier, (run, began)), _without(run, turn.returning))
         case ev.RunEnded(run) if turn.returning:
             return replace(turn, returning=_without(run, turn.returning))

@@ -121,7 +121,8 @@ class WorkflowProgram:
         root = replay.branches.root
         if root.error is not None:
             code = root.error.code if isinstance(root.error, StepFailed) else "error"
-            step.fail(code, _explain(root.error), on=failed_on(root.error))
+            again = (*failed_on(root.error), *(replay.stale_reads if code == "stale" else ()))
+            step.fail(code, _explain(root.error), on=again)
         elif root.done:
             try:
                 step.succeed(msgspec.Raw(workflow.result.store(root.result)))

@@ -6,13 +6,15 @@ from enum import Enum, auto
 from typing import TYPE_CHECKING, Any, Protocol
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from wakeful.durations import MINUTE
 from wakeful.engine.control import Control
-from wakeful.engine.events import EffectClass, Input, Wait
+from wakeful.engine.events import EffectClass, Input, Origin, Wait
+from wakeful.engine.knowledge import NOTHING, Knowledge
 from wakeful.engine.sessions import agent_of, effect_id
 from wakeful.engine.state import Effect, Session
-from wakeful.ledger.events import Event
+from wakeful.ledger.events import Event, Position
 from wakeful.ledger.streams import Head
 from wakeful.ledger.transaction import Stream, Transaction
 from wakeful.policy.rules import Policy
@@ -26,6 +28,9 @@ class Succeeded(Struct, frozen=True):
     # What the agent should know besides, for a person and for a program.
     note: str | None = None
     code: str | None = None
+    # The facts that it shows the agent, as they are tracked and as its content's causes.
+    learnt: Knowledge | None = None
+    sources: tuple[Position, ...] = ()
 
 
 class Failed(Struct, frozen=True):
@@ -63,6 +68,12 @@ class Call(Struct, frozen=True):
     arguments: dict[str, Any]
     # The current definitions of this agent and of each one above it.
     authorities: Sequence["Agent"] = ()
+    knowledge: Knowledge = NOTHING
+
+    @property
+    def origin(self) -> Origin:
+        """For whatever the call sets off."""
+        return replace(self.input.origin, tainted=self.knowledge.tainted)
 
     @property
     def agent(self) -> str:
@@ -79,6 +90,16 @@ class Call(Struct, frozen=True):
         return f"{effect_id(self.stream, first.effect)}-{first.token.hex()}"
 
 
+class Staleness(Struct, frozen=True):
+    """Facts that a run has seen and that no longer hold."""
+
+    changes: str
+    learnt: Knowledge
+    sources: tuple[Position, ...]
+    # False once the run has been held so often that it must be let through.
+    holds: bool = True
+
+
 class Authority(Enum):
     """Whose policy must allow a call."""
 
@@ -92,6 +113,9 @@ class Action(ABC):
     effect: EffectClass = "read"
     authority = Authority.LINEAGE
     retries = 0
+    untrusted = False
+    # Unless it is `read`, it is held when facts that the run has seen have gone stale.
+    guarded = True
 
     @property
     def description(self) -> str:
@@ -177,6 +201,13 @@ class Agent(Protocol):
         """The memory scopes that it may read, or write."""
 
     def program(self, session: str) -> Program: ...
+
+    def staleness(
+        self, tx: Transaction, session: Stream[Session], authorities: Sequence["Agent"]
+    ) -> Staleness | None: ...
+
+    def conclude(self, step: "Step", output: object) -> None:
+        """Request what must commit together with a run's success."""
 
 
 class Catalog(Protocol):

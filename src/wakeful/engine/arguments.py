@@ -116,6 +116,8 @@ class BuiltIn(Action):
     """An action whose description and arguments are those of its `perform` method."""
 
     perform: Callable[..., Any]
+    # Parameters that are for workflows, and would only cost a model tokens.
+    unoffered: Collection[str] = ()
 
     @property
     def _arguments(self) -> Arguments:
@@ -127,7 +129,9 @@ class BuiltIn(Action):
 
     @property
     def parameters(self) -> dict[str, Any]:
-        return self._arguments.schema
+        schema = self._arguments.schema
+        offered = {k: v for k, v in schema["properties"].items() if k not in self.unoffered}
+        return {**schema, "properties": offered}
 
     def check(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         return self._arguments.check(arguments)

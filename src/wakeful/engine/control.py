@@ -19,6 +19,8 @@ class Defined(Value, frozen=True):
     digest: bytes
     concurrency: int | None = None
     priority: int = 0
+    # Whether each run starts with nothing of the session's earlier ones.
+    fresh: bool = False
 
 
 class Rules(Value, frozen=True):
@@ -27,6 +29,8 @@ class Rules(Value, frozen=True):
     concurrency: int | None = None
     # The triggers that follow each topic.
     subscribers: dict[str, tuple[str, ...]] = {}  # noqa: RUF012
+    # Sections of `wakeful.yaml` as JSON, for the layers that declare them.
+    settings: dict[str, str] = {}  # noqa: RUF012
 
 
 @event_type("agent.defined")
@@ -136,6 +140,8 @@ def define(
     for name, digest in changed.items():
         keys = definitions[name]
         seq = control.append(AgentDefined(name), keys).seq
-        defined[name] = Defined(seq, digest, keys.get("concurrency"), keys.get("priority", 0))
+        defined[name] = Defined(
+            seq, digest, keys.get("concurrency"), keys.get("priority", 0), "workflow" in keys
+        )
     if defined or removed or (code, rules) != (control.state.code, control.state.rules):
         control.append(FleetApplied(defined, removed, code, rules))

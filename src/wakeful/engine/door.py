@@ -10,7 +10,16 @@ from typing import Any
 from msgspec import Struct
 
 from wakeful.engine import events as ev
-from wakeful.engine.actions import Action, Agent, Authority, Call, External, Failed, Internal
+from wakeful.engine.actions import (
+    Action,
+    Agent,
+    Authority,
+    Call,
+    External,
+    Failed,
+    Internal,
+    Staleness,
+)
 from wakeful.engine.alerts import alert
 from wakeful.engine.events import Account, Attempt, Input, Wait
 from wakeful.engine.flights import Launch
@@ -47,6 +56,7 @@ class _Refuse(Struct, frozen=True):
     code: str
     account: Account
     rule: str | None = None
+    stale: Staleness | None = None
 
 
 _Ruling = _Go | Ask | _Refuse
@@ -63,6 +73,8 @@ class Door:
     authorities: Sequence[Agent]
     revision: int
     launches: list[Launch] = field(default_factory=list)
+    # Whether a new call has been held. The program cannot have heard of that yet.
+    _held: bool = False
 
     def request(self, request: Request) -> int:
         """Take a new call as far as it can go, and return its effect."""
@@ -83,6 +95,7 @@ class Door:
             attempt,
             # A `once` call that failed did not happen, so the next is a new one.
             self._redone(request.step, arguments) if action and action.effect != "once" else None,
+            action is not None and action.untrusted,
         )
         effect = self.session.append(requested, arguments or None, user=self.input.user).seq
         self._carry_out(effect, ruling, arguments)
@@ -152,7 +165,39 @@ class Door:
                 return duplicate
         if not approved and (expires := action.question_expires(arguments)) is not None:
             return Ask(decision.rule, expires)
+        if held := self._guard(action, effect, about_to_run=isinstance(decision, Allow)):
+            return held
         return decision if isinstance(decision, Ask) else _Go(action, decision.rule, unique)
+
+    def _guard(
+        self, action: Action, effect: Effect | None, *, about_to_run: bool
+    ) -> _Refuse | None:
+        """Hold a call that may rest on facts which no longer hold. One that has begun goes on."""
+        state = self.session.state
+        if action.effect == "read" or not action.guarded or (effect and effect.attempt):
+            return None
+        if state.run and (effect.id < state.run.held_at if effect else self._held):
+            reason = f'"{action.name}" was not called, for the same reason as the call before it'
+            return _Refuse("failed", "stale", Account(reason=reason))
+        if not state.knowledge.seen:
+            return None
+        if (
+            stale := self.authorities[0].staleness(self.tx, self.session, self.authorities)
+        ) is None:
+            return None
+        if stale.holds:
+            self._held = effect is None
+            reason = (
+                f'"{action.name}" was not called, because facts that you have seen have changed. '
+                f"Call it again if it is still right.\n{stale.changes}"
+            )
+            return _Refuse("failed", "stale", Account(reason=reason), stale=stale)
+        if about_to_run:
+            message = (
+                f'"{action.name}" ran although facts had changed, as it had used its max_holds'
+            )
+            alert(self.session, "stale", message)
+        return None
 
     def _authorize(
         self, action: Action | None, tool: str, arguments: dict[str, Any], approved: bool
@@ -206,15 +251,16 @@ class Door:
             case _Go(action, _, unique):
                 if unique is not None:
                     self.tx.open(UNIQUE, unique).append(UniqueHeld(Holder(session.name, id_)))
-                call = Call(
-                    session.name, session.id, effect, self.input, arguments, self.authorities
-                )
+                circumstances = (self.authorities, session.state.knowledge)
+                call = Call(session.name, session.id, effect, self.input, arguments, *circumstances)
                 self._begin(action, call)
             case Ask(rule, expires):
                 mark = self._fingerprint(effect.tool, arguments)
                 session.append(ev.ApprovalRequested(id_, rule, self.tx.now + expires, mark))
-            case _Refuse(status, code, account, denied_by):
-                settle(self.tx, session, ev.EffectSettled(id_, status, code, denied_by), account)
+            case _Refuse(status, code, account, denied_by, stale):
+                learnt, sources = (stale.learnt, stale.sources) if stale else (None, ())
+                settled = ev.EffectSettled(id_, status, code, denied_by, learnt=learnt)
+                settle(self.tx, session, settled, account, sources)
 
     def _begin(self, action: Action, call: Call) -> None:
         if isinstance(action, External):
@@ -224,7 +270,7 @@ class Door:
         try:
             result = action.apply(self.tx, call)
         except InvalidInput as error:
-            result = Failed(str(error), "invalid")
+            result = Failed(str(error), error.code)
         if isinstance(result, Wait):
             self.session.append(ev.EffectWaiting(call.effect.id, result))
         else:

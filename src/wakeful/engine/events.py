@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from wakeful.engine.knowledge import Knowledge
 from wakeful.ledger.events import Event, EventData, event_type
 
 
@@ -76,6 +77,8 @@ class Input(Value, frozen=True):
     parent: Parent | None = None
     origin: Origin = Origin()
     task: str | None = None
+    # What its parent had seen, or what it had itself before a retry.
+    knew: Knowledge | None = None
     # The event with which its run first started.
     began: int | None = None
     # The effects that a retry has it make again.
@@ -113,12 +116,13 @@ class InputReceived(EventData, frozen=True):
     parent: Parent | None = None
     origin: Origin = Origin()
     # Work that the runtime does in the agent's name, such as checking a condition. It goes through
-    # the door under the agent's policy, and is not listed among the agent's runs.
+    # the door under the agent's policy.
     task: str | None = None
+    knew: Knowledge | None = None
 
     def as_input(self, event: Event) -> Input:
-        place = (event.seq, event.at, event.user)
-        return Input(*place, self.trigger, self.slot, self.parent, self.origin, self.task)
+        place = (event.seq, event.at, event.user, self.trigger, self.slot)
+        return Input(*place, self.parent, self.origin, self.task, self.knew)
 
 
 @event_type("signal.received")
@@ -147,6 +151,8 @@ class SessionForked(EventData, frozen=True):
 class RunStarted(EventData, frozen=True):
     run: int
     definition: int
+    # It sees nothing of the session's earlier runs.
+    fresh: bool = False
 
 
 @event_type("run.steered")
@@ -187,6 +193,7 @@ class RunEnded(EventData, frozen=True):
     # What `retry` needs: the effects to make again, and where the run's events start.
     failed_on: tuple[int, ...] = ()
     began: int | None = None
+    knew: Knowledge | None = None
 
 
 @event_type("effect.requested")
@@ -201,6 +208,8 @@ class EffectRequested(EventData, frozen=True):
     timeout: int | None = None
     attempt: Attempt | None = None
     redoes: Identity | None = None
+    # Whatever it answers taints the run.
+    untrusted: bool = False
 
 
 @event_type("effect.started")
@@ -246,6 +255,7 @@ class EffectSettled(EventData, frozen=True):
     rule: str | None = None
     retry_after: int | None = None
     signal: int | None = None
+    learnt: Knowledge | None = None
 
 
 @event_type("effect.late")

@@ -58,8 +58,9 @@ def conclude(
     tx: Transaction, session: Stream[Session], effect: int, outcome: Succeeded | Failed
 ) -> None:
     match outcome:
-        case Succeeded(value, note, remark):
-            settle(tx, session, ev.EffectSettled(effect, code=remark), Account(value, note))
+        case Succeeded(value, note, remark, learnt, sources):
+            settled = ev.EffectSettled(effect, code=remark, learnt=learnt)
+            settle(tx, session, settled, Account(value, note), sources)
         case Failed(reason, code, retry_after):
             settled = ev.EffectSettled(effect, "failed", code, retry_after=retry_after)
             settle(tx, session, settled, Account(reason=reason))

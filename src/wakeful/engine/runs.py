@@ -8,8 +8,9 @@ from wakeful.engine import topics
 from wakeful.engine.alerts import alert
 from wakeful.engine.control import control_of
 from wakeful.engine.events import Account, Delivery, Input, RunStatus
+from wakeful.engine.knowledge import NOTHING
 from wakeful.engine.outcomes import settle
-from wakeful.engine.sessions import SESSION, agent_of, run_id
+from wakeful.engine.sessions import PROBE, SESSION, agent_of, run_id
 from wakeful.engine.state import Effect, Session
 from wakeful.errors import Conflict
 from wakeful.ledger import content
@@ -72,19 +73,22 @@ def end(tx: Transaction, session: Stream[Session], ended: ev.RunEnded, account: 
     dropped = [effect for effect in effects if not _may_be_under_way(effect)]
     for effect in dropped:
         _drop(tx, session, effect)
-    key = None
+    is_open = session.state.run is not None and session.state.run.id == ended.run
+    key, known = None, session.state.knowledge if is_open else input_.knew or NOTHING
     if ended.status is RunStatus.FAILED or input_.parent is not None:
         key = _failure_key(ended.run)
         failed_on = (*ended.failed_on, *(effect.id for effect in dropped))
-        ended = replace(ended, failed_on=failed_on, began=input_.began)
+        knew = None if known == NOTHING else known
+        ended = replace(ended, failed_on=failed_on, began=input_.began, knew=knew)
 
     waiter = _waiter(tx, session, input_)
     # A parent that is retried later will look for the output here.
     stored_already = ended.output_at and (waiter or not input_.parent)
     event = session.append(ended, None if stored_already else account, key=key)
-    if input_.task is not None:
+    if input_.task == PROBE:
         return
-    _announce(tx, session, input_, ended, account, (session.id, event.seq))
+    origin = replace(input_.origin, tainted=input_.origin.tainted or known.tainted)
+    _announce(tx, session, replace(input_, origin=origin), ended, account, (session.id, event.seq))
     if waiter is not None:
         _tell_parent(tx, session, *waiter, ended, account, (session.id, event.seq))
     elif ended.status is RunStatus.FAILED:
@@ -131,7 +135,9 @@ def revive(child: Stream[Session]) -> Event | None:
 def _go_on(session: Stream[Session], ended: ev.RunEnded) -> None:
     data = (received := session.event(ended.run)).data
     assert isinstance(data, ev.InputReceived)
-    input_ = replace(data.as_input(received), began=ended.began, redo=ended.failed_on)
+    input_ = replace(
+        data.as_input(received), began=ended.began, redo=ended.failed_on, knew=ended.knew
+    )
     session.append(ev.RunRetried(input_, ended.failed_on), key=_failure_key(ended.run))
 
 
@@ -163,7 +169,7 @@ def _announce(
     account: Account,
     cause: Position,
 ) -> None:
-    if not topics.subscribers(tx, topic := topics.RUNS + session.head.agent):
+    if input_.task or not topics.subscribers(tx, topic := topics.RUNS + session.head.agent):
         return
     whole = len(content.encode(account.value)) <= LARGEST_ANNOUNCED
     payload = {
@@ -200,9 +206,10 @@ def _tell_parent(
     account: Account,
     cause: Position,
 ) -> None:
+    learnt = ended.knew and ended.knew.shared(0)
     if ended.status is RunStatus.SUCCEEDED:
-        settle(tx, parent, ev.EffectSettled(effect.id), account, (cause,))
+        settle(tx, parent, ev.EffectSettled(effect.id, learnt=learnt), account, (cause,))
     else:
         reason = f"{run_id(child.id, ended.run)} of {agent_of(child.name)} {ended.status}"
-        failed = ev.EffectSettled(effect.id, "failed", "child_failed")
+        failed = ev.EffectSettled(effect.id, "failed", "child_failed", learnt=learnt)
         settle(tx, parent, failed, Account(reason=f"{reason}: {account.reason}"), (cause,))

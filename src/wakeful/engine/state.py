@@ -6,7 +6,10 @@ from msgspec.structs import replace
 
 from wakeful.engine import events as ev
 from wakeful.engine.events import Attempt, EffectClass, Input, RunStatus, Value, Verdict, Wait
+from wakeful.engine.knowledge import NOTHING, TAINT, Knowledge
 from wakeful.ledger.events import Event
+
+MOST_ACTS_KEPT = 10
 
 
 class Approval(Value, frozen=True):
@@ -70,6 +73,11 @@ class Run(Value, frozen=True):
     parked_at: int | None = None
     # Calls that a person refused, each with the event that says why.
     rejected: dict[bytes, int] = {}  # noqa: RUF012
+    # The request and outcome of each of its latest calls that are not `read`.
+    acts: tuple[tuple[int, int], ...] = ()
+    # How often it has been told that facts went stale, and the event that last did.
+    holds: int = 0
+    held_at: int = 0
 
     @property
     def id(self) -> int:
@@ -87,6 +95,8 @@ class Session(Value, frozen=True):
     effects: dict[int, Effect] = {}  # noqa: RUF012
     signals: tuple[tuple[str, int], ...] = ()
     paused: bool = False
+    # A model sees its session's earlier runs, so this outlasts a run unless the next is `fresh`.
+    knowledge: Knowledge = NOTHING
 
     def owns(self, effect: Effect) -> bool:
         """Whether the open run is waiting for this effect."""
@@ -151,10 +161,15 @@ def reduce(session: Session, event: Event) -> Session:
 def _reduce_run(session: Session, event: Event) -> Session:
     run = session.run
     match data := event.data:
-        case ev.RunStarted(_, definition):
+        case ev.RunStarted(_, definition, fresh):
             input_ = replace(session.queue[0], began=session.queue[0].began or event.seq)
-            run = Run(input_, definition, started=event.seq, awake_since=event.at)
-            return replace(session, run=run, queue=session.queue[1:])
+            known = NOTHING if fresh else session.knowledge
+            for brought in filter(None, (input_.knew, TAINT if input_.origin.tainted else None)):
+                known = known.plus(brought)
+            run = Run(
+                replace(input_, knew=None), definition, started=event.seq, awake_since=event.at
+            )
+            return replace(session, run=run, queue=session.queue[1:], knowledge=known)
         case ev.RunParked() if run:
             run = replace(run, status=RunStatus.PARKED, parked=data, parked_at=event.seq)
         case ev.RunUnblocked(_, definition) if run:
@@ -215,9 +230,19 @@ def _reduce_effect(session: Session, event: Event) -> Session:
 
 def _settle(session: Session, data: ev.EffectSettled, event: Event) -> Session:
     effects, run, signals = dict(session.effects), session.run, session.signals
-    effect = effects.pop(data.effect)
+    effect, known = effects.pop(data.effect), session.knowledge
     if run is not None and effect.request.run == run.id:
-        run = replace(run, settled=run.settled + 1)
+        acts = run.acts
+        if effect.effect != "read":
+            acts = (*acts[1 - MOST_ACTS_KEPT :], (effect.id, event.seq))
+        run = replace(run, settled=run.settled + 1, acts=acts)
+        if data.learnt is not None:
+            acting = any(other.effect != "read" for other in effects.values())
+            known = known.plus(data.learnt, event.seq, keep_older=acting)
+            if data.learnt.gone:
+                run = replace(run, holds=run.holds + 1, held_at=event.seq)
+        if effect.request.untrusted and effect.attempt is not None:
+            known = known.plus(TAINT)
         if run.parked and not run.blocked:
             run = _awake(run, event, RunStatus.QUEUED)
         if effect.approval and effect.approval.verdict == "denied":
@@ -230,7 +255,7 @@ def _settle(session: Session, data: ev.EffectSettled, event: Event) -> Session:
             if other.wait and other.wait.on == "signal" and other.wait.name == effect.wait.name:
                 effects[other.id] = replace(other, due=event.at)
                 break
-    return Session(run, session.queue, effects, signals, session.paused)
+    return Session(run, session.queue, effects, signals, session.paused, known)
 
 
 def _put(session: Session, effect: Effect, event: Event, run_is: RunStatus | None) -> Session:

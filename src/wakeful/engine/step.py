@@ -55,6 +55,7 @@ class Step:
         self._control = control_of(tx)
         self._agent = agent_of(session.name)
         self._door: Door | None = None
+        self._running: Agent | None = None
         self._behind = False
         self._has_had_a_run = session.state.run is not None
 
@@ -75,6 +76,8 @@ class Step:
         return self._door.request(request)
 
     def succeed(self, output: object, *, stored_at: int | None = None) -> None:
+        assert self._running is not None
+        self._running.conclude(self, output)
         ended = ev.RunEnded(self.run.id, RunStatus.SUCCEEDED, output_at=stored_at)
         runs.end(self.tx, self.session, ended, Account(output))
 
@@ -156,7 +159,10 @@ class Step:
         if self._has_had_a_run and (control.rules.concurrency or (defined and defined.concurrency)):
             return  # Others may be waiting for its place, so it lines up again.
         self._has_had_a_run = True
-        self.session.append(ev.RunStarted(queue[0].run, defined.definition if defined else 0))
+        fresh = defined is None or defined.fresh or queue[0].task is not None
+        self.session.append(
+            ev.RunStarted(queue[0].run, defined.definition if defined else 0, fresh)
+        )
         self._door = None
 
     def _consult_program(self, run: Run) -> None:
@@ -166,7 +172,8 @@ class Step:
             runs.fail_as_removed(self.tx, self.session, run.id, gone[0])
             return
         task = run.input.task
-        program = self._program_of(catalog.agent(self._control, run.definition, task))
+        self._running = catalog.agent(self._control, run.definition, task)
+        program = self._program_of(self._running)
         if self._door is None:
             authorities = [catalog.agent(self._control, current[n].definition, task) for n in names]
             revision = self._control.state.revision

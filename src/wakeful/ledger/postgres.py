@@ -169,9 +169,10 @@ class _Link:
         await self._execute(_insert_all(tables), values)
         for table, keys in changes.drop.items():
             if keys:
+                place = table.columns[1]
                 await self._execute(
-                    f"DELETE FROM {table.name} WHERE (stream, seq) IN"
-                    " (SELECT * FROM unnest(%b::bigint[], %b::bigint[]))",
+                    f"DELETE FROM {table.name} WHERE (stream, {place.name}) IN"
+                    f" (SELECT * FROM unnest(%b::bigint[], %b::{_array_type(place.type)}))",
                     _columns(sorted(keys)),
                 )
         await self._execute(f"NOTIFY {CHANNEL}; COMMIT" if announce else "COMMIT")

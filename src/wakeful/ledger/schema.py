@@ -180,12 +180,36 @@ alerts = _by_stream(
 facts = _by_stream(
     "wakeful_facts",
     _required("fleet"),
-    _optional("key", Text),
-    _optional("supersedes"),
+    _required("status", Text),
+    _required("kind", Text),
+    _optional("line", LargeBinary),
+    _required("rank"),
+    _optional("needs", Text),
+    _optional("for_user", Text),
+    _optional("run_stream"),
+    _optional("run"),
     _required("at"),
+    *map(_optional, ("live_from", "live_until", "valid_from", "valid_until", "expires_at")),
+    _required("record", LargeBinary),
+    Index("wakeful_facts_by_time", "stream", "at"),
+    _partial("wakeful_facts_by_key", "line", "status", where="line IS NOT NULL"),
+    _partial("wakeful_facts_by_run", "run_stream", "run", where="run IS NOT NULL"),
+    _partial(
+        "wakeful_facts_waiting", "fleet", "status", where="status IN ('disputed', 'quarantined')"
+    ),
 )
 
-# The words of live facts only. The migration adds each database's own full-text index.
+# Which content came of which, for erasing and rolling back.
+links = _by_stream(
+    "wakeful_links",
+    _required("seq"),
+    _required("from_stream"),
+    _required("from_seq"),
+    Index("wakeful_links_by_source", "from_stream", "from_seq"),
+    key="key",
+)
+
+# The words of each fact that is not erased. The migration adds each database's own index of them.
 fact_words = _by_stream("wakeful_fact_words", _required("words", Text), wide=True)
 
-PROJECTIONS = (keys, runs, effects, alerts, facts, fact_words)
+PROJECTIONS = (keys, runs, effects, alerts, facts, links, fact_words)

@@ -174,8 +174,11 @@ class _Link:
                 for count, values in _chunks(list(rows.values())):
                     self._execute(_insert(table, count), values)
             for table, keys in changes.drop.items():
+                delete = (
+                    f"DELETE FROM {table.name} WHERE stream = ? AND {column_names(table)[1]} = ?"
+                )
                 for key in sorted(keys):
-                    self._execute(f"DELETE FROM {table.name} WHERE stream = ? AND seq = ?", key)
+                    self._execute(delete, key)
 
         await self._statements(write)
         await self._off_loop(lambda: self._execute("COMMIT"))

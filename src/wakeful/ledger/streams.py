@@ -45,6 +45,8 @@ class Kind(Generic[S]):
     agent: Callable[[str], str] = lambda name: ""
     # Raise it when the reducer's result changes, so that older snapshots are passed over.
     version: int = 1
+    # A key made from an event's content. It is never in the log, and goes when the content does.
+    content_key: Callable[[Event], bytes | None] = lambda event: None
 
 
 @dataclass(frozen=True, eq=False)
@@ -163,4 +165,10 @@ def rows_of(before: Head[S], after: Head[S], event: Event) -> list[Row]:
     rows = list(after.kind.project(after.agent, before.state, after.state, event))
     if event.key is not None:
         rows.append(Row(schema.keys, event.key, {"seq": event.seq}))
+    if event.content is not None and (key := after.kind.content_key(event)) is not None:
+        rows.append(Row(schema.keys, key, {"seq": event.seq}))
+    if event.causes and event.digest is not None:
+        for index, (stream, seq) in enumerate(event.causes):
+            link = {"seq": event.seq, "from_stream": stream, "from_seq": seq}
+            rows.append(Row(schema.links, event.seq.to_bytes(6) + index.to_bytes(2), link))
     return rows

@@ -13,6 +13,7 @@ from msgspec import Struct
 
 from wakeful.errors import InvalidInput, StoreError
 from wakeful.ledger import content as contents
+from wakeful.ledger import schema
 from wakeful.ledger.events import (
     ERASED_AT_SOURCE,
     ContentErased,
@@ -155,6 +156,7 @@ class Stream(Generic[S]):
         self.name: str = head.name
         self.state: S = head.state
         self.appended: list[Appended] = []
+        self.keys: dict[bytes, int | None] = {}
 
     @property
     def next_seq(self) -> int:
@@ -185,9 +187,8 @@ class Stream(Generic[S]):
 
     def find(self, key: bytes) -> int | None:
         """The latest event that was appended with this key."""
-        for event, *_ in reversed(self.appended):
-            if event.key == key:
-                return int(event.seq)
+        if key in self.keys:
+            return self.keys[key]
         if self.first.seq and (self.id, key) not in self._loaded.keys:
             raise Missing(NeedKey(self.id, key))
         return self._loaded.keys.get((self.id, key))
@@ -248,14 +249,22 @@ class Stream(Generic[S]):
         body = seal(event)
         self.head = after = self._loaded.folds.step(before, event, hash_of(body))
         self.state = after.state
-        self.appended.append(Appended(event, body, salt, rows_of(before, after, event)))
+        self.appended.append(Appended(event, body, salt, rows := rows_of(before, after, event)))
+        for row in rows:
+            if row.table is schema.keys and isinstance(row.key, bytes):
+                self.keys[row.key] = seq
         return event
 
     def erase(self, *seqs: int) -> None:
         """Remove these events' content for good. The chain stays whole."""
         if strays := [seq for seq in seqs if not 0 < seq <= self.head.seq]:
             raise InvalidInput(f'"{self.name}" has no event {strays[0]} to erase')
-        self.append(ContentErased(seqs))
+        self.preload(list(seqs))
+        whole = (event for event in map(self.event, seqs) if event.content is not None)
+        keys = [key for key in map(self.head.kind.content_key, whole) if key is not None]
+        self._chain(ContentErased(seqs), None, self.now, self.actor, None, None, ())
+        self.appended[-1].rows.extend(Row(schema.keys, key, None) for key in keys)
+        self.keys |= dict.fromkeys(keys)
 
     def held_by(self, worker: str, epoch: int) -> bool:
         return self.head.owner == worker and self.head.epoch == epoch

@@ -271,12 +271,12 @@ def _locks(write: _Write, tx: Transaction) -> set[int]:
 def _absorb(stream: Stream[Any], loaded: Loaded, changes: Changes, events: list[Event]) -> None:
     """Add one decision's work to the commit, where the batch's later decisions see it."""
     loaded.heads[stream.id] = stream.head
+    for key, latest in stream.keys.items():
+        loaded.keys[stream.id, key] = latest
     for event, body, salt, rows in stream.appended:
         events.append(event)
         changes.add_event(event, body, salt)
         loaded.events[stream.id, event.seq] = event
-        if event.key is not None:
-            loaded.keys[stream.id, event.key] = event.seq
         if isinstance(event.data, ContentErased):
             for seq in event.data.events:
                 if (erased := loaded.events.get((stream.id, seq))) is not None:

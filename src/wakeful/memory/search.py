@@ -1,66 +1,49 @@
-"""Reads memory. Every query names its scopes, and they are applied before any ranking."""
+"""Finds facts by their words. A view's filters apply before any ranking."""
 
-from collections.abc import Sequence
+from sqlalchemy import column, func, literal_column, select, table
 
-from sqlalchemy import BindParameter, bindparam, select, text
-
-from wakeful.errors import InvalidInput
-from wakeful.ledger import schema
-from wakeful.ledger.store import Ledger
-from wakeful.memory.facts import MEMORY, Fact, fact_of, key_of
+from wakeful.ledger.schema import fact_words, facts
+from wakeful.memory.reading import Found, View, check_limit
 from wakeful.memory.words import query_terms
 
-MOST_RESULTS = 1000
 
-_SEARCH = {
-    "sqlite": """SELECT w.stream, w.seq FROM wakeful_fact_index
-        CROSS JOIN wakeful_fact_words w ON w.id = wakeful_fact_index.rowid
-        WHERE wakeful_fact_index MATCH :query AND w.stream IN :scopes
-        ORDER BY wakeful_fact_index.rank, w.seq DESC LIMIT :limit""",
-    "postgresql": """SELECT stream, seq FROM wakeful_fact_words, to_tsquery('english', :query) query
-        WHERE lexemes @@ query AND stream IN :scopes
-        ORDER BY ts_rank(lexemes, query, 1) DESC, seq DESC LIMIT :limit""",
-}
+class Search:
+    """One for each open runtime."""
 
+    async def find(
+        self,
+        view: View,
+        query: str,
+        limit: int,
+        *,
+        kind: str | None = None,
+        as_of: int | None = None,
+        valid_at: int | None = None,
+    ) -> list[Found]:
+        """Facts that share a word with the query, best first. With no query, the latest ones."""
+        filters = [view.current(as_of, valid_at), *([facts.c.kind == kind] if kind else [])]
+        if not query.strip():
+            return await view.latest(*filters, limit=limit, as_of=as_of)
+        if not (terms := query_terms(query)):
+            return []
+        same = (facts.c.stream == fact_words.c.stream) & (facts.c.seq == fact_words.c.seq)
+        ranked = select(facts.c.stream, facts.c.seq).select_from(fact_words).join(facts, same)
+        if view.ledger.database.dialect == "sqlite":
+            index = table("wakeful_fact_index", column("rowid"), column("rank"), column("words"))
+            ranked = (
+                ranked.join(index, index.c.rowid == literal_column("wakeful_fact_words.id"))
+                .where(index.c.words.match(" OR ".join(f'"{term}"' for term in terms)))
+                .order_by(index.c.rank)
+            )
+        else:
+            wanted = func.to_tsquery(literal_column("'english'"), " | ".join(terms))
+            ranked = ranked.where(column("lexemes").op("@@")(wanted)).order_by(
+                func.ts_rank(column("lexemes"), wanted, 1).desc()
+            )
+        ranked = ranked.where(view.allowed, *filters).order_by(facts.c.seq.desc())
+        rows = await view.ledger.database.fetch(ranked.limit(check_limit(limit)))
+        found = await view.at([(row.stream, row.seq) for row in rows], *filters)
+        return [each for each in found if as_of is None or each.record.was_live(as_of)]
 
-async def search(ledger: Ledger, scopes: Sequence[str], query: str, limit: int) -> list[Fact]:
-    """Live facts that share a word with the query, best first. With no query, the latest ones."""
-    if not 0 < limit <= MOST_RESULTS:
-        raise InvalidInput(f"the limit must be from 1 to {MOST_RESULTS}")
-    names, dialect = _by_id(ledger, scopes), ledger.database.dialect
-    if not query.strip():
-        live, facts = schema.fact_words, schema.facts
-        rows = await ledger.database.fetch(
-            select(live.c.stream, live.c.seq)
-            .join(facts, (facts.c.stream == live.c.stream) & (facts.c.seq == live.c.seq))
-            .where(live.c.stream.in_(names))
-            .order_by(facts.c.at.desc(), facts.c.seq.desc())
-            .limit(limit)
-        )
-    elif terms := query_terms(query):
-        either = " OR ".join(f'"{t}"' for t in terms) if dialect == "sqlite" else " | ".join(terms)
-        among: BindParameter[list[int]] = bindparam("scopes", list(names), expanding=True)
-        statement = text(_SEARCH[dialect]).bindparams(among, query=either, limit=limit)
-        rows = await ledger.database.fetch(statement)
-    else:
-        return []
-    return await _facts(ledger, names, [(row.stream, row.seq) for row in rows])
-
-
-async def get(ledger: Ledger, scopes: Sequence[str], key: str) -> list[Fact]:
-    """The current fact with this key in each scope, in the order of the scopes."""
-    names, keys = _by_id(ledger, scopes), schema.keys
-    rows = await ledger.database.fetch(
-        select(keys.c.stream, keys.c.seq).where(keys.c.stream.in_(names), keys.c.key == key_of(key))
-    )
-    found = {row.stream: row.seq for row in rows}
-    return await _facts(ledger, names, [(id_, found[id_]) for id_ in names if id_ in found])
-
-
-def _by_id(ledger: Ledger, scopes: Sequence[str]) -> dict[int, str]:
-    return {ledger.id_of(MEMORY, scope): scope for scope in scopes}
-
-
-async def _facts(ledger: Ledger, names: dict[int, str], at: list[tuple[int, int]]) -> list[Fact]:
-    events = await ledger.events_at(at)
-    return [fact_of(names[place[0]], events[place]) for place in at if not events[place].erased]
+    async def close(self) -> None:
+        """It holds nothing that needs closing."""

@@ -1,14 +1,19 @@
-"""The `memory` key of an agent file, and the names of scopes."""
+"""The `memory` keys of an agent file and of `wakeful.yaml`, and the names of scopes."""
 
-from typing import Annotated
+import re
+from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from wakeful.conditions import check_template
 from wakeful.errors import InvalidInput
-from wakeful.names import check_label
-from wakeful.spec import Many, Spec
+from wakeful.names import check_label, check_name, quoted
+from wakeful.spec import Count, Duration, Many, Spec
 
 SESSION_SCOPE = "session"
+SCOPE_VARIABLES = ("user", "agent")
+
+FactKind = Literal["semantic", "episodic", "preference", "procedural"]
 
 
 def check_scope(scope: str) -> str:
@@ -16,13 +21,105 @@ def check_scope(scope: str) -> str:
     if scope in (SESSION_SCOPE, "fleet") or (family in ("agent", "user", "team") and name):
         return scope
     raise InvalidInput(
-        f'"{scope}" is not a scope; write session, fleet, agent/NAME, user/NAME or team/NAME'
+        f"{quoted(scope)} is not a scope; write session, fleet, agent/NAME, user/NAME or team/NAME"
     )
 
 
-Scope = Annotated[str, AfterValidator(check_scope)]
+def _check_listed(scope: object) -> object:
+    if isinstance(scope, dict) and len(scope) == 1:
+        [(family, name)] = scope.items()
+        raise InvalidInput(f'write the scope as "{family}/{name}", with a slash')
+    return check_template(check_scope(scope), SCOPE_VARIABLES) if isinstance(scope, str) else scope
+
+
+def _check_pattern(pattern: str) -> str:
+    if not re.fullmatch(r"\*|(session|agent|user|team)/\*", pattern) and (
+        "*" in check_scope(pattern) or pattern == SESSION_SCOPE
+    ):
+        raise InvalidInput(f'{quoted(pattern)} must be a scope, a family such as "user/*", or "*"')
+    return pattern
+
+
+def _switch(value: object) -> object:
+    """`true` stands for the defaults, and `false` for nothing."""
+    return {} if value is True else None if value is False else value
+
+
+Scope = Annotated[str, BeforeValidator(_check_listed)]
+
+
+class Block(Spec):
+    """Text that is always in the model's view: fixed, or a fact whose key is `block:NAME`."""
+
+    text: str = ""
+    scope: Scope | None = None
+    writable: bool = False
+    max_tokens: Count = 500
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_text(cls, value: object) -> object:
+        return {"text": value} if isinstance(value, str) else value
+
+    @property
+    def stored_in(self) -> str | None:
+        return self.scope or (SESSION_SCOPE if self.writable else None)
+
+
+class AutoLoad(Spec):
+    max_tokens: Count = 1000
+
+
+class Extract(Spec):
+    model: str | None = None
+    consolidate: bool = False
 
 
 class MemorySpec(Spec):
     read: Many[Scope] = ()
     write: Many[Scope] = ()
+    blocks: dict[Annotated[str, AfterValidator(lambda n: check_name("block", n))], Block] = Field(
+        default_factory=dict
+    )
+    auto_load: Annotated[AutoLoad | None, BeforeValidator(_switch)] = None
+    auto_save: bool = False
+    extract: Annotated[Extract | None, BeforeValidator(_switch)] = None
+    stale: Literal["hold", "ignore"] = "hold"
+    max_holds: Count = 3
+
+    @model_validator(mode="after")
+    def _scopes_are_in_reach(self) -> Self:
+        if self.extract and not self.write:
+            raise InvalidInput('"extract" needs a scope under "write" for what it finds')
+        for name, block in self.blocks.items():
+            lists = {"read": self.read} | ({"write": self.write} if block.writable else {})
+            for verb, scopes in lists.items():
+                if block.scope not in (None, SESSION_SCOPE, *scopes):
+                    raise InvalidInput(f'the block "{name}" needs "{block.scope}" under "{verb}"')
+            if not block.text and not block.stored_in:
+                raise InvalidInput(f'the block "{name}" needs "text", "scope" or "writable"')
+        return self
+
+
+class ScopeRules(Spec):
+    owners: Many[str] = ()
+    conflicts: Literal["review", "trust", "latest"] = "review"
+    quarantine: bool = False
+    confine: bool = False
+    expire_after: Annotated[Duration, Field(gt=0)] | None = None
+    max_facts: Count | None = None
+
+
+class MemorySettings(Spec):
+    scopes: dict[Annotated[str, AfterValidator(_check_pattern)], ScopeRules] = Field(
+        default_factory=dict
+    )
+
+    def rules_for(self, scope: str) -> ScopeRules:
+        for pattern in (scope, f"{scope.partition('/')[0]}/*", "*"):
+            if pattern in self.scopes:
+                return self.scopes[pattern]
+        return _NO_RULES
+
+
+_NO_RULES = ScopeRules.model_construct()

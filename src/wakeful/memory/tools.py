@@ -1,61 +1,91 @@
-"""`remember` and `recall`, within the scopes that an agent and all agents above it may use."""
+"""The tools through which agents use memory."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import Field
 
+from wakeful.durations import parse_duration, parse_time
 from wakeful.engine.actions import Call, External, Failed, Outcome, Succeeded
 from wakeful.engine.arguments import BuiltIn, InternalBuiltIn
+from wakeful.engine.knowledge import Sighting
+from wakeful.errors import InvalidInput
+from wakeful.ledger.ids import parse_id
 from wakeful.ledger.store import Ledger
 from wakeful.ledger.transaction import Transaction
-from wakeful.memory import facts, search
-from wakeful.memory.spec import SESSION_SCOPE
+from wakeful.memory import access, writing
+from wakeful.memory.events import MEMORY, line_of
+from wakeful.memory.facts import brief
+from wakeful.memory.reading import MOST_RESULTS, Found, View, learnt_from
+from wakeful.memory.scope import Scope, statement_of
+from wakeful.memory.search import Search
+from wakeful.memory.spec import FactKind, MemorySpec
+from wakeful.names import unknown
+from wakeful.tokens import estimate
+
+BLOCK_KEY = "block:"
 
 
-class Remember(InternalBuiltIn):
-    name = "remember"
+class MemoryWrite(InternalBuiltIn):
     effect = "idempotent"
+    # A write that rests on an old version becomes a conflict, and is not held.
+    guarded = False
+
+
+class Remember(MemoryWrite):
+    name = "remember"
+    unoffered = ("value", "valid_from", "valid_until")
+
+    def __init__(self, *, derived: bool = False) -> None:
+        self._derived = derived
 
     def perform(
         self,
         tx: Transaction,
         call: Call,
-        text: str,
+        text: str = "",
         scope: str | None = None,
         key: str | None = None,
-    ) -> Succeeded | Failed:
+        kind: FactKind = "semantic",
+        expires: str | None = None,
+        value: Any = None,
+        valid_from: str | None = None,
+        valid_until: str | None = None,
+    ) -> Succeeded:
         """Keep a fact for later runs.
 
         Args:
             text: The fact, in words that make sense alone.
             scope: Where to keep it. Leave it out for the usual place.
             key: A name for what the fact is about. It replaces the earlier fact of that key.
+            expires: How long it holds, such as "30 days".
         """
-        allowed = _scopes(call, write=True)
-        scope = scope or next(iter(call.authorities[0].scopes(write=True)))
-        if scope not in allowed:
-            return _out_of_scope("write", scope, allowed)
-        fact = facts.remember(
+        if key and key.startswith(BLOCK_KEY):
+            raise InvalidInput(f'keys that start with "{BLOCK_KEY}" belong to blocks')
+        return writing.write(
             tx,
-            tx.open(facts.MEMORY, _stream_name(scope, call)),
-            text,
-            key or None,
-            call.agent,
-            user=call.input.user,
-            origin=call.input.origin,
-            causes=((call.stream, call.effect.id),),
+            call,
+            access.require(call, scope, write=True),
+            statement_of(text, key or None, value),
+            kind,
+            derived=self._derived,
+            valid_from=parse_time(valid_from) if valid_from else None,
+            valid_until=parse_time(valid_until) if valid_until else None,
+            expires_at=tx.now + parse_duration(expires) if expires else None,
         )
-        return Succeeded({"id": fact.id, "scope": scope})
 
 
 class Recall(BuiltIn, External):
     name = "recall"
+    unoffered = ("kind", "limit")
 
-    def __init__(self, ledger: Ledger) -> None:
-        self._ledger = ledger
+    def __init__(self, ledger: Ledger, search: Search) -> None:
+        self._ledger, self._search = ledger, search
 
     async def execute(self, call: Call) -> Outcome:
-        return await self.perform(call, **call.arguments)
+        try:
+            return await self.perform(call, **call.arguments)
+        except InvalidInput as error:
+            return Failed(str(error), error.code)
 
     async def perform(
         self,
@@ -63,7 +93,8 @@ class Recall(BuiltIn, External):
         query: str = "",
         scope: str | None = None,
         key: str | None = None,
-        limit: Annotated[int, Field(gt=0, le=search.MOST_RESULTS)] = 10,
+        kind: FactKind | None = None,
+        limit: Annotated[int, Field(gt=0, le=MOST_RESULTS)] = 10,
     ) -> Outcome:
         """Search the facts that are remembered.
 
@@ -72,23 +103,81 @@ class Recall(BuiltIn, External):
             scope: One scope to look in. Leave it out for all that you may read.
             key: Fetch the fact with exactly this key, instead of searching.
         """
-        allowed = _scopes(call, write=False)
-        if scope and scope not in allowed:
-            return _out_of_scope("read", scope, allowed)
-        names = [_stream_name(each, call) for each in ([scope] if scope else allowed)]
+        reader = access.reader_of(call)
+        names = [access.require(call, scope, write=False)] if scope else reader.scopes
+        view, absent = View(self._ledger, names, reader), []
         if key:
-            return Succeeded(await search.get(self._ledger, names, key))
-        return Succeeded(await search.search(self._ledger, names, query, limit))
+            found = await view.get(key)
+            for name in sorted(set(names) - {each.fact.scope for each in found}):
+                absent.append(Sighting(name, 0, line_of(self._ledger.id_of(MEMORY, name), key)))
+        else:
+            found = await self._search.find(view, query, limit, kind=kind)
+        found = await view.with_rivals(found)
+        return recalled([brief(each.fact) for each in found], found, absent)
 
 
-def _scopes(call: Call, *, write: bool) -> list[str]:
-    own, *above = (agent.scopes(write=write) for agent in call.authorities)
-    return [scope for scope in dict.fromkeys(own) if all(scope in theirs for theirs in above)]
+def recalled(value: object, found: list[Found], absent: list[Sighting]) -> Succeeded:
+    sources = tuple(each.position for each in found)
+    return Succeeded(value, learnt=learnt_from(found, absent), sources=sources)
 
 
-def _stream_name(scope: str, call: Call) -> str:
-    return f"{SESSION_SCOPE}/{call.session}" if scope == SESSION_SCOPE else scope
+class EditBlock(MemoryWrite):
+    name = "edit_block"
+
+    def __init__(self, spec: MemorySpec) -> None:
+        self._blocks = {name: block for name, block in spec.blocks.items() if block.writable}
+
+    def perform(self, tx: Transaction, call: Call, name: str, text: str) -> Succeeded:
+        """Replace the text of a writable block, which you are shown in every run.
+
+        Args:
+            name: The block's name.
+            text: Its whole new text.
+        """
+        if (block := self._blocks.get(name)) is None:
+            raise InvalidInput(unknown("writable block", name, self._blocks))
+        if (size := estimate(text)) > block.max_tokens:
+            raise InvalidInput(
+                f"that is about {size} tokens, and the block holds {block.max_tokens}"
+            )
+        if not (scope := access.resolve(block.stored_in or "", call.agent, call.input.user)):
+            raise InvalidInput("this block belongs to a user, and this run has none")
+        said = statement_of(text, BLOCK_KEY + name, None)
+        return writing.write(tx, call, access.require(call, scope, write=True), said, "procedural")
 
 
-def _out_of_scope(verb: str, scope: str, allowed: list[str]) -> Failed:
-    return Failed(f'you may not {verb} "{scope[:200]}", only: {", ".join(allowed)}', "scope")
+class NoteDecision(MemoryWrite):
+    name = "note_decision"
+
+    def perform(self, tx: Transaction, call: Call, decision: str, reason: str) -> Succeeded:
+        """Record a decision or a commitment, so that later runs keep to it.
+
+        Args:
+            decision: What was decided or promised, in words that make sense alone.
+            reason: Why.
+        """
+        said = statement_of(f"Decided: {decision}\nBecause: {reason}", None, None)
+        name = access.require(call, None, write=True)
+        return writing.write(tx, call, name, said, "episodic", derived=True)
+
+
+class FlagConflict(MemoryWrite):
+    name = "flag_conflict"
+
+    def perform(self, tx: Transaction, call: Call, one: str, other: str, reason: str) -> Succeeded:
+        """Ask a person to review two facts of one scope that cannot both be true. Both stay.
+
+        Args:
+            one: A fact's id.
+            other: The other's id.
+            reason: How they contradict each other.
+        """
+        known = {(tx.id_of(MEMORY, s.scope), s.fact): s for s in call.knowledge.seen}
+        first, second = (known.get(parse_id("fact", id_) or (0, 0)) for id_ in (one, other))
+        if not first or not second or first.scope != second.scope or first.fact == second.fact:
+            raise InvalidInput("give the ids of two facts of one scope that you have been shown")
+        scope = Scope(tx, access.require(call, first.scope, write=True), call.origin)
+        if not all(r.holds(tx.now) for r in scope.records((first.fact, second.fact)).values()):
+            raise InvalidInput("one of them no longer holds")
+        scope.contest(first.fact, second.fact, reason)
+        return Succeeded({"status": "disputed"})

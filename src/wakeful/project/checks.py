@@ -3,7 +3,6 @@
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
-from wakeful.agents.catalog import allowed_tools
 from wakeful.agents.definition import (
     BUILT_INS,
     DELEGATE,
@@ -12,7 +11,8 @@ from wakeful.agents.definition import (
     OPTIONAL_BUILT_INS,
     Agent,
 )
-from wakeful.agents.tasks import TASKS
+from wakeful.agents.runnable import allowed_tools
+from wakeful.agents.tasks import TASKS, for_task
 from wakeful.errors import InvalidInput, Problem, ProjectError
 from wakeful.models.catalog import check_model, check_settings
 from wakeful.names import unknown
@@ -42,6 +42,8 @@ class Checks:
                 problems.append(origin.problem(message, "delegates", index))
         if agent.model is not None:
             problems += self.model(agent.model, origin, "model")
+        if agent.memory.extract and agent.memory.extract.model:
+            problems += self.model(agent.memory.extract.model, origin, "memory", "extract", "model")
         for index, name in enumerate(agent.fallback):
             problems += self.model(name, origin, "fallback", index)
         return sorted(problems, key=lambda problem: (problem.file, problem.line or 0))
@@ -73,7 +75,9 @@ class Checks:
             yield origin.problem(_unknown("workflow", agent.workflow, workflows), "workflow")
 
     def _policy(self, agent: Agent, origin: Origin) -> Iterator[Problem]:
-        own = {name for task in (None, *TASKS) for name in allowed_tools(agent, task)}
+        own = {
+            name for task in (None, *TASKS) for name in allowed_tools(for_task(agent, task), task)
+        }
         for key, rules in (("ask", agent.policy.ask), ("deny", agent.policy.deny)):
             for index, rule in enumerate(rules):
                 if rule.tool in own:

@@ -13,16 +13,17 @@ from pydantic import AfterValidator, Field
 
 from wakeful.documents import parse_yaml, read_text
 from wakeful.errors import Problem, ProjectError
+from wakeful.memory.spec import MemorySettings
 from wakeful.names import check_name
 from wakeful.policy.credentials import Credential
 from wakeful.project.origin import Origin, collecting
-from wakeful.spec import Spec
+from wakeful.spec import Count, Spec
 
 MODEL_VARIABLE = "WAKEFUL_MODEL"
 
 
 class Limits(Spec):
-    concurrency: Annotated[int, Field(gt=0, strict=True)] | None = None
+    concurrency: Count | None = None
     """How many runs of the fleet may be at work at once, across all workers."""
 
 
@@ -34,6 +35,7 @@ class Settings(Spec):
     """The model of each agent that names neither a model nor a workflow."""
     credentials: dict[str, Credential] = Field(default_factory=dict)
     limits: Limits = Limits()
+    memory: MemorySettings = MemorySettings()
 
 
 def load_settings(folder: Path | str) -> Settings:

@@ -4,10 +4,11 @@ import asyncio
 from collections.abc import Collection, Mapping
 from functools import partial
 
+from msgspec.structs import replace
 from sqlalchemy import select
 
-from wakeful.agents.catalog import allowed_tools
 from wakeful.agents.definition import Agent
+from wakeful.agents.runnable import allowed_tools
 from wakeful.engine.control import (
     CONTROL,
     FLEET,
@@ -39,7 +40,8 @@ async def apply(ledger: Ledger, project: Project, *, plan_only: bool) -> Plan:
     }
 
     triggers = {f"{n}:{t.name}": t for n, agent in project.agents.items() for t in agent.triggers}
-    rules = Rules(project.settings.limits.concurrency, subscribers(triggers))
+    sections = {"memory": project.settings.memory.model_dump_json(exclude_defaults=True)}
+    rules = Rules(project.settings.limits.concurrency, subscribers(triggers), sections)
 
     def decide(tx: Transaction) -> Control:
         control = tx.open(CONTROL, FLEET)
@@ -74,7 +76,8 @@ async def apply(ledger: Ledger, project: Project, *, plan_only: bool) -> Plan:
         changed=[name for name in changed if name in before.agents],
         removed=list(removed),
         code_changed=code_changed,
-        limits_changed=before.rules.concurrency != rules.concurrency,
+        limits_changed=bool(before.agents)
+        and replace(before.rules, subscribers=rules.subscribers) != rules,
         open_runs=touched,
         warnings=list(map(str, project.warnings)),
     )

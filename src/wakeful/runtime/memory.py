@@ -1,44 +1,259 @@
 """`runtime.memory`: the operator's own way in, which no agent's scope list binds."""
 
-from wakeful.errors import InvalidInput
+from collections.abc import Callable
+from datetime import datetime, timedelta
+from typing import TypeVar, get_args
+
+from wakeful.agents.definition import Agent
+from wakeful.durations import parse_duration, parse_time
+from wakeful.engine.control import CONTROL, FLEET, SEE_CONTROL
+from wakeful.errors import Conflict, InvalidInput, NotFound
+from wakeful.ledger.ids import parse_id
+from wakeful.ledger.schema import facts
 from wakeful.ledger.transaction import NeedStream, Transaction
-from wakeful.memory import facts, search
-from wakeful.memory.facts import MEMORY, Fact
-from wakeful.memory.spec import SESSION_SCOPE, check_scope
-from wakeful.runtime.commands import actor_for
+from wakeful.memory import access
+from wakeful.memory.events import MEMORY, TRUSTS, Record
+from wakeful.memory.facts import Fact
+from wakeful.memory.reading import Found, Reader, View
+from wakeful.memory.scope import Scope, statement_of
+from wakeful.memory.spec import SESSION_SCOPE, FactKind, check_scope
+from wakeful.names import check_label, unknown
+from wakeful.runtime.commands import actor_for, plain
 from wakeful.runtime.lookup import session_name
 from wakeful.runtime.parts import Parts
 
+T = TypeVar("T")
 
-class Memory:
-    """A session's own scope is written `session/AGENT/KEY`."""
+Time = str | datetime | None
 
-    def __init__(self, parts: Parts) -> None:
-        self._ledger = parts.ledger
+
+class MemoryView:
+    """Reads memory. A session's own scope is written `session/AGENT/KEY`."""
+
+    def __init__(self, parts: Parts, reader: Reader | None = None) -> None:
+        self._parts, self._ledger, self._reader = parts, parts.ledger, reader
+
+    async def get(
+        self, key: str, *, scope: str, as_of: Time = None, valid_at: Time = None
+    ) -> Fact | None:
+        """The live fact with this key. If it is disputed, the most trusted side."""
+        found = await self._view(scope).get(check_label("key", key), _time(as_of), _time(valid_at))
+        return found[0].fact if found else None
+
+    async def search(
+        self,
+        query: str,
+        *,
+        scope: str | None = None,
+        limit: int = 10,
+        kind: str | None = None,
+        as_of: Time = None,
+        valid_at: Time = None,
+    ) -> list[Fact]:
+        """Live facts, best match first. With an empty query, the latest ones."""
+        times = {"as_of": _time(as_of), "valid_at": _time(valid_at)}
+        find, kind = self._parts.search.find, kind and _kind(kind)
+        return _facts(await find(self._view(scope), query, limit, kind=kind, **times))
+
+    async def fact(self, id: str) -> Fact:
+        return (await self._find(id)).fact
+
+    async def history(self, key: str, *, scope: str, limit: int = 1000) -> list[Fact]:
+        """The versions of a key, oldest first, whatever became of them."""
+        return _facts(await self._view(scope).history(check_label("key", key), limit))
+
+    async def conflicts(self, *, scope: str | None = None, limit: int = 100) -> list[list[Fact]]:
+        """The disputes, each with all its sides."""
+        view, groups, listed = self._view(scope), [], set[str]()
+        for each in await view.latest(facts.c.status == "disputed", view.current(), limit=limit):
+            if each.fact.id not in listed:
+                sides = sorted(await view.with_rivals([each]), key=lambda side: side.position)
+                listed.update(side.fact.id for side in sides)
+                groups.append(_facts(sides))
+        return groups[::-1]
+
+    def _view(self, scope: str | None) -> View:
+        return View(self._ledger, None if scope is None else [stream_name(scope)], self._reader)
+
+    async def _find(self, id: str) -> Found:
+        """A fact that the reader may not see is as unknown as one that does not exist."""
+        position = parse_id("fact", check_label("fact", id))
+        if position is None or not (found := await self._view(None).at([position])):
+            raise NotFound(f"unknown fact {id[:80]!r}; `wakeful memory search` lists them")
+        return found[0]
+
+
+class Memory(MemoryView):
+    async def seen_by(
+        self, agent: str, *, user: str | None = None, session: str = "main"
+    ) -> MemoryView:
+        """Memory as one of an agent's runs would see it, under its lists as they are now."""
+        control = await self._ledger.head(CONTROL, FLEET)
+        place = (control.id, control.state.require(agent).definition)
+        definition = Agent.model_validate((await self._ledger.events_at([place]))[place].read())
+        listed = (access.resolve(s, agent, user) for s in (*definition.memory.read, SESSION_SCOPE))
+        name = session_name(f"{agent}/{session}")
+        scopes = tuple(access.stream_name(scope, name) for scope in listed if scope)
+        return MemoryView(self._parts, Reader(scopes, user))
 
     async def add(
-        self, text: str, *, scope: str, key: str | None = None, user: str | None = None
+        self,
+        text: str = "",
+        *,
+        scope: str,
+        key: str | None = None,
+        value: object = None,
+        kind: str = "semantic",
+        valid_from: Time = None,
+        valid_until: Time = None,
+        expires: str | timedelta | None = None,
+        trust: str | None = None,
+        based_on: str | None = None,
+        user: str | None = None,
     ) -> Fact:
-        """Add a fact. It supersedes the scope's fact of the same key."""
-        name = _stream_name(scope)
+        """Add a fact. It supersedes the one with its key, unless that makes a conflict.
 
-        def decide(tx: Transaction) -> Fact:
-            return facts.remember(tx, tx.open(MEMORY, name), text, key, tx.actor, user=user)
+        Args:
+            trust: By default `operator`; with a user, `owner` or `member` by the scope's rules.
+            based_on: The version that was read. If that has been replaced, the two are disputed.
+        """
+        name = stream_name(scope)
+        write = drafted(text, key, value, kind, valid_from, valid_until, expires, trust, user)
+        basis = None if based_on is None else await self._find(based_on)
+        if basis is not None and (basis.fact.scope, basis.fact.key) != (name, key):
+            raise InvalidInput(f"{based_on} is not a version of this key in this scope")
 
-        return await self._ledger.write(decide, NeedStream(MEMORY, name), actor=actor_for(user))
+        def decide(tx: Transaction, opened: Scope) -> Fact:
+            return opened.fact(write(tx, opened, basis.position[1] if basis else None))
 
-    async def get(self, key: str, *, scope: str) -> Fact | None:
-        return next(iter(await search.get(self._ledger, [_stream_name(scope)], key)), None)
+        return await self._decide(name, decide, user)
 
-    async def search(self, query: str, *, scope: str, limit: int = 10) -> list[Fact]:
-        """Live facts, best match first. With an empty query, the latest ones."""
-        return await search.search(self._ledger, [_stream_name(scope)], query, limit)
+    async def retract(self, id: str, *, reason: str | None = None, user: str | None = None) -> Fact:
+        """Withdraw a fact, and its shared copies. It stays in the history."""
+        allowed, reason = ("live", "scheduled", "quarantined"), plain("reason", reason)
+        return await self._change(
+            id, allowed, lambda s, f: s.withdraw(f, "retracted", reason), user
+        )
+
+    async def quarantine(
+        self, id: str, *, reason: str | None = None, user: str | None = None
+    ) -> Fact:
+        """Keep a fact from all readers until it is released or retracted."""
+        reason = plain("reason", reason)
+        return await self._change(id, ("live",), lambda s, f: s.quarantine(f, reason), user)
+
+    async def quarantined(self, *, scope: str | None = None, limit: int = 100) -> list[Fact]:
+        waiting = facts.c.status == "quarantined"
+        return _facts(await self._view(scope).latest(waiting, limit=limit))[::-1]
+
+    async def release(self, id: str, *, user: str | None = None) -> Fact:
+        """Vouch for a quarantined fact. It goes live, without its taint."""
+        return await self._change(id, ("quarantined",), lambda s, f: s.admit(f, vouched=True), user)
+
+    async def settle(self, id: str, *, reason: str | None = None, user: str | None = None) -> Fact:
+        """End a dispute in favour of this fact."""
+        reason = plain("reason", reason)
+        return await self._change(id, ("live",), lambda s, f: s.settle(f, reason), user)
+
+    async def dismiss(self, id: str, *, user: str | None = None) -> Fact:
+        """End a dispute that a model raised, keeping both facts."""
+        return await self._change(id, ("live",), Scope.dismiss, user)
+
+    async def share(self, id: str, *, to: str, user: str | None = None) -> Fact:
+        """Copy a fact to another scope, and return the copy. It goes when the original does."""
+        found, name = await self._find(id), stream_name(to)
+
+        def decide(tx: Transaction, source: Scope) -> Fact:
+            return (target := Scope(tx, name)).fact(source.share(found.position[1], target))
+
+        return await self._decide(found.fact.scope, decide, user)
+
+    async def unshare(self, id: str, *, scope: str, user: str | None = None) -> Fact:
+        """Take the copy of a fact out of a scope."""
+        name = stream_name(scope)
+        return await self._change(id, ("live",), lambda s, f: s.unshare(f, name), user)
+
+    async def _change(
+        self,
+        id: str,
+        allowed: tuple[str, ...],
+        change: Callable[[Scope, int], None],
+        user: str | None,
+    ) -> Fact:
+        found = await self._find(id)
+
+        def decide(tx: Transaction, scope: Scope) -> Fact:
+            if (status := scope.record(fact := found.position[1]).status) not in allowed:
+                raise Conflict(f"{found.fact.id} is {status}, and not {' or '.join(allowed)}")
+            change(scope, fact)
+            return scope.fact(fact)
+
+        return await self._decide(found.fact.scope, decide, user)
+
+    async def _decide(
+        self, name: str, decide: Callable[[Transaction, Scope], T], user: str | None
+    ) -> T:
+        needs, actor = (NeedStream(MEMORY, name), SEE_CONTROL), actor_for(user)
+        return await self._ledger.write(lambda tx: decide(tx, Scope(tx, name)), *needs, actor=actor)
 
 
-def _stream_name(scope: str) -> str:
-    family, _, session = scope.partition("/")
+def drafted(
+    text: str,
+    key: str | None,
+    value: object,
+    kind: str,
+    valid_from: Time,
+    valid_until: Time,
+    expires: str | timedelta | None,
+    trust: str | None,
+    user: str | None,
+) -> Callable[[Transaction, Scope, int | None], int]:
+    """Check a person's fact now, and return the part of a decision that writes it."""
+    said, checked_kind = statement_of(text, key, plain("value", value)), _kind(kind)
+    start, end = _time(valid_from), _time(valid_until)
+    life = None if expires is None else parse_duration(expires)
+    given = next((each for each in TRUSTS if each == trust), None)
+    if trust is not None and given is None:
+        raise InvalidInput(unknown("trust", str(trust), TRUSTS))
+
+    def write(tx: Transaction, scope: Scope, basis: int | None) -> int:
+        record = Record(
+            user or tx.actor,
+            tx.now,
+            given or ("operator" if user is None else scope.trust_of(user, "user")),
+            "live",
+            checked_kind,
+            user=user,
+            tainted=given == "untrusted",
+            valid_from=start,
+            valid_until=end,
+            expires_at=None if life is None else tx.now + life,
+            basis=basis,
+        )
+        return scope.remember(said, record)
+
+    return write
+
+
+def stream_name(scope: str) -> str:
+    family, _, session = check_label("scope", scope).partition("/")
     if family == SESSION_SCOPE:
         if not session:
             raise InvalidInput('say which session: write the scope as "session/AGENT/KEY"')
         return f"{SESSION_SCOPE}/{session_name(session)}"
     return check_scope(scope)
+
+
+def _kind(kind: str) -> FactKind:
+    kinds: tuple[FactKind, ...] = get_args(FactKind)
+    if kind not in kinds:
+        raise InvalidInput(unknown("kind", str(kind), kinds))
+    return kinds[kinds.index(kind)]
+
+
+def _time(written: Time) -> int | None:
+    return None if written is None else parse_time(written)
+
+
+def _facts(found: list[Found]) -> list[Fact]:
+    return [each.fact for each in found]

@@ -32,7 +32,9 @@ from wakeful.ledger.ids import Entropy
 from wakeful.ledger.store import Ledger
 from wakeful.ledger.streams import Folds
 from wakeful.ledger.writer import Commit
-from wakeful.memory.facts import MEMORY
+from wakeful.memory.events import MEMORY
+from wakeful.memory.search import Search
+from wakeful.memory.upkeep import Upkeep
 from wakeful.models.catalog import Models
 from wakeful.models.messages import Model
 from wakeful.project import Code, Project, Settings, load_code, load_project, load_settings
@@ -53,7 +55,11 @@ OWN_FLEET = "local"
 FOLDS = Folds(
     [CONTROL, SESSION, UNIQUE, TOPIC, TRIGGER, WAKEUPS, MEMORY], [TURN], endings.REACTIONS
 )
-ACTIVATE: dict[str, Activate] = {SESSION.name: SessionActivation, **activation.ACTIVATE}
+ACTIVATE: dict[str, Activate] = {
+    SESSION.name: SessionActivation,
+    MEMORY.name: Upkeep,
+    **activation.ACTIVATE,
+}
 
 
 @dataclass(frozen=True)
@@ -97,11 +103,14 @@ class Parts:
         self.folder = source.folder or Path.cwd()
         self.presence = world.presence or LockFiles(_lock_folder(source.folder, ledger))
         self.models = Models(self.folder)
-        self.news = News(ledger)
+        self.news, self.search = News(ledger), Search()
         self.text_listeners: list[Callable[[TextDelta], None]] = []
         access = ModelAccess(ledger, self.model_named, self._pass_on_text)
         self.catalog = Catalog(
-            access, source.code, lambda tool: PythonTool(tool, self.folder, world.on_tool_call)
+            access,
+            self.search,
+            source.code,
+            lambda tool: PythonTool(tool, self.folder, world.on_tool_call),
         )
         ledger.writer.after_commit.append(_log_alerts)
 
@@ -121,6 +130,7 @@ class Parts:
 
     async def close(self) -> None:
         await self.news.close()
+        await self.search.close()
         await self.models.aclose()
         await self.ledger.close()
 

@@ -50,12 +50,17 @@ class Delegate(InternalBuiltIn):
         )
         if child.head.seq:
             success = runs.revive(child)
-            return Succeeded(success.read(Account).value) if success else Wait("child", child.name)
+            if success is None:
+                return Wait("child", child.name)
+            learnt, source = child.state.knowledge.shared(0), (child.id, success.seq)
+            return Succeeded(success.read(Account).value, learnt=learnt, sources=(source,))
         runs.enqueue(
             child,
             Delivery(message),
             InputReceived(
-                parent=Parent(call.session, call.effect.id, lineage), origin=call.input.origin
+                parent=Parent(call.session, call.effect.id, lineage),
+                origin=call.origin,
+                knew=call.knowledge.shared(call.input.began or 0),
             ),
             user=call.input.user,
             causes=((call.stream, call.effect.id),),

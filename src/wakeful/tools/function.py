@@ -65,13 +65,14 @@ class Tool(Generic[P, R]):
         retries: int = 0,
         unique: str | Sequence[str] = (),
         reconcile: Callable[..., object] | None = None,
+        untrusted: bool = False,
     ) -> None:
         if not inspect.isfunction(function) and not inspect.ismethod(function):
             raise InvalidInput('@tool takes its options by name, as in @tool(effect="read")')
         functools.update_wrapper(self, function)
         self.function: Callable[P, R] = function
         self.name = name or function.__name__
-        self.effect, self.reconcile = effect, reconcile
+        self.effect, self.reconcile, self.untrusted = effect, reconcile, untrusted
         self.timeout, self.retries = check_timeout(timeout), check_retries(retries)
         self.unique = (unique,) if isinstance(unique, str) else tuple(unique)
         self.arguments = Arguments(function, hidden=context_parameters(function))
@@ -122,6 +123,7 @@ def tool(
     retries: int = 0,
     unique: str | Sequence[str] = (),
     reconcile: Callable[..., object] | None = None,
+    untrusted: bool = False,
 ) -> _Decorator: ...
 def tool(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
     """Make a function a tool. Its schema comes from its types and its docstring.
@@ -135,6 +137,7 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
         unique: Parameters for whose values it runs at most once, in any run of the fleet.
         reconcile: Looks whether an interrupted call went through. It takes any of the tool's
             parameters, and returns `Done(result)` or True, False, or None when unsure.
+        untrusted: Its result holds what outsiders wrote, so it taints the run that reads it.
     """
     known = inspect.signature(Tool).parameters.keys() - {"function"}
     for option in options.keys() - known:

@@ -25,7 +25,7 @@ class PythonTool(External):
         self, tool: Tool[..., Any], folder: Path, on_call: Callable[[Call], None] | None
     ) -> None:
         self.tool, self._folder, self._on_call = tool, folder, on_call
-        self.name, self.effect = tool.name, tool.effect
+        self.name, self.effect, self.untrusted = tool.name, tool.effect, tool.untrusted
         self.timeout, self.retries = tool.timeout, tool.retries
         self.interruptible = inspect.iscoroutinefunction(tool.function)
         self.reconciles = tool.reconcile is not None

@@ -74,8 +74,21 @@ CREATE TABLE wakeful_alerts (
 CREATE INDEX wakeful_alerts_by_time ON wakeful_alerts (fleet, at);
 
 CREATE TABLE wakeful_facts (
-    stream {int} NOT NULL, seq {int} NOT NULL, fleet {int} NOT NULL, key TEXT, supersedes {int},
-    at {int} NOT NULL, PRIMARY KEY (stream, seq)) {clustered}
+    stream {int} NOT NULL, seq {int} NOT NULL, fleet {int} NOT NULL, status TEXT NOT NULL,
+    kind TEXT NOT NULL, line {bytes}, rank {int} NOT NULL, needs TEXT, for_user TEXT,
+    run_stream {int}, run {int}, at {int} NOT NULL, live_from {int}, live_until {int},
+    valid_from {int}, valid_until {int}, expires_at {int}, record {bytes} NOT NULL,
+    PRIMARY KEY (stream, seq)) {clustered};
+CREATE INDEX wakeful_facts_by_time ON wakeful_facts (stream, at);
+CREATE INDEX wakeful_facts_by_key ON wakeful_facts (line, status) WHERE line IS NOT NULL;
+CREATE INDEX wakeful_facts_by_run ON wakeful_facts (run_stream, run) WHERE run IS NOT NULL;
+CREATE INDEX wakeful_facts_waiting ON wakeful_facts (fleet, status)
+    WHERE status IN ('disputed', 'quarantined');
+
+CREATE TABLE wakeful_links (
+    stream {int} NOT NULL, key {bytes} NOT NULL, seq {int} NOT NULL, from_stream {int} NOT NULL,
+    from_seq {int} NOT NULL, PRIMARY KEY (stream, key)) {clustered};
+CREATE INDEX wakeful_links_by_source ON wakeful_links (from_stream, from_seq)
 """
 
 _SQLITE = (

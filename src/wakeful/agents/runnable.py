@@ -1,0 +1,82 @@
+"""One definition, ready to run: the engine's view of an agent."""
+
+import functools
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+import msgspec
+
+from wakeful.agents.definition import DELEGATE, LISTED_BUILT_INS, MEMORY_TOOLS, Agent
+from wakeful.engine.actions import Action, Program, Staleness
+from wakeful.engine.actions import Agent as Authority
+from wakeful.engine.door import Request
+from wakeful.engine.state import Session
+from wakeful.engine.step import Step
+from wakeful.ledger.transaction import Stream, Transaction
+from wakeful.memory import access, guard, saving
+from wakeful.memory.reading import Reader
+from wakeful.memory.spec import SESSION_SCOPE
+from wakeful.policy.rules import Policy
+from wakeful.tokens import clip
+
+
+@dataclass(frozen=True, eq=False)
+class Runnable:
+    definition: Agent
+    actions: Mapping[str, Action]
+    make_program: Callable[["Runnable", str], Program]
+    task: str | None = None
+
+    @property
+    def name(self) -> str:
+        return self.definition.name
+
+    @property
+    def delegates(self) -> Collection[str]:
+        return self.definition.delegates
+
+    @functools.cached_property
+    def policy(self) -> Policy:
+        return Policy(self.name, allowed_tools(self.definition, self.task), self.definition.policy)
+
+    def scopes(self, *, write: bool) -> Collection[str]:
+        memory = self.definition.memory
+        return (*(memory.write if write else memory.read), SESSION_SCOPE)
+
+    def program(self, session: str) -> Program:
+        return self.make_program(self, session)
+
+    def staleness(
+        self, tx: Transaction, session: Stream[Session], authorities: Sequence[Authority]
+    ) -> Staleness | None:
+        memory, run = self.definition.memory, session.state.run
+        if memory.stale == "ignore" or run is None:
+            return None
+        user = run.input.user
+        reader = Reader(access.scopes_of(authorities, session.name, user, write=False), user)
+        found = guard.staleness(tx, session.state.knowledge, reader, run.input.began or 0)
+        return found and msgspec.structs.replace(found, holds=run.holds < memory.max_holds)
+
+    def conclude(self, step: Step, output: object) -> None:
+        memory = self.definition.memory
+        if memory.auto_save and (result := saving.as_text(output)) not in ("", "null"):
+            step.request(
+                Request(saving.SAVE, saving.SAVE, {"result": clip(result, saving.RESULT_TOKENS)})
+            )
+        if memory.extract is not None:
+            step.request(Request(saving.EXTRACT, saving.EXTRACT, {}))
+
+
+def allowed_tools(definition: Agent, task: str | None = None) -> list[str]:
+    if task is not None:
+        return list(definition.tools)
+    names, memory = [*definition.tools, *MEMORY_TOOLS], definition.memory
+    names += ["edit_block"] * any(block.writable for block in memory.blocks.values())
+    names += ["note_decision"] * memory.auto_save
+    if definition.workflow is not None:
+        names += [*LISTED_BUILT_INS, DELEGATE]
+    elif definition.delegates:
+        names.append(DELEGATE)
+    else:
+        names = [name for name in names if name != DELEGATE]
+    return list(dict.fromkeys(names))

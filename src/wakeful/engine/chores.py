@@ -1,0 +1,44 @@
+"""The work on a claimed stream that is not a session: one decision, which ends the claim."""
+
+import asyncio
+from abc import ABC, abstractmethod
+
+from wakeful.engine.activation import PATIENCE
+from wakeful.engine.control import SEE_CONTROL
+from wakeful.engine.shift import Shift
+from wakeful.errors import StoreError
+from wakeful.ledger.claims import Claim
+from wakeful.ledger.events import Unreadable
+from wakeful.ledger.transaction import NeedStream, Transaction
+
+
+class Chore(ABC):
+    def __init__(self, shift: Shift, claim: Claim) -> None:
+        self.ledger, self.claim, self._worker = shift.ledger, claim, shift.worker
+        self._need = NeedStream(shift.ledger.folds.kinds[claim.kind], claim.name)
+
+    async def prepare(self) -> None:  # noqa: B027
+        """Read whatever the decision cannot ask for."""
+
+    @abstractmethod
+    def attend(self, tx: Transaction) -> None: ...
+
+    def notice(self, seq: int | None = None) -> None:  # noqa: B027
+        """It never waits, so it has no use for news."""
+
+    async def run(self) -> None:
+        while True:
+            try:
+                await self.prepare()
+                await self.ledger.write(self._decide, self._need, SEE_CONTROL, actor=self._worker)
+                return
+            except Unreadable:
+                raise
+            except StoreError:
+                await asyncio.sleep(PATIENCE)
+
+    def _decide(self, tx: Transaction) -> None:
+        stream = tx.open(self._need.kind, self._need.name)
+        if stream.held_by(self._worker, self.claim.epoch):
+            self.attend(tx)
+            stream.release()

@@ -1,0 +1,59 @@
+"""Which scopes a run may use: those that its agent, and every agent above it, lists today."""
+
+import functools
+from collections.abc import Sequence
+
+from wakeful.conditions import render, variables_of
+from wakeful.engine.actions import Agent, Call
+from wakeful.errors import InvalidInput
+from wakeful.memory.reading import Reader
+from wakeful.memory.spec import SESSION_SCOPE, check_scope
+from wakeful.names import quoted
+
+
+@functools.lru_cache(maxsize=16384)
+def resolve(listed: str, agent: str, user: str | None) -> str | None:
+    """A listed scope with its template filled in. One that needs a user is none without one."""
+    if "{{" not in listed:
+        return listed
+    if user is None and "user" in variables_of(listed):
+        return None
+    try:
+        return check_scope(render(listed, {"agent": agent, "user": user}))
+    except InvalidInput:
+        return None
+
+
+def scopes_of(
+    authorities: Sequence[Agent], session: str, user: str | None, *, write: bool
+) -> tuple[str, ...]:
+    """As the names of their streams, in the agent's own order."""
+    own, *above = (
+        [resolve(listed, agent.name, user) for listed in agent.scopes(write=write)]
+        for agent in authorities
+    )
+    allowed = (s for s in dict.fromkeys(own) if s and all(s in theirs for theirs in above))
+    return tuple(stream_name(scope, session) for scope in allowed)
+
+
+def stream_name(scope: str, session: str) -> str:
+    return f"{SESSION_SCOPE}/{session}" if scope == SESSION_SCOPE else scope
+
+
+def reader_of(call: Call) -> Reader:
+    user = call.input.user
+    return Reader(scopes_of(call.authorities, call.session, user, write=False), user)
+
+
+def require(call: Call, scope: str | None, *, write: bool) -> str:
+    """The stream of a scope that the call may use. By default, the first that its agent lists."""
+    user = call.input.user
+    allowed = scopes_of(call.authorities, call.session, user, write=write)
+    own = scopes_of(call.authorities[:1], call.session, user, write=write)
+    if (name := stream_name(scope, call.session) if scope else own[0]) not in allowed:
+        shown = (SESSION_SCOPE if s.startswith(f"{SESSION_SCOPE}/") else s for s in allowed)
+        verb = "write" if write else "read"
+        raise InvalidInput(
+            f"you may not {verb} {quoted(scope or name)}, only: {', '.join(shown)}", code="scope"
+        )
+    return name

@@ -1,0 +1,217 @@
+"""A scope as a stream. It may hold any number of facts, so they are found by key and not held.
+
+Each event about a fact carries its whole record, so the latest one says how the fact stands.
+"""
+
+from collections.abc import Iterator
+from typing import Any, Literal
+
+import msgspec
+from msgspec.structs import replace
+
+from wakeful.engine.events import Value
+from wakeful.ledger import schema
+from wakeful.ledger.content import fingerprint
+from wakeful.ledger.events import ContentErased, Event, EventData, Position, event_type
+from wakeful.ledger.streams import Kind, Row, Standing
+from wakeful.memory.spec import FactKind
+from wakeful.memory.words import index_entry
+
+Trust = Literal["untrusted", "member", "owner", "operator"]
+TRUSTS: tuple[Trust, ...] = ("untrusted", "member", "owner", "operator")
+
+Withdrawal = Literal[
+    "quarantined", "superseded", "rejected", "retracted", "unshared", "evicted", "erased"
+]
+Status = Literal["live", "scheduled"] | Withdrawal
+
+Place = tuple[str, int]
+"""A scope's name, and a fact's number in it."""
+
+
+class Statement(Value, frozen=True):
+    """The content of a fact."""
+
+    text: str
+    key: str | None = None
+    value: Any = None
+
+
+class Record(Value, frozen=True):
+    author: str
+    at: int
+    trust: Trust
+    status: Status
+    kind: FactKind = "semantic"
+    # A digest of its key.
+    line: bytes | None = None
+    user: str | None = None
+    run: Position | None = None
+    tainted: bool = False
+    # What a reader must also be allowed, for a fact that the runtime derived: scopes, and `@USER`.
+    needs: tuple[str, ...] = ()
+    valid_from: int | None = None
+    valid_until: int | None = None
+    expires_at: int | None = None
+    # The times at which it became live and ceased to be, in turn.
+    spans: tuple[int, ...] = ()
+    # The version that its author had seen; 0 for none at all, None for a write that did not look.
+    basis: int | None = None
+    supersedes: tuple[int, ...] = ()
+    # Live facts that it contradicts: of the same key, and by a model's claim.
+    rivals: tuple[int, ...] = ()
+    contested: tuple[int, ...] = ()
+    # The fact before it with the very same statement.
+    repeats: int | None = None
+    original: Place | None = None
+    copies: tuple[Place, ...] = ()
+
+    @property
+    def rank(self) -> int:
+        return TRUSTS.index(self.trust)
+
+    @property
+    def disputed_with(self) -> tuple[int, ...]:
+        return tuple(dict.fromkeys((*self.rivals, *self.contested)))
+
+    @property
+    def until(self) -> int | None:
+        return min(filter(None, (self.valid_until, self.expires_at)), default=None)
+
+    def holds(self, now: int) -> bool:
+        return self.status == "live" and (self.until is None or now < self.until)
+
+    def was_live(self, at: int) -> bool:
+        return sum(edge <= at for edge in self.spans) % 2 == 1
+
+
+@event_type("fact.remembered")
+class FactRemembered(EventData, frozen=True):
+    record: Record
+
+
+@event_type("fact.changed")
+class FactChanged(EventData, frozen=True):
+    fact: int
+    record: Record
+    # What it does to the number of live facts.
+    count: int = 0
+
+
+@event_type("fact.shared")
+class FactShared(FactChanged, frozen=True):
+    pass
+
+
+@event_type("fact.unshared")
+class FactUnshared(FactChanged, frozen=True):
+    pass
+
+
+@event_type("key.moved")
+class KeyMoved(EventData, frozen=True):
+    """The live facts of one key. There are several only while they are disputed."""
+
+    live: tuple[int, ...]
+
+
+@event_type("scope.crowded")
+class ScopeCrowded(EventData, frozen=True):
+    crowded: bool
+
+
+class Scope(Value, frozen=True):
+    live: int = 0
+    # The latest event that took a fact away. Facts after it need no second look.
+    last_withdrawal: int = 0
+    # Facts whose valid time has yet to begin, each with that time.
+    scheduled: dict[int, int] = {}  # noqa: RUF012
+    crowded_since: int | None = None
+
+
+def _reduce(scope: Scope, event: Event) -> Scope:
+    match event.data:
+        case FactRemembered(record):
+            return _schedule(scope, event.seq, record, scope.live + (record.status == "live"))
+        case FactChanged(fact, record, count):
+            scope = _schedule(scope, fact, record, scope.live + count)
+            return replace(scope, last_withdrawal=event.seq) if count < 0 else scope
+        case ScopeCrowded(crowded):
+            return replace(scope, crowded_since=event.at if crowded else None)
+    return scope
+
+
+def _schedule(scope: Scope, fact: int, record: Record, live: int) -> Scope:
+    scheduled = scope.scheduled
+    if record.status == "scheduled":
+        scheduled = {**scheduled, fact: record.valid_from or 0}
+    elif fact in scheduled:
+        scheduled = {other: at for other, at in scheduled.items() if other != fact}
+    return replace(scope, live=live, scheduled=scheduled)
+
+
+def _standing(scope: Scope) -> Standing:
+    times = (*scope.scheduled.values(), scope.crowded_since)
+    return Standing(wake_at=min((at for at in times if at is not None), default=None))
+
+
+def _project(agent: str, before: Scope, after: Scope, event: Event) -> Iterator[Row]:
+    match event.data:
+        case FactRemembered(record):
+            yield _row(event.seq, record)
+            if not event.erased:
+                said = event.read(Statement)
+                words = index_entry(f"{said.key or ''} {said.text}")
+                yield Row(schema.fact_words, event.seq, {"words": words})
+        case FactChanged(fact, record):
+            yield _row(fact, record)
+        case ContentErased(erased):
+            yield from (Row(schema.fact_words, seq, None) for seq in erased)
+
+
+def _row(fact: int, record: Record) -> Row:
+    spans, (run_stream, run) = record.spans, record.run or (None, None)
+    values = {
+        "status": "disputed" if record.disputed_with else record.status,
+        "kind": record.kind,
+        "line": record.line,
+        "rank": record.rank,
+        "needs": "".join(map(wrapped, record.needs)) or None,
+        "for_user": record.user,
+        "run_stream": run_stream,
+        "run": run,
+        "at": record.at,
+        "live_from": spans[0] if spans else None,
+        "live_until": spans[-1] if spans and len(spans) % 2 == 0 else None,
+        "valid_from": record.valid_from,
+        "valid_until": record.valid_until,
+        "expires_at": record.expires_at,
+        "record": msgspec.msgpack.encode(record),
+    }
+    return Row(schema.facts, fact, values)
+
+
+def wrapped(need: str) -> str:
+    """No name holds a control character, so none can be mistaken for part of another."""
+    return f"\x02{need}\x03"
+
+
+def statement_key(statement: Statement, needs: tuple[str, ...]) -> bytes:
+    return fingerprint("statement", statement.key, statement.text, statement.value, needs)
+
+
+def _content_key(event: Event) -> bytes | None:
+    if not isinstance(event.data, FactRemembered):
+        return None
+    return statement_key(event.read(Statement), event.data.record.needs)
+
+
+def line_of(scope: int, key: str) -> bytes:
+    return fingerprint("key", scope, key)
+
+
+def record_key(fact: int) -> bytes:
+    return b"fact" + fact.to_bytes(6)
+
+
+MEMORY = Kind("memory", Scope(), _reduce, _standing, _project, content_key=_content_key)

@@ -1,0 +1,87 @@
+"""What is kept of a run that succeeds: its episode, and work for the extractor."""
+
+from typing import Any
+
+from wakeful.clock import iso
+from wakeful.engine import events as ev
+from wakeful.engine import runs
+from wakeful.engine.actions import Authority, Call, Failed, Succeeded
+from wakeful.engine.events import Account, Delivery
+from wakeful.engine.sessions import OWN_KEY, SESSION
+from wakeful.engine.state import Session
+from wakeful.errors import Conflict
+from wakeful.ledger import content
+from wakeful.ledger.transaction import Stream, Transaction
+from wakeful.memory import access, writing
+from wakeful.memory.scope import statement_of
+from wakeful.memory.tools import MemoryWrite
+from wakeful.tokens import clip
+
+SAVE = "(save)"
+EXTRACT = "(extract)"
+EXTRACT_TASK = "extract"
+
+RESULT_TOKENS = 400
+EVIDENCE_TOKENS = 4000
+
+# What these wrote is in memory already, where it can be superseded. A copy could not be.
+_MEMORY_WRITES = ("remember", "edit_block", "note_decision", "flag_conflict")
+
+
+def as_text(value: object) -> str:
+    return value if isinstance(value, str) else content.encode(value).decode()
+
+
+class Save(MemoryWrite):
+    name = SAVE
+    authority = Authority.NOBODY
+
+    def perform(self, tx: Transaction, call: Call, result: str) -> Succeeded:
+        session, input_ = tx.open(SESSION, call.session), call.input
+        assert session.state.run is not None
+        acts = session.state.run.acts
+        session.preload([input_.run, *(seq for act in acts for seq in act)])
+        # A trigger's own prompt is nothing that anyone said.
+        occasion = f'on the trigger "{input_.trigger}"'
+        if input_.trigger is None:
+            asked = as_text(session.event(input_.run).read(Delivery).message)
+            occasion = f"when asked: {clip(asked, 100)}"
+        lines = [f"At {iso(tx.now // 1000 * 1000)}, {call.agent} finished a run {occasion}"]
+        lines += filter(None, (_act(session, *act) for act in acts))
+        said = statement_of("\n".join([*lines, f"Result: {result}"]), None, None)
+        name = access.require(call, None, write=True)
+        return writing.write(tx, call, name, said, "episodic", derived=True)
+
+
+def _act(session: Stream[Session], request: int, outcome: int) -> str | None:
+    asked, ended = session.event(request), session.event(outcome)
+    assert isinstance(asked.data, ev.EffectRequested) and isinstance(ended.data, ev.EffectSettled)
+    if asked.data.tool in _MEMORY_WRITES:
+        return None
+    reason = ended.read(Account).reason
+    line = f"Called {asked.data.tool} {clip(as_text(asked.read() or {}), 50)}: {ended.data.status}"
+    return f"{line} ({clip(reason, 50)})" if reason else line
+
+
+class Extract(MemoryWrite):
+    """Only what came from outside is evidence. The agent's words may repeat what it recalled."""
+
+    name = EXTRACT
+    authority = Authority.NOBODY
+
+    def perform(self, tx: Transaction, call: Call) -> Succeeded | Failed:
+        delivery = tx.open(SESSION, call.session).event(call.input.run).read(Delivery)
+        evidence: Any = delivery.message if call.input.trigger is None else delivery.event
+        if not evidence or call.input.parent is not None:
+            return Succeeded()
+        try:
+            runs.enqueue(
+                tx.open(SESSION, f"{call.agent}/{OWN_KEY}{EXTRACT_TASK}"),
+                Delivery(clip(as_text(evidence), EVIDENCE_TOKENS)),
+                ev.InputReceived(origin=call.input.origin, task=EXTRACT_TASK),
+                user=call.input.user,
+                causes=((call.stream, call.input.run),),
+            )
+        except Conflict as error:
+            return Failed(str(error), error.code)
+        return Succeeded()

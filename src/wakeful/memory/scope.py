@@ -1,0 +1,318 @@
+"""The rules by which a scope changes. All of it is part of a decision, so pure."""
+
+import functools
+import json
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from wakeful.engine import topics
+from wakeful.engine.control import control_of
+from wakeful.engine.events import Account, Origin
+from wakeful.errors import Conflict, InvalidInput
+from wakeful.ledger.events import Position
+from wakeful.ledger.transaction import Transaction, for_each
+from wakeful.memory import events as ev
+from wakeful.memory.events import MEMORY, Record, Statement, Trust, Withdrawal
+from wakeful.memory.facts import Fact, brief, fact_of
+from wakeful.memory.spec import MemorySettings
+from wakeful.names import check_label
+
+LONGEST_FACT = 100_000
+MOST_RIVALS = 8
+MOST_SCHEDULED = 1000
+
+
+@functools.lru_cache(maxsize=16)
+def _settings(stored: str) -> MemorySettings:
+    return MemorySettings.model_validate_json(stored or "{}")
+
+
+def settings_of(tx: Transaction) -> MemorySettings:
+    return _settings(control_of(tx).state.rules.settings.get("memory", ""))
+
+
+def statement_of(text: str | None, key: str | None, value: object) -> Statement:
+    if value is not None and not text:
+        text = json.dumps(value, ensure_ascii=False)
+    if not isinstance(text, str) or not text.strip() or len(text) > LONGEST_FACT:
+        raise InvalidInput(f"a fact must have 1 to {LONGEST_FACT:,} characters")
+    return Statement(text, None if key is None else check_label("key", key), value)
+
+
+class Scope:
+    def __init__(
+        self, tx: Transaction, name: str, origin: Origin | None = None, *, lock: bool = True
+    ) -> None:
+        self._tx, self.name, self._origin = tx, name, origin or Origin()
+        self.stream = tx.open(MEMORY, name) if lock else tx.observe(MEMORY, name)
+        self.rules = settings_of(tx).rules_for(name)
+
+    # Looking.
+
+    def record(self, fact: int) -> Record:
+        data = self.stream.event(self.stream.find(ev.record_key(fact)) or fact).data
+        assert isinstance(data, ev.FactRemembered | ev.FactChanged)
+        return data.record
+
+    def records(self, facts: Iterable[int]) -> dict[int, Record]:
+        found: dict[int, Record] = {}
+        for_each(facts, lambda fact: found.update({fact: self.record(fact)}))
+        return found
+
+    def fact(self, fact: int) -> Fact:
+        return fact_of(self.name, self.stream.event(fact), self.record(fact), self._tx.now)
+
+    def live_of(self, line: bytes | None) -> dict[int, Record]:
+        if line is None or (seq := self.stream.find(line)) is None:
+            return {}
+        moved = self.stream.event(seq).data
+        assert isinstance(moved, ev.KeyMoved)
+        return self.records(moved.live)
+
+    def twins(self, fact: int) -> list[int]:
+        """Every fact of this scope with the same statement, this one included."""
+        if (event := self.stream.event(fact)).erased:
+            return []
+        key = ev.statement_key(event.read(Statement), self.record(fact).needs)
+        twins, twin = [], self.stream.find(key)
+        while twin is not None:
+            twins.append(twin)
+            twin = self.record(twin).repeats
+        return twins
+
+    def trust_of(self, name: str, family: str) -> Trust:
+        """For a person (family `user`) or an agent who has read nothing untrusted."""
+        own = self.name == f"{family}/{name}" or self.name.startswith(f"session/{name}/")
+        return "owner" if own or name in self.rules.owners else "member"
+
+    # Writing.
+
+    def remember(self, said: Statement, new: Record, causes: tuple[Position, ...] = ()) -> int:
+        """Add a fact, whose status says whether it may go live. A repeat adds nothing."""
+        now, line = self._tx.now, None if said.key is None else ev.line_of(self.stream.id, said.key)
+        if new.valid_until is not None and new.valid_until <= (new.valid_from or 0):
+            raise InvalidInput("a fact's valid time must end after it begins")
+        if new.tainted and self.rules.quarantine:
+            new = replace(new, status="quarantined")
+        elif new.status == "live" and (new.valid_from or 0) > now:
+            new = replace(new, status="scheduled")
+            if len(self.stream.state.scheduled) >= MOST_SCHEDULED:
+                raise InvalidInput(f"a scope may have {MOST_SCHEDULED:,} facts yet to be valid")
+        twin = self.stream.find(ev.statement_key(said, new.needs))
+        if twin is not None and self._repeats(twin, new):
+            return twin
+        expires_at = new.expires_at or (self.rules.expire_after and now + self.rules.expire_after)
+        new = replace(new, line=line, repeats=twin, expires_at=expires_at)
+        if new.status != "live":
+            basis = next(iter(self.live_of(line)), 0) if new.basis is None else new.basis
+            waiting = ev.FactRemembered(replace(new, basis=basis))
+            return self.stream.append(waiting, said, user=new.user, causes=causes).seq
+        new, others = self._contest(new)
+        fact = self.stream.append(ev.FactRemembered(new), said, user=new.user, causes=causes).seq
+        self._take_place(fact, new, others)
+        return fact
+
+    def _repeats(self, twin: int, new: Record) -> bool:
+        """A different kind or valid time is a correction, and a later expiry an extension."""
+        old, now = self.record(twin), self._tx.now
+        same = (old.kind, old.valid_from, old.valid_until) == (
+            new.kind,
+            new.valid_from,
+            new.valid_until,
+        )
+        stands = old.status in ("live", new.status) and (old.expires_at or now + 1) > now
+        if same and stands and new.expires_at and new.rank >= old.rank and new.status == old.status:
+            self._change(twin, replace(old, expires_at=new.expires_at))
+        return same and stands
+
+    def _contest(self, new: Record) -> tuple[Record, dict[int, Record]]:
+        """Decide what a fact supersedes, and which live ones it must stand beside as a rival."""
+        now, live = self._tx.now, self.live_of(new.line)
+        if new.line is None and new.repeats and (twin := self.record(new.repeats)).status == "live":
+            live = {new.repeats: twin}
+        standing = {fact: record for fact, record in live.items() if record.holds(now)}
+        highest = max((record.rank for record in standing.values()), default=0)
+        unaware = new.basis is not None and new.basis not in live
+        clash = new.rank < highest or unaware
+        # A model may not end a dispute by writing over it, and a person may.
+        if len(standing) > 1 and new.run is not None:
+            clash = True
+        rule = self.rules.conflicts if clash and standing else "latest"
+        if rule == "trust" and new.rank < highest:
+            return replace(new, status="rejected"), {}
+        rivals = {}
+        if rule == "review" or (rule == "trust" and new.rank == highest):
+            rivals = {f: r for f, r in standing.items() if len(standing) == 1 or not _own(r, new)}
+            while len(rivals) > MOST_RIVALS:
+                del rivals[min(rivals, key=lambda fact: (standing[fact].rank, fact))]
+        supersedes = tuple(fact for fact in live if fact not in rivals)
+        spans = (*new.spans, now)
+        return replace(new, supersedes=supersedes, rivals=tuple(rivals), spans=spans), rivals
+
+    def _take_place(self, fact: int, new: Record, rivals: dict[int, Record]) -> None:
+        if new.status != "live":
+            return
+        for old in new.supersedes:
+            self._withdraw(old, "superseded")
+        self._line_up(new.line, (*rivals, fact))
+        self._announce(fact, "disputed" if rivals else "added")
+        most, state = self.rules.max_facts, self.stream.state
+        if most is not None and state.live > most and state.crowded_since is None:
+            self.stream.append(ev.ScopeCrowded(True))
+
+    def admit(self, fact: int, *, vouched: bool = False) -> None:
+        """Let a waiting fact go live, as if it were written now by one who had seen its basis."""
+        record = self.record(fact)
+        if vouched:
+            trust = "member" if record.trust == "untrusted" else record.trust
+            record = replace(record, tainted=False, trust=trust)
+        if (record.valid_from or 0) > self._tx.now:
+            self._change(fact, replace(record, status="scheduled"))
+            return
+        record, rivals = self._contest(replace(record, status="live"))
+        self._change(fact, record)
+        self._take_place(fact, record, rivals)
+
+    def withdraw(self, fact: int, status: Withdrawal, reason: str | None = None) -> None:
+        """Take a fact away from readers. What it superseded does not come back."""
+        record = self.record(fact)
+        live = self.live_of(record.line)
+        self._withdraw(fact, status, reason)
+        if fact in live:
+            self._line_up(record.line, tuple(other for other in live if other != fact))
+        if record.status == "live":
+            self._announce(fact, status)
+
+    def quarantine(self, fact: int, reason: str | None) -> None:
+        self.withdraw(fact, "quarantined", reason)
+        # If its key is written meanwhile, releasing it must not undo that unseen.
+        self._change(fact, replace(self.record(fact), basis=fact))
+
+    def restore(self, fact: int) -> bool:
+        """Bring back a superseded fact, unless another has taken its key meanwhile."""
+        record = self.record(fact)
+        if record.status != "superseded" or record.original or self.live_of(record.line):
+            return False
+        self._change(fact, replace(record, status="live", spans=(*record.spans, self._tx.now)))
+        self._line_up(record.line, (fact,))
+        self._announce(fact, "restored")
+        return True
+
+    def settle(self, winner: int, reason: str | None = None) -> None:
+        if not (losers := self.record(winner).disputed_with):
+            raise Conflict(f"{self.fact(winner).id} is not disputed")
+        for loser in losers:
+            self.withdraw(loser, "superseded", reason)
+        record = self.record(winner)
+        self._change(winner, replace(record, supersedes=(*record.supersedes, *losers)))
+        self._announce(winner, "settled")
+
+    def contest(self, one: int, other: int, reason: str) -> None:
+        """Mark two live facts as contradicting each other. Both stay, for a person to judge."""
+        if any(len(r.contested) >= MOST_RIVALS for r in self.records((one, other)).values()):
+            raise InvalidInput(f"a fact may be disputed {MOST_RIVALS} times at most")
+        for fact, rival in ((one, other), (other, one)):
+            if rival not in (record := self.record(fact)).contested:
+                self._change(fact, replace(record, contested=(*record.contested, rival)), reason)
+
+    def dismiss(self, fact: int) -> None:
+        if not (record := self.record(fact)).contested:
+            raise Conflict(f"no model has disputed {self.fact(fact).id}")
+        self._change(fact, replace(record, contested=()))
+        self._uncontest(fact, record)
+
+    def _uncontest(self, fact: int, was: Record) -> None:
+        for other, record in self.records(was.contested).items():
+            contested = tuple(each for each in record.contested if each != fact)
+            self._change(other, replace(record, contested=contested))
+
+    def share(self, fact: int, target: "Scope") -> int:
+        """Copy a fact to another scope, for as long as the original is live."""
+        record, said = self.record(fact), self.stream.event(fact).read(Statement)
+        if not record.holds(self._tx.now) or target.name == self.name:
+            raise Conflict("only a live fact can be shared, and only with another scope")
+        copy = Record(
+            record.author,
+            self._tx.now,
+            record.trust,
+            "live",
+            record.kind,
+            user=record.user,
+            tainted=record.tainted,
+            valid_from=record.valid_from,
+            valid_until=record.valid_until,
+            expires_at=record.expires_at,
+            original=(self.name, fact),
+        )
+        place = (target.name, target.remember(said, copy, ((self.stream.id, fact),)))
+        if target.record(place[1]).original == copy.original and place not in record.copies:
+            shared = ev.FactShared(fact, replace(record, copies=(*record.copies, place)))
+            self.stream.append(shared, key=ev.record_key(fact))
+        return place[1]
+
+    def unshare(self, fact: int, target: str) -> None:
+        record = self.record(fact)
+        if not (copies := [place for place in record.copies if place[0] == target]):
+            raise Conflict(f"{self.fact(fact).id} is not shared with {target}")
+        self._withdraw_copies(copies)
+        kept = tuple(place for place in record.copies if place not in copies)
+        unshared = ev.FactUnshared(fact, replace(record, copies=kept))
+        self.stream.append(unshared, key=ev.record_key(fact))
+
+    def erase(self, facts: Iterable[int]) -> None:
+        """Twins go too: they say the same, and the key that finds them is one and the same."""
+        every: dict[int, None] = {}
+        for_each(facts, lambda fact: every.update(dict.fromkeys(self.twins(fact))))
+        for_each(every, lambda fact: self.withdraw(fact, "erased"))
+        if every:
+            self.stream.erase(*every)
+
+    def _withdraw(self, fact: int, status: Withdrawal, reason: str | None = None) -> None:
+        old = self.record(fact)
+        spans = (*old.spans, self._tx.now) if old.status == "live" else old.spans
+        gone = replace(old, status=status, spans=spans, rivals=(), contested=(), copies=())
+        self._change(fact, gone, reason)
+        self._uncontest(fact, old)
+        self._withdraw_copies(old.copies)
+
+    def _withdraw_copies(self, copies: Iterable[ev.Place]) -> None:
+        for name, copy in copies:
+            scope = Scope(self._tx, name, self._origin)
+            if scope.record(copy).status in ("live", "quarantined"):
+                scope.withdraw(copy, "unshared")
+
+    def _line_up(self, line: bytes | None, live: tuple[int, ...]) -> None:
+        if line is None:
+            return
+        self.stream.append(ev.KeyMoved(live), key=line)
+        for fact, record in self.records(live).items():
+            if (rivals := tuple(other for other in live if other != fact)) != record.rivals:
+                self._change(fact, replace(record, rivals=rivals))
+
+    def _change(self, fact: int, record: Record, reason: str | None = None) -> None:
+        count = (record.status == "live") - (self.record(fact).status == "live")
+        self.stream.append(
+            ev.FactChanged(fact, record, count),
+            None if reason is None else Account(reason=reason),
+            key=ev.record_key(fact),
+            causes=((self.stream.id, fact),) if reason else (),
+        )
+
+    def _announce(self, fact: int, change: str) -> None:
+        topic = topics.FACTS + self.name
+        if not topics.subscribers(self._tx, topic) or (record := self.record(fact)).needs:
+            return
+        told = brief(self.fact(fact))
+        if record.status != "live":
+            told = {name: told.get(name) for name in ("id", "scope", "key")}
+        origin = replace(self._origin, tainted=record.tainted)
+        payload, cause = {"key": None, **told, "change": change}, (self.stream.id, fact)
+        topics.publish(self._tx, topic, payload, topics.Published(origin), causes=(cause,))
+
+
+def _own(earlier: Record, new: Record) -> bool:
+    """Whether one session wrote both. In a dispute, it may replace its own side."""
+    return bool(
+        earlier.run and new.run and earlier.run[0] == new.run[0] and earlier.rank <= new.rank
+    )
