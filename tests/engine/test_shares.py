@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 
 import pytest
 
@@ -120,7 +121,7 @@ async def test_under_a_limit_agents_take_turns_whoever_has_waited_longest(desk, 
 
 
 async def test_one_agents_storm_of_fires_does_not_hold_up_anothers(desk, monkeypatch):
-    monkeypatch.setattr(shares, "CROWDED", 16)
+    monkeypatch.setattr(shares, "LANE_CROWDED", 16)
     desk.open.set()
     storm = [{"name": f"t{n}", "at": "2030-01-07 01:00", "session": "new"} for n in range(300)]
     calm = [{"name": "t", "at": "2030-01-07 01:01"}]
@@ -139,3 +140,15 @@ async def test_an_agent_whose_calls_all_hang_leaves_room_for_another(desk, monke
         await desk.holds(17)
 
         assert desk.inside.count("calm") == 1
+
+
+async def test_the_cycle_collector_gets_its_setting_back_after_a_crowd(desk, monkeypatch):
+    monkeypatch.setattr("wakeful.engine.worker.LANE_CROWDED", 8)
+    usual, seen = gc.get_threshold(), []
+    monkeypatch.setattr(gc, "set_threshold", seen.append)
+    desk.open.set()
+    async with desk.fleet({"a": {}}) as f:
+        await send(f, "a", 20)
+        await f.settle()
+
+        assert (seen[0] > usual[0], seen[-1]) == (True, usual[0])

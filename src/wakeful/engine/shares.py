@@ -9,7 +9,9 @@ from wakeful.engine.sessions import SESSION
 from wakeful.ledger.claims import Backlog, Lane
 
 # With the writer this far behind, only a trickle is claimed. More would lengthen everyone's wait.
-CROWDED = 256
+CROWDED = 1024
+# The same for one lane, so that a storm goes in short batches and another's fire gets in between.
+LANE_CROWDED = 128
 TRICKLE = 16
 # A lane may hold this many times the room that is left, so some is always left for another.
 GREED = 4
@@ -49,7 +51,7 @@ class Shares:
     def _most(self, lane: Lane, running: Mapping[str, int]) -> int:
         held = self.held.get(lane, 0)
         fair = max((GREED * self.free - held) // (GREED + 1), 0 if held else 1)
-        most = min(self.due[lane].size, fair)
+        most = min(self.due[lane].size, fair, max(LANE_CROWDED - self.writes_waiting, TRICKLE))
         defined = self.control.agents.get(lane.agent)
         if lane.kind == SESSION.name and defined and defined.concurrency is not None:
             return min(most, defined.concurrency - running.get(lane.agent, 0))

@@ -16,7 +16,7 @@ from wakeful.engine.flights import Flights
 from wakeful.engine.lease import Heartbeat
 from wakeful.engine.presence import Presence
 from wakeful.engine.sessions import SESSION
-from wakeful.engine.shares import CROWDED, Shares
+from wakeful.engine.shares import LANE_CROWDED, Shares
 from wakeful.engine.shift import Activate, Activation, Focus, Shift
 from wakeful.errors import StoreError
 from wakeful.ledger.claims import Claim, Claims, Lane, Reach
@@ -160,12 +160,12 @@ class Worker:
         shares = Shares(self._control, due, held, served, free, backlog)
         self._left_waiting = bool(due)
         if self._shift.draining or not shares.divide(running):
-            collector.set_crowded(self.id, backlog >= CROWDED)
+            collector.set_crowded(self.id, backlog >= LANE_CROWDED)
             return
         claims = await self._claims.take_due(self.id, reach, now, shares.divide)
         for claim in claims:
             self._begin(claim)
-        if len(claims) + backlog >= CROWDED:
+        if len(claims) + backlog >= LANE_CROWDED:
             collector.set_crowded(self.id, True)
         if not claims:
             # Someone else is writing to what is due, and will be done in a moment.

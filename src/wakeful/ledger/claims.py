@@ -51,7 +51,9 @@ _CHOSEN = {
         LATERAL ({_FIRST} FOR UPDATE SKIP LOCKED) first)""",
 }
 _TAKE = """UPDATE wakeful_streams SET owner = :worker, epoch = epoch + 1
-    WHERE id IN (SELECT id FROM chosen) RETURNING id, kind, name, epoch"""
+    WHERE id {among} RETURNING id, kind, name, epoch"""
+# With IN, PostgreSQL expects thousands of rows, and reads the whole table to join them.
+_AMONG = {"sqlite": "IN (SELECT id FROM chosen)", "postgresql": "= ANY(ARRAY(TABLE chosen))"}
 _RUNNING = text("""SELECT agent, count(*) FROM wakeful_streams
     WHERE owner > '' AND fleet + 0 = :fleet AND kind || '' = :kind GROUP BY agent""")
 
@@ -154,7 +156,7 @@ class Claims:
     ) -> list[Claim]:
         """Take the longest due of each lane, as many as `divide` says given the claims held."""
         dialect = self._database.dialect
-        statement = self._spell(f"{_CHOSEN[dialect]} {_TAKE}", reach)
+        statement = self._spell(f"{_CHOSEN[dialect]} {_TAKE.format(among=_AMONG[dialect])}", reach)
         values = {"fleet": self._fleet, "now": now, "worker": worker}
 
         def take(connection: Connection) -> list[Claim]:

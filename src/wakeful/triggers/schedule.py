@@ -93,7 +93,12 @@ def describe(spec: TriggerSpec) -> str:
 
 
 def _only_slot(spec: TriggerSpec) -> int:
-    return parse_time(spec.at, ZoneInfo(spec.timezone))
+    return _instant(spec.at, spec.timezone)
+
+
+@lru_cache(maxsize=1024)
+def _instant(at: str | None, zone: str) -> int:
+    return parse_time(at, ZoneInfo(zone))
 
 
 class _Cron:

@@ -142,8 +142,8 @@ class TriggerSpec(Spec):
 
     @model_validator(mode="after")
     def _keys_fit_the_source(self) -> Self:
-        for key, kinds in _ONLY_FOR.items():
-            default = type(self).model_fields[key].default
+        for key in sorted(self.model_fields_set & _ONLY_FOR.keys()):
+            kinds, default = _ONLY_FOR[key], type(self).model_fields[key].default
             if self.kind not in kinds and getattr(self, key) != default:
                 raise InvalidInput(f'"{key}" is for a trigger with {_either(kinds)}')
         if self.webhook and not self.secret:

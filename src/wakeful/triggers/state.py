@@ -86,7 +86,7 @@ class Trigger(Value, frozen=True):
 
     def releases(self) -> list[tuple[int, Held]]:
         """What it holds that waits only for a worker or a time, each with that time."""
-        busy, free = {run.occurrence.lane for run in self.open} if self.held else set(), []
+        busy, free = {run.occurrence.lane for run in self.open}, []
         for held in self.held:
             hold, occurrence = held.hold, held.occurrence
             if hold.on == "condition" or (self.paused and not occurrence.by_hand):
@@ -198,8 +198,9 @@ def _checked(condition: Condition, passed: bool, at: int) -> Condition:
 def _standing(trigger: Trigger) -> Standing:
     times = [run.deadline for run in trigger.open if run.deadline is not None]
     times += [at for at in (trigger.clock_due, trigger.silence_due) if at is not None]
-    times += [at for at, _ in trigger.releases()]
-    wake_at = min([*times, *trigger.joins.values()], default=None)
+    if trigger.held or trigger.joins:
+        times += [*(at for at, _ in trigger.releases()), *trigger.joins.values()]
+    wake_at = min(times) if times else None
     if trigger.spec is None:
         return Standing("removed", wake_at)
     return Standing("paused" if trigger.paused else "armed", wake_at)
