@@ -33,6 +33,7 @@ from wakeful.tools.children import Delegate
 from wakeful.tools.function import Tool
 from wakeful.tools.publishing import PublishEvent
 from wakeful.tools.python import PythonTool
+from wakeful.tools.undo import UNDO_TASK, undo_actions
 from wakeful.tools.values import Typed
 from wakeful.tools.waiting import AskHuman, Sleep, WaitFor
 from wakeful.triggers.wakeups import CancelWakeup, ListWakeups, ScheduleWakeup
@@ -153,6 +154,8 @@ class Catalog:
         hidden: list[Action] = [Save(), Extract(), *(RECORDS if workflow else ())]
         if not workflow and Briefing.is_needed(memory):
             hidden.append(Briefing(self._ledger, self._search, memory))
+        if task == UNDO_TASK:
+            hidden += undo_actions(self._ledger, self._tools.values())
         actions = {action.name: action for action in hidden}
         for name in (*allowed_tools(definition, task), *allowed_tools(listed, task)):
             if action := self._tools.get(name) or built_ins.get(name):

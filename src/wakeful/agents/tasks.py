@@ -8,6 +8,7 @@ from wakeful.agents.definition import Agent
 from wakeful.agents.workflow import Workflow, workflow
 from wakeful.memory.saving import EXTRACT_TASK
 from wakeful.memory.spec import AutoLoad, MemorySpec
+from wakeful.tools.undo import UNDO_TASK, UNDONE, undo_name
 from wakeful.triggers import probes
 
 EXTRACTING = """You keep an assistant's long-term memory. The message is something that a person \
@@ -26,6 +27,18 @@ true, call `flag_conflict`.
 @workflow
 async def check_condition(ctx: Context, call: dict[str, Any]) -> Any:
     return await ctx.call(call["tool"], **call["args"])
+
+
+@workflow
+async def undo_calls(ctx: Context, calls: list[dict[str, Any]]) -> int:
+    for call in calls:
+        await ctx.call(undo_name(call["tool"]), **call)
+        await ctx.call(UNDONE, **call)
+    return len(calls)
+
+
+def _undoer(agent: Agent) -> dict[str, Any]:
+    return {"workflow": UNDO_TASK, "tools": (), "memory": MemorySpec()}
 
 
 def _checker(agent: Agent) -> dict[str, Any]:
@@ -51,8 +64,9 @@ def _extractor(agent: Agent) -> dict[str, Any]:
 TASKS: dict[str, Callable[[Agent], dict[str, Any]]] = {
     probes.TASK: _checker,
     EXTRACT_TASK: _extractor,
+    UNDO_TASK: _undoer,
 }
-WORKFLOWS: dict[str, Workflow[..., Any]] = {probes.TASK: check_condition}
+WORKFLOWS: dict[str, Workflow[..., Any]] = {probes.TASK: check_condition, UNDO_TASK: undo_calls}
 
 
 def for_task(agent: Agent, task: str | None) -> Agent:

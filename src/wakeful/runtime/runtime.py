@@ -21,6 +21,7 @@ from wakeful.runtime import records as r
 from wakeful.runtime.lookup import Place
 from wakeful.runtime.memory import Memory
 from wakeful.runtime.parts import Parts, Source, World
+from wakeful.runtime.recourse import Recourse
 from wakeful.runtime.triggers import Triggers
 from wakeful.runtime.working import Working
 from wakeful.tools.function import Tool
@@ -46,7 +47,7 @@ class RunHandle:
         return await self._runtime._working.drive(self._place)
 
 
-class Runtime:
+class Runtime(Recourse):
     """A fleet, open inside this program. Use it with `async with`.
 
     Args:

@@ -65,6 +65,7 @@ class Tool(Generic[P, R]):
         retries: int = 0,
         unique: str | Sequence[str] = (),
         reconcile: Callable[..., object] | None = None,
+        undo: Callable[..., object] | None = None,
         untrusted: bool = False,
     ) -> None:
         if not inspect.isfunction(function) and not inspect.ismethod(function):
@@ -72,7 +73,8 @@ class Tool(Generic[P, R]):
         functools.update_wrapper(self, function)
         self.function: Callable[P, R] = function
         self.name = name or function.__name__
-        self.effect, self.reconcile, self.untrusted = effect, reconcile, untrusted
+        self.effect, self.untrusted = effect, untrusted
+        self.reconcile, self.undo = reconcile, undo
         self.timeout, self.retries = check_timeout(timeout), check_retries(retries)
         self.unique = (unique,) if isinstance(unique, str) else tuple(unique)
         self.arguments = Arguments(function, hidden=context_parameters(function))
@@ -101,11 +103,21 @@ class Tool(Generic[P, R]):
         for name in self.unique:
             if name not in names:
                 raise InvalidInput(f"unique= names an {unknown('parameter', name, names)}")
-        if self.reconcile is not None:
-            context = context_parameters(self.reconcile)
-            for name, parameter in inspect.signature(self.reconcile).parameters.items():
-                if name not in (*names, *context) and parameter.kind is not parameter.VAR_KEYWORD:
-                    raise InvalidInput(f"reconcile= takes an {unknown('parameter', name, names)}")
+        if self.effect == "read" and self.undo is not None:
+            raise InvalidInput('undo= is for a tool that changes something, not effect="read"')
+        _check_companion("reconcile", self.reconcile, names)
+        _check_companion("undo", self.undo, [*names, "result"])
+
+
+def _check_companion(option: str, function: object, names: Sequence[str]) -> None:
+    if function is None:
+        return
+    if isinstance(function, Tool) or not callable(function):
+        raise InvalidInput(f"{option}= takes a plain function, and got {function!r:.60}")
+    context = context_parameters(function)
+    for name, parameter in inspect.signature(function).parameters.items():
+        if name not in (*names, *context) and parameter.kind is not parameter.VAR_KEYWORD:
+            raise InvalidInput(f"{option}= takes an {unknown('parameter', name, names)}")
 
 
 class _Decorator(Protocol):
@@ -123,6 +135,7 @@ def tool(
     retries: int = 0,
     unique: str | Sequence[str] = (),
     reconcile: Callable[..., object] | None = None,
+    undo: Callable[..., object] | None = None,
     untrusted: bool = False,
 ) -> _Decorator: ...
 def tool(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
@@ -137,6 +150,8 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
         unique: Parameters for whose values it runs at most once, in any run of the fleet.
         reconcile: Looks whether an interrupted call went through. It takes any of the tool's
             parameters, and returns `Done(result)` or True, False, or None when unsure.
+        undo: Takes back a call that succeeded, when its run is rolled back. It takes any of the
+            tool's parameters, and `result`.
         untrusted: Its result holds what outsiders wrote, so it taints the run that reads it.
     """
     known = inspect.signature(Tool).parameters.keys() - {"function"}

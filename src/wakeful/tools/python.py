@@ -28,6 +28,7 @@ class PythonTool(External):
         self.name, self.effect, self.untrusted = tool.name, tool.effect, tool.untrusted
         self.timeout, self.retries = tool.timeout, tool.retries
         self.interruptible = inspect.iscoroutinefunction(tool.function)
+        self.undo_is_interruptible = inspect.iscoroutinefunction(tool.undo)
         self.reconciles = tool.reconcile is not None
 
     @property
@@ -65,11 +66,8 @@ class PythonTool(External):
     async def reconcile(self, call: Call) -> Outcome:
         function = self.tool.reconcile
         assert function is not None
-        takes = inspect.signature(function).parameters
-        everything = any(parameter.kind is parameter.VAR_KEYWORD for parameter in takes.values())
         try:
-            values = {k: v for k, v in self._bind(call).items() if everything or k in takes}
-            finding = await self._invoke(function, values, call)
+            finding = await self._invoke(function, _taken_by(function, self._bind(call)), call)
         except (Exception, SystemExit) as error:
             return Unsure(describe(error))
         match finding:
@@ -82,6 +80,21 @@ class PythonTool(External):
             case None:
                 return Unsure("it could not tell")
         return Unsure(f"it returned {finding!r:.60}, and not Done(result), True, False or None")
+
+    async def undo(self, call: Call, original: Call, result: object) -> Outcome:
+        """`call` is the undoing. The function sees the original's arguments and context."""
+        function = self.tool.undo
+        assert function is not None
+        if self._on_call is not None:
+            self._on_call(call)
+        try:
+            values = {"result": self.tool.result.load(result), **self._bind(original)}
+            await self._invoke(function, _taken_by(function, values), original)
+        except OutcomeUnknown as error:
+            return Unsure(str(error)[:LONGEST_ERROR] or "its undo could not tell")
+        except (Exception, SystemExit) as error:
+            return Failed(describe(error))
+        return Succeeded()
 
     def _bind(self, call: Call) -> dict[str, Any]:
         return self.tool.arguments.bind(call.arguments)
@@ -108,6 +121,12 @@ class PythonTool(External):
         result = await in_thread(lambda: function(**values))
         # A plain decorator around an async function hides that it is one.
         return await result if inspect.isawaitable(result) else result
+
+
+def _taken_by(function: Callable[..., Any], values: dict[str, Any]) -> dict[str, Any]:
+    takes = inspect.signature(function).parameters
+    everything = any(parameter.kind is parameter.VAR_KEYWORD for parameter in takes.values())
+    return {name: value for name, value in values.items() if everything or name in takes}
 
 
 def describe(error: BaseException) -> str:

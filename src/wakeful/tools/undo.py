@@ -1,0 +1,110 @@
+"""Undoing a call: the tool's `undo` as a `once` effect, and the record that it was undone."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from wakeful.engine import events as ev
+from wakeful.engine.actions import (
+    Action,
+    Authority,
+    Call,
+    External,
+    Failed,
+    Internal,
+    Outcome,
+    Succeeded,
+)
+from wakeful.engine.events import Account, Input
+from wakeful.engine.sessions import SESSION, effect_id, run_id
+from wakeful.engine.state import Effect
+from wakeful.engine.unique import UNIQUE, Holder, UniqueFreed
+from wakeful.errors import StoreError
+from wakeful.ledger.content import fingerprint
+from wakeful.ledger.events import EventData, event_type
+from wakeful.ledger.store import Ledger
+from wakeful.ledger.transaction import Transaction
+from wakeful.tools.python import PythonTool
+
+UNDO_TASK = "undo"
+UNDONE = "(undone)"
+
+
+@event_type("effect.undone")
+class EffectUndone(EventData, frozen=True):
+    effect: int
+    # The run that undid it.
+    by: str
+
+
+def undone_key(effect: int) -> bytes:
+    return fingerprint("undone", effect)
+
+
+def undo_name(tool: str) -> str:
+    return f"undo:{tool}"
+
+
+def undo_actions(ledger: Ledger, tools: Iterable[PythonTool]) -> list[Action]:
+    return [_Undone(), *(_Undo(ledger, each) for each in tools if each.tool.undo is not None)]
+
+
+class _Undo(External):
+    """Its arguments only point at the call, so that erasing the call leaves no copy here."""
+
+    effect = "once"
+    # Only a rollback can ask for it, and a person has asked for that.
+    authority = Authority.NOBODY
+
+    def __init__(self, ledger: Ledger, tool: PythonTool) -> None:
+        self._ledger, self._tool = ledger, tool
+        self.name, self.timeout = undo_name(tool.name), tool.timeout
+        self.interruptible = tool.undo_is_interruptible
+
+    def check(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        return dict(arguments)
+
+    def unique(self, arguments: Mapping[str, Any]) -> object:
+        return [arguments["session"], arguments["effect"]]
+
+    async def execute(self, call: Call) -> Outcome:
+        session = call.arguments["session"]
+        stream = self._ledger.id_of(SESSION, session)
+        places = [(stream, call.arguments[name]) for name in ("effect", "outcome")]
+        try:
+            events = await self._ledger.events_at(places)
+        except StoreError as error:
+            return Failed(str(error), error.code)
+        request, outcome = events[places[0]], events[places[1]]
+        if request.erased or outcome.erased:
+            return Failed(f"{effect_id(stream, request.seq)} has been erased", "erased")
+        data = request.data
+        assert isinstance(data, ev.EffectRequested)
+        original = Call(
+            session,
+            stream,
+            Effect(request.seq, request.id, request.at, data),
+            Input(data.run, request.at, request.user),
+            request.read() or {},
+        )
+        return await self._tool.undo(call, original, outcome.read(Account).value)
+
+
+class _Undone(Internal):
+    """Tells the call's own session, and frees the `unique` value that the call held."""
+
+    name = UNDONE
+    authority = Authority.NOBODY
+
+    def check(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        return dict(arguments)
+
+    def apply(self, tx: Transaction, call: Call) -> Succeeded:
+        session, effect = tx.open(SESSION, call.arguments["session"]), call.arguments["effect"]
+        if (unique := call.arguments["unique"]) is not None:
+            value = tx.open(UNIQUE, unique)
+            if value.state == Holder(session.name, effect, call.arguments["outcome"]):
+                value.append(UniqueFreed())
+        if session.find(undone_key(effect)) is None:
+            undone = EffectUndone(effect, run_id(call.stream, call.input.run))
+            session.append(undone, key=undone_key(effect))
+        return Succeeded()
