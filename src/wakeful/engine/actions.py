@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from wakeful.durations import MINUTE
 from wakeful.engine.control import Control
-from wakeful.engine.events import EffectClass, Input, Origin, Wait
+from wakeful.engine.events import EffectClass, Input, Origin, Used, Wait
 from wakeful.engine.knowledge import NOTHING, Knowledge
 from wakeful.engine.sessions import agent_of, effect_id
 from wakeful.engine.state import Effect, Session
@@ -31,6 +31,7 @@ class Succeeded(Struct, frozen=True):
     # The facts that it shows the agent, as they are tracked and as its content's causes.
     learnt: Knowledge | None = None
     sources: tuple[Position, ...] = ()
+    used: Used | None = None
 
 
 class Failed(Struct, frozen=True):
@@ -39,6 +40,7 @@ class Failed(Struct, frozen=True):
     reason: str
     code: str = "error"
     retry_after: int | None = None
+    used: Used | None = None
 
 
 class Unsure(Struct, frozen=True):

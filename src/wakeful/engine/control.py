@@ -139,9 +139,10 @@ def define(
     defined = {}
     for name, digest in changed.items():
         keys = definitions[name]
+        fresh = "workflow" in keys or keys.get("context", {}).get("history") == "run"
         seq = control.append(AgentDefined(name), keys).seq
         defined[name] = Defined(
-            seq, digest, keys.get("concurrency"), keys.get("priority", 0), "workflow" in keys
+            seq, digest, keys.get("concurrency"), keys.get("priority", 0), fresh
         )
     if defined or removed or (code, rules) != (control.state.code, control.state.rules):
         control.append(FleetApplied(defined, removed, code, rules))

@@ -43,6 +43,10 @@ class Request(Struct, frozen=True):
     retries: int | None = None
     # A model is told no again. Code that asks again means to.
     ask_once: bool = False
+    estimate: ev.Estimate | None = None
+    mark: int | None = None
+    # The program's own reason to refuse it, which is recorded like any other.
+    refusal: str | None = None
 
 
 class _Go(Struct, frozen=True):
@@ -96,6 +100,8 @@ class Door:
             # A `once` call that failed did not happen, so the next is a new one.
             self._redone(request.step, arguments) if action and action.effect != "once" else None,
             action is not None and action.untrusted,
+            request.estimate,
+            request.mark,
         )
         effect = self.session.append(requested, arguments or None, user=self.input.user).seq
         self._carry_out(effect, ruling, arguments)
@@ -135,6 +141,8 @@ class Door:
     ) -> tuple[Any, _Ruling]:
         arguments: Any = request.arguments
         try:
+            if request.refusal is not None:
+                raise InvalidInput(request.refusal)
             if isinstance(arguments, str):
                 raise InvalidInput("the arguments are not a JSON object")
             if action is not None:

@@ -92,6 +92,27 @@ class Identity(Value, frozen=True):
     token: bytes
 
 
+class Estimate(Value, frozen=True):
+    """The most tokens that a model call will take in and give out."""
+
+    model: str
+    input: int
+    # None where the agent's settings give no limit.
+    output: int | None = None
+
+
+class Used(Value, frozen=True):
+    """The tokens of a model call. `input` includes those read from and written to a cache."""
+
+    model: str
+    input: int = 0
+    output: int = 0
+    cache_read: int = 0
+    cache_write: int = 0
+    # What Wakeful had counted for `input`. Where the provider reports nothing, the two are equal.
+    counted: int = 0
+
+
 class Attempt(Value, frozen=True):
     """An intent: who is about to act, until when, and under which rule of which revision."""
 
@@ -101,6 +122,8 @@ class Attempt(Value, frozen=True):
     rule: str
     revision: int
     unique: str | None = None
+    # What a budget has set aside for a model call, which must keep within it.
+    granted: Estimate | None = None
 
 
 class Wait(Value, frozen=True):
@@ -210,6 +233,10 @@ class EffectRequested(EventData, frozen=True):
     redoes: Identity | None = None
     # Whatever it answers taints the run.
     untrusted: bool = False
+    # For a model call.
+    estimate: Estimate | None = None
+    # For a call whose repeats are watched for: of its arguments. Its outcome then has one too.
+    mark: int | None = None
 
 
 @event_type("effect.started")
@@ -256,6 +283,8 @@ class EffectSettled(EventData, frozen=True):
     retry_after: int | None = None
     signal: int | None = None
     learnt: Knowledge | None = None
+    used: Used | None = None
+    mark: int | None = None
 
 
 @event_type("effect.late")

@@ -1,15 +1,18 @@
 """The way out of the effect door: what each outcome of an attempt does to its effect."""
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from wakeful.durations import MINUTE, SECOND
 from wakeful.engine import events as ev
 from wakeful.engine.actions import Failed, NotDone, Outcome, Succeeded, Unsure
 from wakeful.engine.alerts import alert
 from wakeful.engine.events import Account
+from wakeful.engine.marks import result_mark
 from wakeful.engine.sessions import effect_id
 from wakeful.engine.state import Effect, Session
 from wakeful.engine.unique import UNIQUE, Holder, UniqueFreed, UniqueHeld
+from wakeful.ledger import content
 from wakeful.ledger.content import fingerprint
 from wakeful.ledger.events import Position
 from wakeful.ledger.transaction import Stream, Transaction
@@ -46,7 +49,10 @@ def settle(
     effect = session.state.effects[settled.effect]
     if effect.status == "asking":
         session.append(ev.ApprovalDecided(effect.id, "cancelled"))
-    event = session.append(settled, account, causes=causes)
+    encoded = content.encode(account)
+    if effect.request.mark is not None:
+        settled = replace(settled, mark=result_mark(encoded))
+    event = session.append(settled, encoded, causes=causes)
     if effect.attempt is not None and effect.attempt.unique is not None:
         value = tx.open(UNIQUE, effect.attempt.unique)
         if value.state == Holder(session.name, effect.id):
@@ -58,11 +64,11 @@ def conclude(
     tx: Transaction, session: Stream[Session], effect: int, outcome: Succeeded | Failed
 ) -> None:
     match outcome:
-        case Succeeded(value, note, remark, learnt, sources):
-            settled = ev.EffectSettled(effect, code=remark, learnt=learnt)
+        case Succeeded(value, note, remark, learnt, sources, used):
+            settled = ev.EffectSettled(effect, code=remark, learnt=learnt, used=used)
             settle(tx, session, settled, Account(value, note), sources)
-        case Failed(reason, code, retry_after):
-            settled = ev.EffectSettled(effect, "failed", code, retry_after=retry_after)
+        case Failed(reason, code, retry_after, used):
+            settled = ev.EffectSettled(effect, "failed", code, retry_after=retry_after, used=used)
             settle(tx, session, settled, Account(reason=reason))
 
 

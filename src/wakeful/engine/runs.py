@@ -10,7 +10,7 @@ from wakeful.engine.control import control_of
 from wakeful.engine.events import Account, Delivery, Input, RunStatus
 from wakeful.engine.knowledge import NOTHING
 from wakeful.engine.outcomes import settle
-from wakeful.engine.sessions import PROBE, SESSION, agent_of, run_id
+from wakeful.engine.sessions import SESSION, UNLISTED_TASKS, agent_of, run_id
 from wakeful.engine.state import Effect, Session
 from wakeful.errors import Conflict
 from wakeful.ledger import content
@@ -85,13 +85,11 @@ def end(tx: Transaction, session: Stream[Session], ended: ev.RunEnded, account: 
     # A parent that is retried later will look for the output here.
     stored_already = ended.output_at and (waiter or not input_.parent)
     event = session.append(ended, None if stored_already else account, key=key)
-    if input_.task == PROBE:
-        return
     origin = replace(input_.origin, tainted=input_.origin.tainted or known.tainted)
     _announce(tx, session, replace(input_, origin=origin), ended, account, (session.id, event.seq))
     if waiter is not None:
         _tell_parent(tx, session, *waiter, ended, account, (session.id, event.seq))
-    elif ended.status is RunStatus.FAILED:
+    elif ended.status is RunStatus.FAILED and input_.task not in UNLISTED_TASKS:
         message = f"{run_id(session.id, ended.run)} failed: {account.reason}"
         alert(session, "run_failed", message, run=ended.run)
 

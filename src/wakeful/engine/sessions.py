@@ -13,8 +13,8 @@ from wakeful.ledger.streams import Kind, Row, Standing
 
 # Sessions whose keys start with this hold the runtime's own tasks, and are not listed.
 OWN_KEY = "~"
-# The task of checking a condition. There are so many that they are not listed as runs.
-PROBE = "when"
+# The tasks of checking a condition, and gates. They are part of other work, and not listed as runs.
+PROBE, GATES = UNLISTED_TASKS = ("when", "gates")
 
 
 def agent_of(session: str) -> str:
@@ -73,7 +73,7 @@ def _run_row(
     account: int | None = None,
     ended_at: int | None = None,
 ) -> list[Row]:
-    if input_.task == PROBE:
+    if input_.task in UNLISTED_TASKS:
         return []
     values = {
         "agent": agent,

@@ -1,0 +1,20 @@
+"""Short marks by which a reducer, which reads no content, can tell that a call repeats another."""
+
+import re
+import zlib
+
+# Times and ids differ on every call, and are no sign of progress.
+_VOLATILE = re.compile(
+    rb"\d{4}-\d\d-\d\d[T ][\d:.]+|\b\d\d:\d\d:\d\d\b|\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+)
+# Longer results are marked as they are, which is quicker.
+_LONGEST_CLEANED = 8192
+
+
+def mark_of(encoded: bytes) -> int:
+    """Too short to confirm a guess at content that has been erased."""
+    return zlib.crc32(encoded) & 0xFFFFFF
+
+
+def result_mark(encoded: bytes) -> int:
+    return mark_of(_VOLATILE.sub(b"", encoded) if len(encoded) <= _LONGEST_CLEANED else encoded)
