@@ -49,11 +49,20 @@ def require(call: Call, scope: str | None, *, write: bool) -> str:
     """The stream of a scope that the call may use. By default, the first that its agent lists."""
     user = call.input.user
     allowed = scopes_of(call.authorities, call.session, user, write=write)
-    own = scopes_of(call.authorities[:1], call.session, user, write=write)
-    if (name := stream_name(scope, call.session) if scope else own[0]) not in allowed:
+    if (name := stream_name(scope or _usual(call, write), call.session)) not in allowed:
         shown = (SESSION_SCOPE if s.startswith(f"{SESSION_SCOPE}/") else s for s in allowed)
         verb = "write" if write else "read"
         raise InvalidInput(
             f"you may not {verb} {quoted(scope or name)}, only: {', '.join(shown)}", code="scope"
         )
     return name
+
+
+def _usual(call: Call, write: bool) -> str:
+    """A user's scope is passed over only for want of a user, as the next one may be shared."""
+    user = call.input.user
+    listed = call.authorities[0].scopes(write=write)
+    first = next(each for each in listed if user is not None or "user" not in variables_of(each))
+    if (scope := resolve(first, call.agent, user)) is None:
+        raise InvalidInput(f"{quoted(first)} does not give a scope for this run", code="scope")
+    return scope

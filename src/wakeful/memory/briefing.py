@@ -6,12 +6,15 @@ from typing import Any
 
 from wakeful.engine.actions import Authority, Call, External, Outcome
 from wakeful.engine.events import Delivery
+from wakeful.engine.knowledge import Sighting
 from wakeful.ledger import content
 from wakeful.ledger.store import Ledger
 from wakeful.memory import access
+from wakeful.memory.events import MEMORY, line_of
+from wakeful.memory.facts import indented, marks
 from wakeful.memory.reading import Found, Reader, View
 from wakeful.memory.search import Search
-from wakeful.memory.spec import Block, MemorySpec
+from wakeful.memory.spec import MemorySpec
 from wakeful.memory.tools import BLOCK_KEY, recalled
 from wakeful.tokens import clip, estimate
 
@@ -40,21 +43,30 @@ class Briefing(External):
 
     async def execute(self, call: Call) -> Outcome:
         reader, lines, shown = access.reader_of(call), list[tuple[str, str]](), list[Found]()
+        absent: list[Sighting] = []
         for name, block in self._spec.blocks.items():
-            if block.stored_in:
-                found = await self._versions(call, reader, name, block)
-                lines += _block_lines(name, block, found)
-                shown += found
+            if not block.stored_in:
+                continue
+            label = f'Your block "{name}"' + " (edit_block changes it)" * block.writable
+            found, last_seen = list[Found](), 0
+            if scope := access.resolve(block.stored_in, call.agent, call.input.user):
+                scope = access.stream_name(scope, call.session)
+                line = line_of(self._ledger.id_of(MEMORY, scope), BLOCK_KEY + name)
+                found = await View(self._ledger, [scope], reader).get(BLOCK_KEY + name)
+                last_seen = max((s.fact for s in call.knowledge.seen if s.line == line), default=0)
+                # Two sessions that both fill an empty block are in conflict too.
+                absent += [Sighting(scope, 0, line)] * (not found)
+            for each in found:
+                text = indented(clip(each.fact.text, block.max_tokens))
+                lines.append((_id(each), f"{label}{marks(each.fact)}: {text}"))
+            if not found:
+                lines.append((f"{name} after {last_seen}", f"{label}: {block.text or '(empty)'}"))
+            shown += found
         if self._spec.auto_load is not None:
             found = await self._relevant(call, reader, self._spec.auto_load.max_tokens)
-            lines += [(f"{each.fact.id} {each.fact.status}", _line(each)) for each in found]
+            lines += [(_id(each), _line(each)) for each in found]
             shown += found
-        return recalled(lines, shown, [])
-
-    async def _versions(self, call: Call, reader: Reader, name: str, block: Block) -> list[Found]:
-        scope = access.resolve(block.stored_in or "", call.agent, call.input.user)
-        names = [access.stream_name(scope, call.session)] if scope else []
-        return await View(self._ledger, names, reader).get(BLOCK_KEY + name)
+        return recalled(lines, shown, absent)
 
     async def _relevant(self, call: Call, reader: Reader, budget: int) -> list[Found]:
         """Matches for the message, standing procedures and preferences, and recent episodes."""
@@ -75,24 +87,17 @@ class Briefing(External):
         return list(chosen.values())
 
 
-def _block_lines(name: str, block: Block, found: list[Found]) -> list[tuple[str, str]]:
-    label = f'Your block "{name}"' + (" (edit_block changes it)" if block.writable else "")
-    if not found:
-        return [(f"{BLOCK_KEY}{name}", f"{label}: {block.text or '(empty)'}")]
-    return [
-        (each.fact.id, f"{label}{_marks(each)}: {clip(each.fact.text, block.max_tokens)}")
-        for each in found
-    ]
+def _id(found: Found) -> str:
+    """A fact is told again once it is disputed, settled or restored."""
+    return f"{found.fact.id} {found.fact.status} {len(found.record.spans)}"
 
 
 def _line(found: Found) -> str:
     fact = found.fact
     key = f", key {fact.key}" if fact.key else ""
-    return f"- ({fact.id}, {fact.scope}{key}, {fact.at:%Y-%m-%d}){_marks(found)} {fact.text}"
-
-
-def _marks(found: Found) -> str:
-    return " [disputed]" * bool(found.fact.disputed_with) + " [untrusted]" * found.fact.tainted
+    return (
+        f"- ({fact.id}, {fact.scope}{key}, {fact.at:%Y-%m-%d}){marks(fact)} {indented(fact.text)}"
+    )
 
 
 def fixed_blocks(spec: MemorySpec) -> str:

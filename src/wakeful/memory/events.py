@@ -81,6 +81,14 @@ class Record(Value, frozen=True):
     def holds(self, now: int) -> bool:
         return self.status == "live" and (self.until is None or now < self.until)
 
+    def has_expired(self, now: int) -> bool:
+        return self.expires_at is not None and self.expires_at <= now
+
+    @property
+    def is_planned(self) -> bool:
+        """Whether it was written ahead of its valid time."""
+        return (self.valid_from or 0) > self.at
+
     def was_live(self, at: int) -> bool:
         return sum(edge <= at for edge in self.spans) % 2 == 1
 
@@ -110,7 +118,7 @@ class FactUnshared(FactChanged, frozen=True):
 
 @event_type("key.moved")
 class KeyMoved(EventData, frozen=True):
-    """The live facts of one key. There are several only while they are disputed."""
+    """The live facts of one key. Several are disputed, or are valid at different times."""
 
     live: tuple[int, ...]
 
@@ -124,7 +132,7 @@ class Scope(Value, frozen=True):
     live: int = 0
     # The latest event that took a fact away. Facts after it need no second look.
     last_withdrawal: int = 0
-    # Facts whose valid time has yet to begin, each with that time.
+    # Facts whose valid time has yet to begin, and disputed ones that will lapse, with the times.
     scheduled: dict[int, int] = {}  # noqa: RUF012
     crowded_since: int | None = None
 
@@ -132,22 +140,24 @@ class Scope(Value, frozen=True):
 def _reduce(scope: Scope, event: Event) -> Scope:
     match event.data:
         case FactRemembered(record):
-            return _schedule(scope, event.seq, record, scope.live + (record.status == "live"))
+            return _schedule(scope, event.seq, record, record.status == "live", event.at)
         case FactChanged(fact, record, count):
-            scope = _schedule(scope, fact, record, scope.live + count)
+            scope = _schedule(scope, fact, record, count, event.at)
             return replace(scope, last_withdrawal=event.seq) if count < 0 else scope
         case ScopeCrowded(crowded):
             return replace(scope, crowded_since=event.at if crowded else None)
     return scope
 
 
-def _schedule(scope: Scope, fact: int, record: Record, live: int) -> Scope:
+def _schedule(scope: Scope, fact: int, record: Record, count: int, now: int) -> Scope:
     scheduled = scope.scheduled
     if record.status == "scheduled":
         scheduled = {**scheduled, fact: record.valid_from or 0}
+    elif record.disputed_with and record.until is not None and record.until > now:
+        scheduled = {**scheduled, fact: record.until}
     elif fact in scheduled:
         scheduled = {other: at for other, at in scheduled.items() if other != fact}
-    return replace(scope, live=live, scheduled=scheduled)
+    return replace(scope, live=scope.live + count, scheduled=scheduled)
 
 
 def _standing(scope: Scope) -> Standing:

@@ -42,9 +42,9 @@ class Fact:
 def fact_of(scope: str, event: Event, record: Record, now: int) -> Fact:
     said = Statement(ERASED) if event.erased else event.read(Statement)
     status: str = record.status
+    rivals = tuple(public_id("fact", event.stream, rival) for rival in record.disputed_with)
     if status == "live":
-        expired = record.expires_at is not None and record.expires_at <= now
-        status = "expired" if expired else "disputed" if record.disputed_with else status
+        status = "expired" if not record.holds(now) else "disputed" if rivals else status
     times = (record.valid_from, record.valid_until, record.expires_at)
     valid_from, valid_until, expires_at = (None if at is None else to_datetime(at) for at in times)
     by_a_call = record.run is not None
@@ -64,7 +64,7 @@ def fact_of(scope: str, event: Event, record: Record, now: int) -> Fact:
         valid_from,
         valid_until,
         expires_at,
-        tuple(public_id("fact", event.stream, rival) for rival in record.disputed_with),
+        rivals,
         tuple(
             public_id("fx" if by_a_call and not index else "fact", *cause)
             for index, cause in enumerate(event.causes)
@@ -76,3 +76,12 @@ def brief(fact: Fact) -> dict[str, Any]:
     """For an agent: without the fields that say nothing, since each costs tokens."""
     values = ((field, getattr(fact, field.name)) for field in dataclasses.fields(fact))
     return {f.name: value for f, value in values if value != f.default and f.name != "sources"}
+
+
+def marks(fact: Fact) -> str:
+    return " [disputed]" * bool(fact.disputed_with) + " [untrusted]" * fact.tainted
+
+
+def indented(text: str) -> str:
+    """For a list that a model reads, where no line of a fact may pass for an entry of its own."""
+    return "\n  ".join(text.splitlines())

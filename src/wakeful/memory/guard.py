@@ -5,7 +5,7 @@ from wakeful.engine.knowledge import Knowledge, Sighting
 from wakeful.ledger.events import Position
 from wakeful.ledger.ids import public_id
 from wakeful.ledger.transaction import Transaction, for_each
-from wakeful.memory.events import MEMORY
+from wakeful.memory.facts import indented, marks
 from wakeful.memory.reading import Found, Reader, learnt_from
 from wakeful.memory.scope import Scope
 from wakeful.names import quoted
@@ -16,42 +16,58 @@ TOKENS_A_FACT = 250
 
 
 def staleness(tx: Transaction, known: Knowledge, reader: Reader, began: int) -> Staleness | None:
-    gone, lines, newer = list[Sighting](), list[str](), list[Found]()
-    sources: list[Position] = []
+    gone, lines, newer = list[Sighting](), list[str](), dict[Position, Found]()
+    lost_a_scope = not {*known.scopes_since(began)} <= {*reader.clearances}
 
     def look(seen: Sighting) -> None:
-        position = (tx.id_of(MEMORY, seen.scope), seen.fact)
-        name = f"{public_id('fact', *position)} in {seen.scope}"
-        if seen.scope not in reader.scopes and seen.at:
-            if seen.at >= began:  # An earlier run's reading has left the model's view.
-                gone.append(seen)
-                lines.append(f"{name} is in a scope that you may no longer read")
-            return
+        earlier = 0 < seen.at < began
+        if earlier and seen.scope not in reader.scopes:
+            return  # That run has left the model's view.
         scope = Scope(tx, seen.scope, lock=False)
         lapsed = seen.until is not None and seen.until <= tx.now
-        if scope.stream.state.last_withdrawal < seen.fact and not lapsed:
+        if scope.stream.state.last_withdrawal < seen.fact and not (lapsed or lost_a_scope):
             return
-        if (record := scope.record(seen.fact)).holds(tx.now):
+        record = scope.record(seen.fact)
+        line = f"{public_id('fact', scope.stream.id, seen.fact)} in {seen.scope}"
+        if seen.at and not reader.may_read(seen.scope, record):
+            if not earlier:
+                gone.append(seen)
+                lines.append(f"{line} is a fact that you may no longer read")
             return
-        line = f"{name} {'has expired' if record.status == 'live' else f'was {record.status}'}"
-        for fact, latest in scope.live_of(record.line).items():
-            if latest.holds(tx.now) and reader.may_read(seen.scope, latest):
-                now = Found(scope.fact(fact), latest, (scope.stream.id, fact))
-                line += (
-                    f"; {quoted(now.fact.key or '')} is now: {clip(now.fact.text, TOKENS_A_FACT)}"
-                )
-                newer.append(now)
-                sources.append(now.position)
-        gone.append(seen)
+        if record.holds(tx.now):
+            return
+        current = {f: r for f, r in scope.live_of(record.line).items() if r.holds(tx.now)}
+        if record.status == "evicted" and not (current or lapsed):
+            return  # It was dropped for room, and is no less true.
+        line += " has expired" if record.status == "live" else f" was {record.status}"
+        for fact, latest in current.items():
+            if reader.may_read(seen.scope, latest):
+                found = Found(now := scope.fact(fact), latest, (scope.stream.id, fact))
+                line += f"; {quoted(now.key or '')} is now{marks(now)}: "
+                line += indented(clip(now.text, TOKENS_A_FACT))
+                newer[found.position] = found
+        gone.extend((seen, *(_read_before(scope, seen) if seen.revised else ())))
         lines.append(line)
 
     for_each([each for each in known.seen if each.fact and not each.own], look)
     if not gone:
         return None
-    learnt = learnt_from(newer) or Knowledge()
+    learnt = learnt_from(newer.values()) or Knowledge()
     more = [f"and {len(lines) - MOST_TOLD} more"] * (len(lines) > MOST_TOLD)
     return Staleness(
         "\n".join([*lines[:MOST_TOLD], *more]),
         Knowledge(learnt.seen, learnt.scopes, learnt.tainted, tuple(gone)),
-        tuple(sources),
+        tuple(newer),
     )
+
+
+def _read_before(scope: Scope, seen: Sighting) -> list[Sighting]:
+    """The versions that led to a run's own. A retry must read again before it writes again."""
+    versions, record = [], scope.record(seen.fact)
+    run = record.run
+    while record.run == run and record.basis is not None and len(versions) < MOST_TOLD:
+        versions.append(Sighting(seen.scope, record.basis))
+        if not record.basis:
+            break
+        record = scope.record(record.basis)
+    return versions

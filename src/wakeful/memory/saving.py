@@ -26,6 +26,8 @@ EVIDENCE_TOKENS = 4000
 
 # What these wrote is in memory already, where it can be superseded. A copy could not be.
 _MEMORY_WRITES = ("remember", "edit_block", "note_decision", "flag_conflict")
+# These triggers pass on facts, and what agents have said.
+_INWARD = ("event", "after")
 
 
 def as_text(value: object) -> str:
@@ -72,7 +74,7 @@ class Extract(MemoryWrite):
     def perform(self, tx: Transaction, call: Call) -> Succeeded | Failed:
         delivery = tx.open(SESSION, call.session).event(call.input.run).read(Delivery)
         evidence: Any = delivery.message if call.input.trigger is None else delivery.event
-        if not evidence or call.input.parent is not None:
+        if not evidence or call.input.parent is not None or call.input.origin.kind in _INWARD:
             return Succeeded()
         try:
             runs.enqueue(

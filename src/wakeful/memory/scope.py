@@ -13,14 +13,15 @@ from wakeful.errors import Conflict, InvalidInput
 from wakeful.ledger.events import Position
 from wakeful.ledger.transaction import Transaction, for_each
 from wakeful.memory import events as ev
+from wakeful.memory.contest import MOST_RIVALS, contradict, corrects, judge
 from wakeful.memory.events import MEMORY, Record, Statement, Trust, Withdrawal
 from wakeful.memory.facts import Fact, brief, fact_of
 from wakeful.memory.spec import MemorySettings
 from wakeful.names import check_label
 
 LONGEST_FACT = 100_000
-MOST_RIVALS = 8
 MOST_SCHEDULED = 1000
+MOST_TWINS_PASSED = 8
 
 
 @functools.lru_cache(maxsize=16)
@@ -51,7 +52,10 @@ class Scope:
     # Looking.
 
     def record(self, fact: int) -> Record:
-        data = self.stream.event(self.stream.find(ev.record_key(fact)) or fact).data
+        stream, key = self.stream, ev.record_key(fact)
+        # A fact of this very decision has no stored change to look for.
+        latest = stream.keys.get(key) if fact > stream.first.seq else stream.find(key)
+        data = stream.event(latest or fact).data
         assert isinstance(data, ev.FactRemembered | ev.FactChanged)
         return data.record
 
@@ -83,8 +87,23 @@ class Scope:
 
     def trust_of(self, name: str, family: str) -> Trust:
         """For a person (family `user`) or an agent who has read nothing untrusted."""
-        own = self.name == f"{family}/{name}" or self.name.startswith(f"session/{name}/")
-        return "owner" if own or name in self.rules.owners else "member"
+        own_session = family == "agent" and self.name.startswith(f"session/{name}/")
+        owns = own_session or f"{family}/{name}" in (self.name, *self.rules.owners)
+        return "owner" if owns else "member"
+
+    def _live_twin(self, latest: int | None) -> int | None:
+        """Twins that never went live have left the one before them in its place."""
+        for _ in range(MOST_TWINS_PASSED):
+            if latest is None or (record := self.record(latest)).status == "live":
+                return latest
+            latest = None if record.spans and record.status != "quarantined" else record.repeats
+        return None
+
+    def _peers(self, line: bytes | None, twin: int | None) -> dict[int, Record]:
+        """The live facts of a key. Without one, only the same statement can be in the way."""
+        if line is None and twin is not None:
+            return self.records((twin, *self.record(twin).rivals))
+        return self.live_of(line)
 
     # Writing.
 
@@ -99,89 +118,90 @@ class Scope:
             new = replace(new, status="scheduled")
             if len(self.stream.state.scheduled) >= MOST_SCHEDULED:
                 raise InvalidInput(f"a scope may have {MOST_SCHEDULED:,} facts yet to be valid")
-        twin = self.stream.find(ev.statement_key(said, new.needs))
-        if twin is not None and self._repeats(twin, new):
-            return twin
-        expires_at = new.expires_at or (self.rules.expire_after and now + self.rules.expire_after)
-        new = replace(new, line=line, repeats=twin, expires_at=expires_at)
-        if new.status != "live":
-            basis = next(iter(self.live_of(line)), 0) if new.basis is None else new.basis
-            waiting = ev.FactRemembered(replace(new, basis=basis))
-            return self.stream.append(waiting, said, user=new.user, causes=causes).seq
-        new, others = self._contest(new)
+        latest = self.stream.find(ev.statement_key(said, new.needs))
+        twin, life = self._live_twin(latest), self.rules.expire_after
+        expires_at = new.expires_at or (life and max(now, new.valid_from or 0) + life)
+        for earlier in dict.fromkeys(filter(None, (twin, latest))):
+            if self._repeats(earlier, new):
+                self._extend(earlier, new, expires_at)
+                return earlier
+        new, peers = replace(new, line=line, repeats=latest, expires_at=expires_at), {}
+        if new.status == "live":
+            peers = self._peers(line, twin)
+            new = judge(self.stream.next_seq, new, peers, twin, self.rules.conflicts, now)
+        elif new.basis in ([f for f, r in self.live_of(line).items() if r.holds(now)] or [0]):
+            new = replace(new, basis=None)  # Its author is up to date, so only later writes clash.
         fact = self.stream.append(ev.FactRemembered(new), said, user=new.user, causes=causes).seq
-        self._take_place(fact, new, others)
+        self._take_place(fact, new, peers)
         return fact
 
     def _repeats(self, twin: int, new: Record) -> bool:
-        """A different kind or valid time is a correction, and a later expiry an extension."""
-        old, now = self.record(twin), self._tx.now
-        same = (old.kind, old.valid_from, old.valid_until) == (
-            new.kind,
-            new.valid_from,
-            new.valid_until,
-        )
-        stands = old.status in ("live", new.status) and (old.expires_at or now + 1) > now
-        if same and stands and new.expires_at and new.rank >= old.rank and new.status == old.status:
-            self._change(twin, replace(old, expires_at=new.expires_at))
-        return same and stands
+        old = self.record(twin)
+        if old.status not in ("live", new.status) or old.has_expired(self._tx.now):
+            return False
+        # A person who writes one side of a dispute again is choosing it.
+        sides = self.records((twin, *old.rivals)).values()
+        by_a_person = new.run is None and new.original is None
+        chooses = by_a_person and old.rivals and all(new.rank >= side.rank for side in sides)
+        return not (chooses or corrects(new, old))
 
-    def _contest(self, new: Record) -> tuple[Record, dict[int, Record]]:
-        """Decide what a fact supersedes, and which live ones it must stand beside as a rival."""
-        now, live = self._tx.now, self.live_of(new.line)
-        if new.line is None and new.repeats and (twin := self.record(new.repeats)).status == "live":
-            live = {new.repeats: twin}
-        standing = {fact: record for fact, record in live.items() if record.holds(now)}
-        highest = max((record.rank for record in standing.values()), default=0)
-        unaware = new.basis is not None and new.basis not in live
-        clash = new.rank < highest or unaware
-        # A model may not end a dispute by writing over it, and a person may.
-        if len(standing) > 1 and new.run is not None:
-            clash = True
-        rule = self.rules.conflicts if clash and standing else "latest"
-        if rule == "trust" and new.rank < highest:
-            return replace(new, status="rejected"), {}
-        rivals = {}
-        if rule == "review" or (rule == "trust" and new.rank == highest):
-            rivals = {f: r for f, r in standing.items() if len(standing) == 1 or not _own(r, new)}
-            while len(rivals) > MOST_RIVALS:
-                del rivals[min(rivals, key=lambda fact: (standing[fact].rank, fact))]
-        supersedes = tuple(fact for fact in live if fact not in rivals)
-        spans = (*new.spans, now)
-        return replace(new, supersedes=supersedes, rivals=tuple(rivals), spans=spans), rivals
+    def _extend(self, twin: int, new: Record, expires_at: int | None) -> None:
+        """A repeat lasts as long as a first write would have. A copy keeps its original's life."""
+        old = self.record(twin)
+        may = new.rank >= old.rank and new.status == old.status
+        longer = old.expires_at and (expires_at is None or expires_at > old.expires_at)
+        if may and longer and not (old.original or new.original):
+            self._change(twin, replace(old, expires_at=expires_at))
 
-    def _take_place(self, fact: int, new: Record, rivals: dict[int, Record]) -> None:
+    def _take_place(self, fact: int, new: Record, peers: Iterable[int]) -> None:
         if new.status != "live":
             return
         for old in new.supersedes:
             self._withdraw(old, "superseded")
-        self._line_up(new.line, (*rivals, fact))
-        self._announce(fact, "disputed" if rivals else "added")
+        self._line_up(new.line, (*peers, fact))
+        self._announce(fact, "disputed" if new.rivals else "added")
         most, state = self.rules.max_facts, self.stream.state
         if most is not None and state.live > most and state.crowded_since is None:
             self.stream.append(ev.ScopeCrowded(True))
 
     def admit(self, fact: int, *, vouched: bool = False) -> None:
         """Let a waiting fact go live, as if it were written now by one who had seen its basis."""
-        record = self.record(fact)
+        record, now = self.record(fact), self._tx.now
         if vouched:
             trust = "member" if record.trust == "untrusted" else record.trust
             record = replace(record, tainted=False, trust=trust)
-        if (record.valid_from or 0) > self._tx.now:
+        if (record.valid_from or 0) > now:
             self._change(fact, replace(record, status="scheduled"))
             return
-        record, rivals = self._contest(replace(record, status="live"))
+        if record.has_expired(now):
+            self._change(fact, replace(record, status="rejected"), "it expired while it waited")
+            return
+        record, said = replace(record, status="live"), self.stream.event(fact).read(Statement)
+        twin = self._live_twin(self.stream.find(ev.statement_key(said, record.needs)))
+        if twin is not None and self._repeats(twin, record):
+            self._change(fact, replace(record, status="superseded"), "the same is live already")
+            return
+        peers = self._peers(record.line, twin)
+        record = judge(fact, record, peers, twin, self.rules.conflicts, now)
         self._change(fact, record)
-        self._take_place(fact, record, rivals)
+        self._take_place(fact, record, peers)
+
+    def attend(self, fact: int) -> None:
+        """A scheduled time has come: the fact goes live, or lapses and so leaves its dispute."""
+        if (record := self.record(fact)).status == "scheduled":
+            self.admit(fact)
+        elif record.status == "live":
+            self._change(fact, replace(record, contested=()))
+            self._uncontest(fact, record)
+            self._line_up(record.line, self._peers(record.line, fact))
 
     def withdraw(self, fact: int, status: Withdrawal, reason: str | None = None) -> None:
         """Take a fact away from readers. What it superseded does not come back."""
         record = self.record(fact)
-        live = self.live_of(record.line)
+        peers = self._peers(record.line, fact)
         self._withdraw(fact, status, reason)
-        if fact in live:
-            self._line_up(record.line, tuple(other for other in live if other != fact))
         if record.status == "live":
+            self._line_up(record.line, peers)
             self._announce(fact, status)
 
     def quarantine(self, fact: int, reason: str | None) -> None:
@@ -191,11 +211,14 @@ class Scope:
 
     def restore(self, fact: int) -> bool:
         """Bring back a superseded fact, unless another has taken its key meanwhile."""
-        record = self.record(fact)
-        if record.status != "superseded" or record.original or self.live_of(record.line):
+        record, now = self.record(fact), self._tx.now
+        if record.status != "superseded" or record.original:
             return False
-        self._change(fact, replace(record, status="live", spans=(*record.spans, self._tx.now)))
-        self._line_up(record.line, (fact,))
+        live = self.live_of(record.line)
+        if any(contradict(record, other, now) for other in live.values()):
+            return False
+        self._change(fact, replace(record, status="live", spans=(*record.spans, now)))
+        self._line_up(record.line, (*live, fact))
         self._announce(fact, "restored")
         return True
 
@@ -215,6 +238,7 @@ class Scope:
         for fact, rival in ((one, other), (other, one)):
             if rival not in (record := self.record(fact)).contested:
                 self._change(fact, replace(record, contested=(*record.contested, rival)), reason)
+                self._announce(fact, "disputed")
 
     def dismiss(self, fact: int) -> None:
         if not (record := self.record(fact)).contested:
@@ -243,6 +267,7 @@ class Scope:
             valid_from=record.valid_from,
             valid_until=record.valid_until,
             expires_at=record.expires_at,
+            basis=0,  # It must not push aside what the other scope has under its key.
             original=(self.name, fact),
         )
         place = (target.name, target.remember(said, copy, ((self.stream.id, fact),)))
@@ -282,12 +307,14 @@ class Scope:
             if scope.record(copy).status in ("live", "quarantined"):
                 scope.withdraw(copy, "unshared")
 
-    def _line_up(self, line: bytes | None, live: tuple[int, ...]) -> None:
-        if line is None:
-            return
-        self.stream.append(ev.KeyMoved(live), key=line)
-        for fact, record in self.records(live).items():
-            if (rivals := tuple(other for other in live if other != fact)) != record.rivals:
+    def _line_up(self, line: bytes | None, facts: Iterable[int]) -> None:
+        live = {f: record for f, record in self.records(facts).items() if record.status == "live"}
+        if line is not None:
+            self.stream.append(ev.KeyMoved(tuple(live)), key=line)
+        for fact, record in live.items():
+            others = (other for other in live if other != fact)
+            rivals = tuple(o for o in others if contradict(record, live[o], self._tx.now))
+            if rivals != record.rivals:
                 self._change(fact, replace(record, rivals=rivals))
 
     def _change(self, fact: int, record: Record, reason: str | None = None) -> None:
@@ -305,14 +332,8 @@ class Scope:
             return
         told = brief(self.fact(fact))
         if record.status != "live":
-            told = {name: told.get(name) for name in ("id", "scope", "key")}
+            kept = ("id", "scope") if record.status == "erased" else ("id", "scope", "key")
+            told = {name: told.get(name) for name in kept}
         origin = replace(self._origin, tainted=record.tainted)
         payload, cause = {"key": None, **told, "change": change}, (self.stream.id, fact)
         topics.publish(self._tx, topic, payload, topics.Published(origin), causes=(cause,))
-
-
-def _own(earlier: Record, new: Record) -> bool:
-    """Whether one session wrote both. In a dispute, it may replace its own side."""
-    return bool(
-        earlier.run and new.run and earlier.run[0] == new.run[0] and earlier.rank <= new.rank
-    )

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from wakeful.conditions import check_template
+from wakeful.conditions import check_template, variables_of
 from wakeful.errors import InvalidInput
 from wakeful.names import check_label, check_name, quoted
 from wakeful.spec import Count, Duration, Many, Spec
@@ -14,6 +14,7 @@ SESSION_SCOPE = "session"
 SCOPE_VARIABLES = ("user", "agent")
 
 FactKind = Literal["semantic", "episodic", "preference", "procedural"]
+ConflictRule = Literal["review", "trust", "latest"]
 
 
 def check_scope(scope: str) -> str:
@@ -29,7 +30,24 @@ def _check_listed(scope: object) -> object:
     if isinstance(scope, dict) and len(scope) == 1:
         [(family, name)] = scope.items()
         raise InvalidInput(f'write the scope as "{family}/{name}", with a slash')
-    return check_template(check_scope(scope), SCOPE_VARIABLES) if isinstance(scope, str) else scope
+    if not isinstance(scope, str):
+        return scope
+    if "user" in variables_of(check_template(check_scope(scope), SCOPE_VARIABLES)):
+        # Otherwise the user "ann/notes" would reach the "user/{{ user }}/notes" of ann.
+        before = scope.rpartition("{{")[0]
+        crowded = scope.startswith("user/") and before != "user/"
+        if crowded or "user" in variables_of(before) or not scope.endswith("}}"):
+            raise InvalidInput(
+                f"in {quoted(scope)} one user's name could spell another's scope; write "
+                '"user/{{ user }}", or put the user last, as in "agent/NAME/{{ user }}"'
+            )
+    return scope
+
+
+def _check_owner(owner: str) -> str:
+    if not re.fullmatch(r"(agent|user)/.+", check_label("owner", owner)):
+        raise InvalidInput(f"write the owner {quoted(owner)} as agent/NAME or user/NAME")
+    return owner
 
 
 def _check_pattern(pattern: str) -> str:
@@ -102,8 +120,8 @@ class MemorySpec(Spec):
 
 
 class ScopeRules(Spec):
-    owners: Many[str] = ()
-    conflicts: Literal["review", "trust", "latest"] = "review"
+    owners: Many[Annotated[str, AfterValidator(_check_owner)]] = ()
+    conflicts: ConflictRule = "review"
     quarantine: bool = False
     confine: bool = False
     expire_after: Annotated[Duration, Field(gt=0)] | None = None

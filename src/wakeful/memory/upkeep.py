@@ -33,7 +33,8 @@ class Upkeep(Chore):
     def attend(self, tx: Transaction) -> None:
         scope = Scope(tx, self.claim.name)
         state = scope.stream.state
-        for_each([fact for fact, at in state.scheduled.items() if at <= tx.now], scope.admit)
+        due = sorted((at, fact) for fact, at in state.scheduled.items() if at <= tx.now)
+        for_each([fact for _, fact in due], scope.attend)
         if state.crowded_since is None:
             return
         excess = scope.stream.state.live - (scope.rules.max_facts or scope.stream.state.live)

@@ -1,23 +1,30 @@
 """A call's write to memory. Author, trust, taint and sources come from the runtime alone."""
 
+import dataclasses
+
 from msgspec.structs import replace
 
+from wakeful.clock import to_datetime
 from wakeful.engine.actions import Call, Succeeded
 from wakeful.engine.knowledge import Knowledge, Sighting
+from wakeful.errors import InvalidInput
 from wakeful.ledger.events import Position
 from wakeful.ledger.transaction import Transaction
 from wakeful.memory import access
 from wakeful.memory.events import MEMORY, Record, Statement, line_of
 from wakeful.memory.facts import brief
+from wakeful.memory.reading import Found, Reader, learnt_from
 from wakeful.memory.scope import Scope, settings_of
 from wakeful.memory.spec import SESSION_SCOPE, FactKind
 
 MOST_SOURCES = 100
+_TAKEN_BACK = ("retracted", "quarantined", "unshared")
 
 _NOTES = {
     "disputed": "it contradicts another fact of this key; both stand as disputed until settled",
     "quarantined": "it is in quarantine, and nobody can recall it until a person releases it",
     "rejected": "it was not accepted, because a more trusted fact holds this key",
+    "scheduled": "it can be recalled once its valid time begins",
 }
 
 
@@ -35,12 +42,8 @@ def write(
 ) -> Succeeded:
     """`derived` is for what the runtime writes, which only readers of all its sources may see."""
     scope, known, reader = Scope(tx, name, call.origin), call.knowledge, access.reader_of(call)
-    line = None if said.key is None else line_of(scope.stream.id, said.key)
-    # What the run may not read has been kept out of its view.
-    read = [s for s in known.scopes if s != name and (s in reader.clearances or call.input.parent)]
-    read = [each for each in read if not each.startswith(f"{SESSION_SCOPE}/")]
+    private, read = name.startswith(f"{SESSION_SCOPE}/"), _drawn_on(call, reader, name)
     confined = any(settings_of(tx).rules_for(s).confine for s in read if not s.startswith("@"))
-    private = name.startswith(f"{SESSION_SCOPE}/")
     record = Record(
         call.agent,
         tx.now,
@@ -54,35 +57,96 @@ def write(
         valid_from=valid_from,
         valid_until=valid_until,
         expires_at=expires_at,
-        basis=None if line is None else _basis(call, line),
     )
+    if (echoed := _echoed(scope, call, reader, said, record)) is not None:
+        return Succeeded(brief(scope.fact(echoed)), sources=((scope.stream.id, echoed),))
+    user = f"@{call.input.user}"
+    if said.key and user in record.needs and not private and not said.key.endswith(user):
+        # Others cannot see it, so it must not take the place of theirs.
+        said = replace(said, key=said.key + user)
+    basis = None if said.key is None else _basis(scope, call, line_of(scope.stream.id, said.key))
+    record = replace(record, basis=None if basis is None else basis.fact)
     seq = scope.remember(said, record, ((call.stream, call.effect.id), *_sources(tx, call)))
-    fact, rivals = scope.fact(seq), scope.records(scope.record(seq).rivals)
+    return _outcome(scope, seq, record, reader, had_read=basis is not None and not basis.own)
+
+
+def _outcome(scope: Scope, seq: int, asked: Record, reader: Reader, *, had_read: bool) -> Succeeded:
+    fact, record = scope.fact(seq), scope.record(seq)
+    if not reader.may_read(scope.name, record):
+        # It may be a repeat, and who said it first is for the scope's readers.
+        at, author, user = to_datetime(asked.at), asked.author, asked.user
+        fact = dataclasses.replace(
+            fact, at=at, author=author, user=user, trust=asked.trust, tainted=asked.tainted
+        )
     told = brief(fact)
-    shown = [rival for rival, theirs in rivals.items() if reader.may_read(name, theirs)]
     if fact.status in _NOTES:
         told["note"] = _NOTES[fact.status]
-    if shown:
-        told["rivals"] = [brief(scope.fact(rival)) for rival in shown]
-    own = Sighting(name, seq, line, own=True)
-    learnt = Knowledge((own,) * (line is not None and scope.record(seq).status == "live"))
-    if shown:
-        learnt = replace(learnt, scopes=(name,), tainted=any(rivals[r].tainted for r in shown))
-    return Succeeded(told, learnt=learnt, sources=tuple((scope.stream.id, r) for r in shown))
+    rivals = [
+        Found(scope.fact(rival), theirs, (scope.stream.id, rival))
+        for rival, theirs in scope.records(record.rivals).items()
+        if reader.may_read(scope.name, theirs)
+    ]
+    if rivals:
+        told["rivals"] = [brief(rival.fact) for rival in rivals]
+    learnt = learnt_from(rivals) or Knowledge()
+    # A disputed write replaces nothing, so the guard goes on watching the version that was read.
+    seen = [replace(each, line=None) for each in learnt.seen]
+    if record.line is not None and record.holds(asked.at):
+        revised, line = had_read and not record.rivals, None if record.rivals else record.line
+        seen.append(Sighting(scope.name, seq, line, record.until, not revised, revised=revised))
+    learnt = replace(learnt, seen=tuple(seen))
+    return Succeeded(told, learnt=learnt, sources=tuple(rival.position for rival in rivals))
 
 
-def _needs(call: Call, name: str, read: list[str]) -> tuple[str, ...]:
-    needs = set(read)
+def _drawn_on(call: Call, reader: Reader, name: str) -> set[str]:
+    """An earlier run is in the model's view only if this one may read all that it read."""
+    known = call.knowledge
+    read = {*known.scopes_since(call.input.began or 0)} | ({*known.scopes} & {*reader.clearances})
+    # A child's own session has no other reader.
+    return read.union(() if name.startswith(f"{SESSION_SCOPE}/") else known.handed) - {name}
+
+
+def _needs(call: Call, name: str, read: set[str]) -> tuple[str, ...]:
+    """Those who share a session hear each other anyway. A task's session serves all users."""
     user = call.input.user
-    if user is not None and name != f"user/{user}" and not name.startswith(f"{SESSION_SCOPE}/"):
-        needs.add(f"@{user}")
-    return tuple(sorted(needs))
+    heard = name.startswith(f"{SESSION_SCOPE}/") and call.input.task is None
+    personal = user is not None and name != f"user/{user}" and not heard
+    return tuple(sorted(read | {f"@{user}"} if personal else read))
 
 
-def _basis(call: Call, line: bytes) -> int | None:
-    began = call.input.began or 0
-    seen = [s for s in call.knowledge.seen if s.line == line and (s.at >= began or not s.own)]
-    return seen[-1].fact if seen else None
+def _echoed(scope: Scope, call: Call, reader: Reader, said: Statement, new: Record) -> int | None:
+    """A fact that the run was shown and now only repeats, perhaps without its key or kind."""
+    if new.valid_from or new.valid_until or new.expires_at:
+        return None
+    shown = [s.fact for s in call.knowledge.seen if s.scope == scope.name and s.fact and not s.own]
+    scope.stream.preload(shown := shown[-MOST_SOURCES:])
+    for event in map(scope.stream.event, reversed(shown)):
+        if event.erased or replace(was := event.read(Statement), key=said.key) != said:
+            continue
+        record = scope.record(event.seq)
+        same = said.key in (None, was.key) and new.kind in ("semantic", record.kind)
+        if not same or not reader.may_read(scope.name, record):
+            continue
+        if record.holds(new.at):
+            return event.seq
+        # With its key, an old version meets the new one as a conflict.
+        if record.status in _TAKEN_BACK or (record.status == "superseded" and said.key is None):
+            raise InvalidInput(
+                f"that repeats {scope.fact(event.seq).id}, which was {record.status} after you "
+                "saw it, so it was not kept",
+                code="stale",
+            )
+    return None
+
+
+def _basis(scope: Scope, call: Call, line: bytes) -> Sighting | None:
+    """The version of a key that the run knows: a current one if any, or else the last it saw."""
+    began, now = call.input.began or 0, scope.stream.now
+    seen = [s for s in call.knowledge.seen if s.scope == scope.name]
+    current = [fact for fact, record in scope.live_of(line).items() if record.holds(now)]
+    versions = [s for s in seen if s.line == line and (s.at >= began or not s.own)]
+    versions += [s for s in seen if s.fact in current]
+    return versions[-1] if versions else None
 
 
 def _sources(tx: Transaction, call: Call) -> list[Position]:

@@ -38,7 +38,8 @@ class MemoryView:
     ) -> Fact | None:
         """The live fact with this key. If it is disputed, the most trusted side."""
         found = await self._view(scope).get(check_label("key", key), _time(as_of), _time(valid_at))
-        return found[0].fact if found else None
+        # At a past time, a fact about that period comes before one that only has no start.
+        return min(found, key=lambda f: f.fact.status != "expired").fact if found else None
 
     async def search(
         self,
@@ -88,12 +89,13 @@ class Memory(MemoryView):
         self, agent: str, *, user: str | None = None, session: str = "main"
     ) -> MemoryView:
         """Memory as one of an agent's runs would see it, under its lists as they are now."""
+        user = None if user is None else check_label("user", user)
         control = await self._ledger.head(CONTROL, FLEET)
         place = (control.id, control.state.require(agent).definition)
         definition = Agent.model_validate((await self._ledger.events_at([place]))[place].read())
         listed = (access.resolve(s, agent, user) for s in (*definition.memory.read, SESSION_SCOPE))
         name = session_name(f"{agent}/{session}")
-        scopes = tuple(access.stream_name(scope, name) for scope in listed if scope)
+        scopes = tuple(access.stream_name(scope, name) for scope in dict.fromkeys(listed) if scope)
         return MemoryView(self._parts, Reader(scopes, user))
 
     async def add(
@@ -120,7 +122,7 @@ class Memory(MemoryView):
         name = stream_name(scope)
         write = drafted(text, key, value, kind, valid_from, valid_until, expires, trust, user)
         basis = None if based_on is None else await self._find(based_on)
-        if basis is not None and (basis.fact.scope, basis.fact.key) != (name, key):
+        if basis is not None and (not key or (basis.fact.scope, basis.fact.key) != (name, key)):
             raise InvalidInput(f"{based_on} is not a version of this key in this scope")
 
         def decide(tx: Transaction, opened: Scope) -> Fact:

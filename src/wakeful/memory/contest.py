@@ -1,0 +1,73 @@
+"""What a new fact does to the live facts of its key: supersede them, dispute them, or neither."""
+
+from msgspec.structs import replace
+
+from wakeful.memory.events import Record
+from wakeful.memory.spec import ConflictRule
+
+MOST_RIVALS = 8
+MOST_PERIODS = 32
+
+
+def contradict(one: Record, other: Record, now: int) -> bool:
+    """For two live facts of one key."""
+    return _overlap(one, other, now) and not (one.has_expired(now) or other.has_expired(now))
+
+
+def _overlap(one: Record, other: Record, now: int) -> bool:
+    """What was true of a time that has ended says nothing about the present."""
+    ends = [r.valid_until for r in (one, other) if r.valid_until and r.valid_until <= now]
+    if len(ends) < 2:
+        return not ends
+    return max(one.valid_from or 0, other.valid_from or 0) < min(ends)
+
+
+def judge(
+    fact: int, new: Record, live: dict[int, Record], twin: int | None, rule: ConflictRule, now: int
+) -> Record:
+    """The record with which a fact goes live or is rejected. `twin` says the very same."""
+    standing = {f: record for f, record in live.items() if contradict(new, record, now)}
+    highest = max((record.rank for record in standing.values()), default=0)
+    # A model may not end a dispute by writing over it, and a person may.
+    over_a_dispute = len(standing) > 1 and new.run is not None
+    clash = new.rank < highest or over_a_dispute or _is_unaware(fact, new, standing)
+    rivals = []
+    if clash and (rule == "review" or (rule == "trust" and new.rank == highest)):
+        rivals = [
+            f
+            for f, record in standing.items()
+            if record.rank > new.rank or not (f == twin or (over_a_dispute and _own(record, new)))
+        ]
+    weakest = sorted(rivals, key=lambda f: (standing[f].rank, f))[:-MOST_RIVALS]
+    outranked = rule == "trust" and new.rank < highest
+    if outranked or any(standing[f].rank > new.rank for f in weakest):
+        return replace(new, status="rejected")
+    rivals = [f for f in rivals if f not in weakest]
+    apart = [f for f, r in live.items() if f not in standing and not r.has_expired(now)]
+    kept = (*rivals, *apart[-MOST_PERIODS:])
+    supersedes = tuple(f for f in live if f not in kept)
+    return replace(new, supersedes=supersedes, rivals=tuple(rivals), spans=(*new.spans, now))
+
+
+def _is_unaware(fact: int, new: Record, standing: dict[int, Record]) -> bool:
+    """A fact that had to wait knows nothing of later writes, unless they are part of a schedule."""
+    if new.basis is not None and new.basis not in standing:
+        return True
+    return any(f > fact and not (new.is_planned and r.is_planned) for f, r in standing.items())
+
+
+def _own(earlier: Record, new: Record) -> bool:
+    """Whether one session wrote both. In a dispute, it may replace its own side."""
+    return bool(earlier.run and new.run and earlier.run[0] == new.run[0])
+
+
+def corrects(new: Record, old: Record) -> bool:
+    """Whether a statement that is made again says something new about itself."""
+    if (old.kind, old.valid_from, old.valid_until) != (new.kind, new.valid_from, new.valid_until):
+        return True
+    if new.rank < old.rank or new.original is not None:
+        return False
+    if new.expires_at is not None and (old.expires_at is None or new.expires_at < old.expires_at):
+        return True
+    # A person's word must not rest on a weaker one, or on a copy that can be taken away.
+    return new.run is None and (new.rank > old.rank or old.original is not None)
