@@ -63,7 +63,7 @@ def staleness(tx: Transaction, known: Knowledge, reader: Reader, began: int) -> 
 
 def _read_before(scope: Scope, seen: Sighting) -> list[Sighting]:
     """The versions that led to a run's own. A retry must read again before it writes again."""
-    versions, record = [], scope.record(seen.fact)
+    versions, record = list[Sighting](), scope.record(seen.fact)
     run = record.run
     while record.run == run and record.basis is not None and len(versions) < MOST_TOLD:
         versions.append(Sighting(seen.scope, record.basis))
