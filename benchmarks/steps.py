@@ -44,6 +44,7 @@ async def measure(url, agent, tool_name, sessions, steps):
                 model="script:replies.yaml",
                 tools=[tool_name],
                 budget={"max_steps": steps + 1},
+                drift=False,
             ),
         ]
         code = {"agents": agents, "tools": [record, record_on_thread], "workflows": [count]}

@@ -3,9 +3,11 @@
 import functools
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import datetime
 from typing import Any
+
+import msgspec
 
 from wakeful.clock import from_datetime, iso
 from wakeful.errors import InvalidInput
@@ -17,6 +19,7 @@ DEEPEST_EXPRESSION = 32
 
 # A hole that is never closed matches too, so that the search stays linear.
 _HOLE = re.compile(r"\{\{(.*?)(\}\}|\Z)", re.DOTALL)
+_ONE_HOLE = re.compile(r"\{\{((?:(?!\}\}).)*)\}\}", re.DOTALL)
 _STRING = re.compile(r"""(['"])(?:\\.|(?!\1)[^\\])*\1""")
 _NOT_CEL = re.compile(r"\b(?:and|or|not)\b|(?<![=!<>])=(?!=)")
 _BOUND_BY_MACRO = re.compile(r"\.(?:all|exists|exists_one|map|filter)\(\s*(\w+)\s*,")
@@ -75,7 +78,7 @@ def check_template(template: str, variables: tuple[str, ...]) -> str:
 
 def variables_of(template: str) -> set[str]:
     holes = _HOLE.finditer(template)
-    return {name for hole in holes for name in _compile(_inside(hole).strip()).variables()}
+    return {name for hole in holes for name in names_in(_inside(hole))}
 
 
 def _inside(hole: re.Match[str]) -> str:
@@ -123,3 +126,30 @@ def render(template: str, values: Mapping[str, object]) -> str:
             raise ConditionError(f"{quoted(hole[1])} gives a map with mixed keys") from None
 
     return _HOLE.sub(fill, template)
+
+
+def map_strings(value: Any, change: Callable[[str], Any]) -> Any:
+    if isinstance(value, str):
+        return change(value)
+    if isinstance(value, dict):
+        return {key: map_strings(item, change) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [map_strings(item, change) for item in value]
+    return value
+
+
+def fill(template: Any, values: Mapping[str, object]) -> Any:
+    """Render each text within a JSON value. One that is a single hole takes the hole's type."""
+
+    def fill_one(text: str) -> Any:
+        if (hole := _ONE_HOLE.fullmatch(text)) is None:
+            return render(text, values) if "{{" in text else text
+        name = hole[1].strip()
+        value = values[name] if name in values else evaluate(name, values)
+        return msgspec.to_builtins(value, str_keys=True)
+
+    return map_strings(template, fill_one)
+
+
+def names_in(expression: str) -> set[str]:
+    return set(_compile(expression.strip()).variables())

@@ -28,6 +28,13 @@ def _as_list(value: object) -> object:
     return value if isinstance(value, list | tuple) else (value,)
 
 
+def _switch(value: object) -> object:
+    return {} if value is True else None if value is False else value
+
+
+Switch = Annotated[T | None, BeforeValidator(_switch)]
+"""Further keys, where `true` stands for their defaults and `false` for none."""
+
 Duration = Annotated[
     int,
     BeforeValidator(parse_duration),

@@ -9,7 +9,7 @@ from pathlib import Path
 from tests.crashes import world
 from tests.crashes.world import TOOLS, Record
 from wakeful import Runtime
-from wakeful.agents.turn import MODEL
+from wakeful.agents.window.events import MODEL
 from wakeful.clock import SetClock
 from wakeful.durations import parse_time
 from wakeful.engine.events import EffectRequested

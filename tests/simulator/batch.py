@@ -8,17 +8,19 @@ from dataclasses import dataclass, field
 from tests.simulator import faults
 from tests.simulator.disk import Disk
 from tests.simulator.features.approvals import Approvals
+from tests.simulator.features.chains import Chains
 from tests.simulator.features.children import Children
 from tests.simulator.features.effects import Effects
 from tests.simulator.features.errands import Errands
 from tests.simulator.features.ledger import Ledger
+from tests.simulator.features.news import News
 from tests.simulator.features.retries import Retries
 from tests.simulator.features.triggers import Triggers
 from tests.simulator.features.waits import Waits
 from tests.simulator.loop import Violation
 from tests.simulator.simulation import Simulation
 
-FEATURES = (Errands, Effects, Approvals, Waits, Children, Retries, Triggers, Ledger)
+FEATURES = (Errands, Effects, Approvals, Waits, Children, Retries, Triggers, Chains, News, Ledger)
 EXPECTED = (*faults.EXPECTED, *(what for feature in FEATURES for what in feature.expected))
 
 

@@ -17,11 +17,14 @@ from tests.simulator.loop import PROCESS, Loop, Violation
 from tests.simulator.world import WORLD, World
 from wakeful import Agent
 from wakeful.engine.lease import LEASE
+from wakeful.project import Settings
 
 # All in seconds. Workers look and beat more rarely than real ones, which is most of a seed's cost.
 BEAT = 8.0
 STORM = 23.0
 LONGEST_CALM = 400.0
+# A simulated fleet has no folder to name its credential in.
+SETTINGS = Settings(credentials={"hook": {"env": "UNUSED"}})
 
 
 class Simulation(logging.Handler):
@@ -56,6 +59,7 @@ class Simulation(logging.Handler):
         log = logging.getLogger("wakeful")
         with (
             mock.patch("wakeful.ledger.store.database_at", self._open_database),
+            mock.patch("wakeful.project.settings.Settings", lambda: SETTINGS),
             mock.patch("wakeful.ledger.sqlite.SLOW", math.inf),
             mock.patch("wakeful.engine.worker.SLOW_POLL", BEAT + 0.5),
             mock.patch("wakeful.engine.lease.Heartbeat.interval", BEAT),

@@ -7,36 +7,29 @@ from typing import Any, Protocol
 
 from pydantic import ValidationError
 
+from wakeful.agents import built_ins
 from wakeful.agents.definition import (
     BUILT_INS,
     OPTIONAL_BUILT_INS,
     Agent,
 )
-from wakeful.agents.model_program import ModelAccess, ModelProgram
-from wakeful.agents.records import RECORDS
+from wakeful.agents.model_program import ModelProgram
 from wakeful.agents.runnable import Runnable, allowed_tools
 from wakeful.agents.tasks import TASKS, WORKFLOWS, for_task
+from wakeful.agents.window.asking import ModelAccess
 from wakeful.agents.workflow import Workflow
 from wakeful.agents.workflow_program import CodeAccess, WorkflowProgram
-from wakeful.engine.actions import Action, Program
+from wakeful.engine.actions import Program
 from wakeful.engine.control import Control
 from wakeful.engine.sessions import SESSION
 from wakeful.errors import Problem
 from wakeful.ledger.events import Event, Unreadable
 from wakeful.ledger.streams import Head
 from wakeful.ledger.transaction import Stream
-from wakeful.memory.briefing import Briefing
-from wakeful.memory.saving import Extract, Save
 from wakeful.memory.search import Search
-from wakeful.memory.tools import EditBlock, FlagConflict, NoteDecision, Recall, Remember
-from wakeful.tools.children import Delegate
 from wakeful.tools.function import Tool
-from wakeful.tools.publishing import PublishEvent
 from wakeful.tools.python import PythonTool
-from wakeful.tools.undo import UNDO_TASK, undo_actions
 from wakeful.tools.values import Typed
-from wakeful.tools.waiting import AskHuman, Sleep, WaitFor
-from wakeful.triggers.wakeups import CancelWakeup, ListWakeups, ScheduleWakeup
 
 log = logging.getLogger("wakeful")
 
@@ -62,14 +55,6 @@ class Catalog:
     ) -> None:
         self._models, self._load_code, self._as_action = models, load_code, as_action
         self._ledger, self._search = models.ledger, search
-        self._built_ins: dict[str, Action] = {
-            action.name: action
-            for action in (
-                *(Recall(self._ledger, search), NoteDecision(), FlagConflict()),
-                *(Sleep(), WaitFor(), AskHuman()),
-                *(PublishEvent(), ListWakeups(), CancelWakeup()),
-            )
-        }
         self._tools: dict[str, PythonTool] = {}
         self._workflows: Mapping[str, Workflow[..., Any]] = {}
         self._definitions: dict[int, Agent] = {}
@@ -144,21 +129,13 @@ class Catalog:
         definition = for_task(original, task)
         current = for_task(self._current.get(original.name, original), task)
         # A workflow is today's code whenever its run began, so it may call what today's file lists.
-        workflow = definition.workflow is not None
-        listed, memory = current if workflow else definition, definition.memory
-        own = (
-            *(Delegate(definition.delegates), ScheduleWakeup(current.max_wakeups)),
-            *(Remember(derived=task is not None), EditBlock(current.memory)),
-        )
-        built_ins = self._built_ins | {action.name: action for action in own}
-        hidden: list[Action] = [Save(), Extract(), *(RECORDS if workflow else ())]
-        if not workflow and Briefing.is_needed(memory):
-            hidden.append(Briefing(self._ledger, self._search, memory))
-        if task == UNDO_TASK:
-            hidden += undo_actions(self._ledger, self._tools.values())
-        actions = {action.name: action for action in hidden}
+        listed = definition if definition.workflow is None else current
+        steps = built_ins.steps_for(definition, task, self._models, self._search, self._tools)
+        actions = {action.name: action for action in steps}
+        ours = built_ins.tools_for(definition, current, task, self._models, self._search, actions)
+        named = {action.name: action for action in ours}
         for name in (*allowed_tools(definition, task), *allowed_tools(listed, task)):
-            if action := self._tools.get(name) or built_ins.get(name):
+            if action := self._tools.get(name) or named.get(name):
                 actions[name] = action
         return Runnable(definition, actions, self._program, task)
 
@@ -169,7 +146,7 @@ class Catalog:
         access = CodeAccess(self._ledger, self._tool_named, self._result_of)
         if (name := agent.definition.workflow) is None:
             stream = self._ledger.id_of(SESSION, session)
-            return ModelProgram(agent.definition, agent.actions, self._models, stream)
+            return ModelProgram(agent.definition, agent.actions, agent.offer, self._models, stream)
         workflows = self._workflows if agent.task is None else WORKFLOWS
         return WorkflowProgram(name, workflows.get(name), agent.actions, access)
 

@@ -1,7 +1,7 @@
 """`ctx`: everything that a workflow can do. Each method is a recorded step behind the door."""
 
 import copy
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any, Self, TypeVar, overload
@@ -143,6 +143,23 @@ class WorkflowMemory:
         return facts
 
 
+class WorkflowArtifacts:
+    """The session's workspace. What a child writes arrives in it when the child succeeds."""
+
+    async def write(self, name: str, text: str) -> int:
+        """Save a new version of a text, and return the version's number."""
+        return int((await _built_in("write_artifact", name=name, text=text))["version"])
+
+    async def read(
+        self, name: str, *, start: int = 0, length: int | None = None, version: int | None = None
+    ) -> str:
+        part = {"start": start, "length": length, "version": version}
+        return str(await _built_in("read_artifact", name=name, **part))
+
+    async def names(self) -> list[str]:
+        return [each["name"] for each in await _built_in("list_artifacts")]
+
+
 class Context:
     def __init__(self, setting: Setting) -> None:
         self._setting = setting
@@ -155,7 +172,7 @@ class Context:
         self.event: Any = setting.event
         slot = setting.scheduled_for
         self.scheduled_for: datetime | None = None if slot is None else to_datetime(slot)
-        self.memory = WorkflowMemory()
+        self.memory, self.artifacts = WorkflowMemory(), WorkflowArtifacts()
 
     @overload
     async def call(self, tool: Tool[..., Coroutine[Any, Any, R]], /, *a: Any, **k: Any) -> R: ...
@@ -184,9 +201,9 @@ class Context:
         changed._retries = self._retries if retries is None else check_retries(retries)
         return changed
 
-    async def run(self, agent: str, message: Any = "") -> Any:
-        """Run another agent as a child, and return its output."""
-        arguments = _plain("run", {"agent": agent, "message": message})
+    async def run(self, agent: str, message: Any = "", *, artifacts: Sequence[str] = ()) -> Any:
+        """Run another agent as a child, handing it these artifacts, and return its output."""
+        arguments = _plain("run", {"agent": agent, "message": message, "artifacts": artifacts})
         output = await _step(Ask(f"run:{check_label('agent', agent)}", "delegate", arguments))
         return self._setting.result_of(agent).load(output)
 

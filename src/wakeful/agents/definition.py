@@ -1,17 +1,24 @@
 """What an agent is: the keys of its file and its instructions."""
 
+from collections.abc import Iterator
 from typing import Annotated, Self
 
-from pydantic import AfterValidator, Field, JsonValue, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, model_validator
 
+from wakeful.agents.completion.spec import Entry, Gate, Schema
+from wakeful.agents.drift import DriftSpec
+from wakeful.agents.window.spec import ContextSpec
 from wakeful.memory.spec import MemorySpec
 from wakeful.names import check_name
 from wakeful.policy.spec import PolicySpec
-from wakeful.spec import Count, Many, Spec
+from wakeful.spec import Count, Many, Spec, Switch
 from wakeful.triggers.spec import TriggerSpec
 
 MEMORY_TOOLS = ("remember", "recall")
 """Every agent has these without listing them."""
+
+ARTIFACT_TOOLS = ("write_artifact", "read_artifact", "search_artifacts", "list_artifacts")
+"""And these."""
 
 LISTED_BUILT_INS = ("sleep", "wait_for", "ask_human")
 """A model agent has these if its `tools` lists them."""
@@ -29,6 +36,8 @@ OPTIONAL_BUILT_INS = (
     "edit_block",
     "note_decision",
     "flag_conflict",
+    *ARTIFACT_TOOLS,
+    *("search_history", "find_tools", "load_skill", "commit_plan", "claim_entry"),
 )
 """Any agent may list these. A project's tool of the same name wins, so adding one breaks nobody."""
 
@@ -36,6 +45,17 @@ OPTIONAL_BUILT_INS = (
 class BudgetSpec(Spec):
     max_steps: Count = 100
     """How many times one run may call its model."""
+
+
+_FOR_MODELS = (
+    *("model", "fallback", "settings", "delegates", "context", "skills", "output", "done_when"),
+    *("after_call", "checklist", "plan", "max_gate_failures", "drift"),
+)
+
+
+def _named(names: object) -> object:
+    names = [names] if isinstance(names, str) else names
+    return dict.fromkeys(map(str, names), "") if isinstance(names, list | tuple) else names
 
 
 class Agent(Spec):
@@ -54,15 +74,39 @@ class Agent(Spec):
     policy: PolicySpec = PolicySpec()
     memory: MemorySpec = MemorySpec()
     budget: BudgetSpec = BudgetSpec()
+    context: ContextSpec = ContextSpec()
+    skills: Annotated[dict[str, str] | None, BeforeValidator(_named)] = None
+    """Written as a list of names; by default, all of the project's. Loading adds descriptions."""
+    output: Schema | None = None
+    done_when: Many[Gate] = ()
+    after_call: dict[str, Many[Gate]] = Field(default_factory=dict)
+    checklist: Many[Entry] = ()
+    plan: bool = False
+    max_gate_failures: Count = 3
+    drift: Switch[DriftSpec] = DriftSpec()
     concurrency: Count | None = None
     priority: Annotated[int, Field(ge=-1000, le=1000, strict=True)] = 0
     max_wakeups: Annotated[int, Field(gt=0, le=10_000, strict=True)] = 100
 
+    @property
+    def is_gated(self) -> bool:
+        gates = self.done_when or self.after_call or self.checklist
+        return bool(gates or self.plan or self.output is not None)
+
+    def gates(self) -> Iterator[tuple[tuple[str | int, ...], Gate]]:
+        """Each with its place in the file."""
+        lists: dict[tuple[str | int, ...], tuple[Gate, ...]] = {("done_when",): self.done_when}
+        lists |= {("after_call", tool): gates for tool, gates in self.after_call.items()}
+        lists |= {("checklist", i, "gates"): entry.gates for i, entry in enumerate(self.checklist)}
+        for path, gates in lists.items():
+            yield from (((*path, index), gate) for index, gate in enumerate(gates))
+
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
         if self.workflow is not None:
-            for key in ("model", "fallback", "settings", "delegates", "budget"):
-                if getattr(self, key) not in (None, (), {}, BudgetSpec()):
+            for key in (*_FOR_MODELS, "budget"):
+                default = type(self).model_fields[key].get_default(call_default_factory=True)
+                if getattr(self, key) != default:
                     raise ValueError(f'"{key}" is for a model agent, and this one has "workflow"')
             if self.memory.blocks or self.memory.auto_load:
                 raise ValueError(

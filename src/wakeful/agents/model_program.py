@@ -1,157 +1,159 @@
-"""Carries out the moves of `turn.py`, and asks the model behind the effect door."""
+"""Carries out the moves of `turn.py`."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Mapping, Sequence
 
+import msgspec
+
+from wakeful.agents import drift
 from wakeful.agents import turn as moves
+from wakeful.agents.completion.judging import Judge
 from wakeful.agents.definition import Agent
-from wakeful.agents.transcript import StoredReply, Transcript, View
-from wakeful.agents.turn import MODEL, TURN, HistoryTrimmed
+from wakeful.agents.turn import MOST_SUMMARY_FAILURES, TURN, Turn
+from wakeful.agents.window.asking import AskModel, ModelAccess, Window
+from wakeful.agents.window.bearings import bearings
+from wakeful.agents.window.compacting import PROMOTE, Compact
+from wakeful.agents.window.events import COMPACT, MODEL, REBRIEFING, Compacted, Cut, Noted
+from wakeful.agents.window.offer import CALL_TOOL, Offer
+from wakeful.agents.window.transcript import StoredReply
 from wakeful.clock import iso
-from wakeful.durations import MINUTE, parse_duration
-from wakeful.engine.actions import Action, Authority, Call, External, Failed, Outcome, Succeeded
+from wakeful.engine import signals
+from wakeful.engine.actions import Action
+from wakeful.engine.alerts import alert
 from wakeful.engine.door import Request
 from wakeful.engine.events import Account
-from wakeful.engine.knowledge import Knowledge
 from wakeful.engine.state import Session
 from wakeful.engine.step import Step
-from wakeful.ledger.events import Erased, Event
-from wakeful.ledger.store import Ledger
+from wakeful.ledger.events import Event
 from wakeful.ledger.streams import Head
-from wakeful.memory.access import reader_of
-from wakeful.memory.briefing import BRIEFING, fixed_blocks
-from wakeful.models import messages
-from wakeful.models.messages import Model, ModelError, ToolSchema, Trouble
-
-MOST_CALLS_A_REPLY = 256
-TIMEOUT_SETTINGS = ("timeout", "first_event_timeout", "request_timeout")
+from wakeful.memory.briefing import BRIEFING
+from wakeful.models.messages import ToolCall
 
 NO_MODEL = 'this agent has no model; set "model" in its file or in wakeful.yaml, or WAKEFUL_MODEL'
 
-
-@dataclass(frozen=True)
-class ModelAccess:
-    ledger: Ledger
-    model_named: Callable[[str], Model]
-    # Hears each piece of a reply as it arrives, with the call that it belongs to.
-    on_text: Callable[[Call, str], None]
+# What a request is expected to grow by, before it is laid out and measured.
+USUAL_GROWTH = 300
 
 
 class ModelProgram:
     def __init__(
-        self, definition: Agent, actions: Mapping[str, Action], access: ModelAccess, stream: int
+        self,
+        agent: Agent,
+        actions: Mapping[str, Action],
+        offer: Offer,
+        access: ModelAccess,
+        stream: int,
     ) -> None:
-        self._definition, self._actions = definition, actions
-        self._ask = _AskModel(definition, actions, access, Transcript(access.ledger, stream))
+        self._agent, self._actions = agent, actions
+        self._models = (agent.model, *agent.fallback) if agent.model else ()
+        self._window = Window(agent, offer, access.ledger, stream)
+        self._ask, self._compact = AskModel(self._window, access), Compact(self._window, access)
+        self._judge = Judge(agent, actions) if agent.is_gated else None
 
     def action(self, tool: str) -> Action | None:
-        return self._ask if tool == MODEL else self._actions.get(tool)
+        if tool in (MODEL, COMPACT):
+            return self._ask if tool == MODEL else self._compact
+        return self._actions.get(tool)
 
     def decide(self, step: Step) -> None:
         turn, session = step.session.facet(TURN), step.session.state
-        self._ask.view = turn.view
+        self._window.turn = turn
         if any(map(session.owns, session.effects.values())):
             return
-        if not (models := len(self._ask.models)):
+        if not self._models:
             step.fail("no_model", NO_MODEL)
-            return
-        if BRIEFING in self._actions and not turn.briefed:
-            step.request(Request(BRIEFING, BRIEFING, {}))
-            return
-        limit = self._definition.budget.max_steps
-        move = moves.decide(turn, step.now, models, limit)
-        if isinstance(move, moves.ActOn):
-            reply = step.session.event(move.reply).read(StoredReply).value
-            if reply.calls:
-                self._call_tools(step, reply)
-                return
-            if not turn.steered:
-                step.succeed(reply.text, stored_at=move.reply)
-                return
-            move = moves.next_question(turn, models, limit)
-        self._make(step, move)
+        elif turn.summarised is not None:
+            self._apply_compaction(step, turn, turn.summarised)
+        elif not turn.briefed and (turn.was_reset or BRIEFING in self._actions):
+            briefing = REBRIEFING if turn.was_reset else BRIEFING
+            step.request(Request(briefing, briefing, {}))
+        elif self._judge is None or not self._judge.attend(step, turn):
+            limits = (len(self._models), self._agent.budget.max_steps, self._agent.drift)
+            self._make(step, turn, moves.decide(turn, step.now, *limits))
 
-    def _call_tools(self, step: Step, reply: messages.Reply) -> None:
-        for index, call in enumerate(reply.calls):
-            # What is in brackets is the runtime's own, and the stand-in is no tool's name either.
-            tool = f"<{call.tool[1:-1]}>" if call.tool.startswith("(") else call.tool
-            step.request(Request(str(index), tool, call.arguments, ask_once=True))
-
-    def _make(self, step: Step, move: moves.Move) -> None:
+    def _make(self, step: Step, turn: Turn, move: moves.Move) -> None:
         def account(seq: int) -> str:
             return step.session.event(seq).read(Account).reason or ""
 
         match move:
             case moves.AskModel(choice):
-                step.request(Request(str(choice), MODEL, {}))
-            case moves.Trim(keep):
-                step.session.append(HistoryTrimmed(keep))
+                estimate = self._ask.estimate(self._models[choice], self._expected_size(turn))
+                step.request(Request(str(choice), MODEL, {}, estimate=estimate))
+            case moves.ActOn(reply):
+                self._act_on(step, turn, reply)
+            case moves.Compact(choice):
+                self._request_compaction(step, turn, choice)
+            case moves.Warn():
+                warning = drift.WARNING.format(steps=turn.futile)
+                step.session.append(Noted(step.run.id, "drift"), warning)
+                repeated = ", ".join(dict.fromkeys(made.tool for made in turn.made))
+                signals.notice(step.tx, step.session, "drift", f"it keeps calling {repeated}")
             case moves.Rest(until, why):
                 step.rest_until(until, f"{account(why)}; trying again at {iso(until)}")
             case moves.Stop(code, reason, because, block):
                 (step.block if block else step.fail)(code, account(because) if because else reason)
 
+    def _expected_size(self, turn: Turn) -> int:
+        """What a budget should set aside. A request that needs more is made again."""
+        fixed = sum(self._window.offer.head(bool(turn.compacted))[1].values()) * turn.ratio // 1000
+        expected = int((max(turn.size, fixed) + USUAL_GROWTH) * 1.5**turn.resizes)
+        return min(expected, self._agent.context.max_tokens)
+
+    def _act_on(self, step: Step, turn: Turn, seq: int) -> None:
+        reply = step.session.event(seq).read(StoredReply).value
+        if reply.calls:
+            requests = [self._request_for(index, call) for index, call in enumerate(reply.calls)]
+            for request in self._judge.admit(step, seq, requests) if self._judge else requests:
+                step.request(request)
+        elif turn.steered:
+            limits = (len(self._models), self._agent.budget.max_steps)
+            self._make(step, turn, moves.next_question(turn, *limits))
+        elif self._judge is not None:
+            self._judge.finish(step, seq, reply.text)
+        else:
+            step.succeed(reply.text, stored_at=seq)
+
+    def _request_for(self, index: int, call: ToolCall) -> Request:
+        tool, arguments = call.tool, call.arguments
+        if tool == CALL_TOOL.name and self._window.offer.defers and isinstance(arguments, dict):
+            tool, inner = str(arguments.get("name")), arguments.get("arguments") or {}
+            arguments = inner if isinstance(inner, dict) else str(inner)
+        if tool.startswith("("):
+            # What is in brackets is the runtime's own, and the stand-in is no tool's name either.
+            tool = f"<{tool[1:-1]}>"
+        action = self._actions.get(tool)
+        mark = drift.call_mark(tool, arguments, action) if self._agent.drift else None
+        return Request(str(index), tool, arguments, ask_once=True, mark=mark)
+
+    def _request_compaction(self, step: Step, turn: Turn, choice: int | None) -> None:
+        spec, estimate = self._agent.context, None
+        if choice is not None:
+            model = spec.summary_model or self._models[choice]
+            estimate = self._compact.estimate(model, self._expected_size(turn))
+        reset = choice is None or turn.compactions >= spec.reset_after
+        arguments = {"reset": reset, "refused": turn.crowded}
+        step.request(Request(COMPACT, COMPACT, arguments, estimate=estimate))
+
+    def _apply_compaction(self, step: Step, turn: Turn, seq: int) -> None:
+        session, spec = step.session, self._agent.context
+        result = session.event(seq).read(Account).value
+        if facts := result.get("promote"):
+            step.request(Request(PROMOTE, PROMOTE, {"facts": facts}))
+        summary = seq if "summary" in result and turn.compactions < spec.reset_after else None
+        if turn.summary_failures >= MOST_SUMMARY_FAILURES:
+            reason = f"no summary could be had in {turn.summary_failures} tries"
+            alert(session, "summary_failed", f"the context of {session.name} was reset: {reason}")
+        plan = self._judge.describe(step) if self._judge else ""
+        text = bearings(session, plan, spec.budget("plan") // 2)
+        compacted = Compacted(step.run.id, msgspec.convert(result["cut"], Cut), summary)
+        session.append(compacted, text or None, causes=((session.id, seq),))
+        how = "compacted" if summary else "reset"
+        signals.notice(step.tx, session, "context_pressure", f"its context was {how}")
+
     def observe(self, events: Sequence[Event]) -> None:
-        self._ask.transcript.observe(events)
+        self._window.transcript.observe(events)
 
     async def catch_up(self, head: Head[Session]) -> None:
         """It never falls behind: its state is in the head, and each call reads its own history."""
 
     def close(self) -> None:
         """It holds nothing that needs closing."""
-
-
-class _AskModel(External):
-    name = MODEL
-    authority = Authority.NOBODY
-
-    def __init__(
-        self,
-        definition: Agent,
-        actions: Mapping[str, Action],
-        access: ModelAccess,
-        transcript: Transcript,
-    ) -> None:
-        self._definition, self._access, self.transcript = definition, access, transcript
-        offered = (action for name, action in actions.items() if not name.startswith("("))
-        self._tools = [ToolSchema(each.name, each.description, each.parameters) for each in offered]
-        self._instructions = definition.instructions + fixed_blocks(definition.memory)
-        self.models = (definition.model, *definition.fallback) if definition.model else ()
-        self.view: View = ()
-        # The door's deadline comes after any that the settings give.
-        own = (definition.settings.get(key) for key in TIMEOUT_SETTINGS)
-        self.timeout = max([self.timeout, *(parse_duration(each) + MINUTE for each in own if each)])
-
-    def check(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
-        return {}
-
-    async def execute(self, call: Call) -> Outcome:
-        definition, access = self._definition, self._access
-        try:
-            cleared = reader_of(call).clearances
-            history, exchange, scopes = await self.transcript.messages(
-                self.view, call.effect.id, cleared
-            )
-            request = messages.Request(
-                self._instructions,
-                history,
-                self._tools,
-                definition.settings,
-                exchange.message or "",
-                exchange.model_calls,
-            )
-            model = access.model_named(
-                self.models[int(call.effect.request.step) % len(self.models)]
-            )
-            reply = await model.reply(request, lambda text: access.on_text(call, text))
-        except ModelError as error:
-            return Failed(str(error), error.trouble.value, error.retry_after)
-        except Erased as error:
-            return Failed(str(error), error.code)
-        if len(reply.calls) > MOST_CALLS_A_REPLY:
-            reason = f"it had more than {MOST_CALLS_A_REPLY} tool calls"
-            return Failed(reason, Trouble.MALFORMED.value)
-        # The reply may repeat anything in view, so it is for readers of the same scopes alone.
-        inherited = tuple(sorted(scopes - exchange.scopes))
-        return Succeeded(reply, learnt=Knowledge(scopes=inherited) if inherited else None)

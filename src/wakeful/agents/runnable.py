@@ -6,7 +6,14 @@ from dataclasses import dataclass
 
 import msgspec
 
-from wakeful.agents.definition import DELEGATE, LISTED_BUILT_INS, MEMORY_TOOLS, Agent
+from wakeful.agents.definition import (
+    ARTIFACT_TOOLS,
+    DELEGATE,
+    LISTED_BUILT_INS,
+    MEMORY_TOOLS,
+    Agent,
+)
+from wakeful.agents.window.offer import Offer
 from wakeful.engine.actions import Action, Program, Staleness
 from wakeful.engine.actions import Agent as Authority
 from wakeful.engine.door import Request
@@ -39,6 +46,10 @@ class Runnable:
     def policy(self) -> Policy:
         return Policy(self.name, allowed_tools(self.definition, self.task), self.definition.policy)
 
+    @functools.cached_property
+    def offer(self) -> Offer:
+        return Offer(self.definition, self.actions)
+
     def scopes(self, *, write: bool) -> Collection[str]:
         memory = self.definition.memory
         return (*(memory.write if write else memory.read), SESSION_SCOPE)
@@ -70,9 +81,12 @@ class Runnable:
 def allowed_tools(definition: Agent, task: str | None = None) -> list[str]:
     if task is not None:
         return list(definition.tools)
-    names, memory = [*definition.tools, *MEMORY_TOOLS], definition.memory
+    names, memory = [*definition.tools, *MEMORY_TOOLS, *ARTIFACT_TOOLS], definition.memory
     names += ["edit_block"] * any(block.writable for block in memory.blocks.values())
     names += ["note_decision"] * memory.auto_save
+    names += ["load_skill"] * bool(definition.skills) + ["commit_plan"] * definition.plan
+    names += ["claim_entry"] * bool(definition.plan or definition.checklist)
+    names += ["search_history", "find_tools"] * (definition.workflow is None)
     if definition.workflow is not None:
         names += [*LISTED_BUILT_INS, DELEGATE]
     elif definition.delegates:

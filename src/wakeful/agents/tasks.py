@@ -3,9 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
+from wakeful.agents.completion.verifying import check_gates
 from wakeful.agents.context import Context
 from wakeful.agents.definition import Agent
 from wakeful.agents.workflow import Workflow, workflow
+from wakeful.engine.sessions import GATES
 from wakeful.memory.saving import EXTRACT_TASK
 from wakeful.memory.spec import AutoLoad, MemorySpec
 from wakeful.tools.undo import UNDO_TASK, UNDONE, undo_name
@@ -22,6 +24,14 @@ CONSOLIDATING = """
 If several remembered facts belong together, remember one that sums them up. If two cannot both be \
 true, call `flag_conflict`.
 """
+
+
+UNGATED: dict[str, Any] = {
+    **dict.fromkeys(("done_when", "checklist"), ()),
+    **dict.fromkeys(("output", "skills")),
+    "after_call": {},
+    "plan": False,
+}
 
 
 @workflow
@@ -46,6 +56,13 @@ def _checker(agent: Agent) -> dict[str, Any]:
     return {"workflow": probes.TASK, "tools": tools, "memory": MemorySpec()}
 
 
+def _gatekeeper(agent: Agent) -> dict[str, Any]:
+    tools = [name for _, gate in agent.gates() for name in (gate.tool, gate.function) if name]
+    # `commit_plan` has seen to it that a planned gate asks only a tool that reads.
+    tools += agent.tools if agent.plan else ()
+    return {"workflow": GATES, "tools": tuple(tools), "memory": MemorySpec()}
+
+
 def _extractor(agent: Agent) -> dict[str, Any]:
     memory = agent.memory
     consolidates = memory.extract is not None and memory.extract.consolidate
@@ -56,6 +73,7 @@ def _extractor(agent: Agent) -> dict[str, Any]:
         "memory": MemorySpec(read=memory.read, write=memory.write, auto_load=AutoLoad()),
         "budget": agent.budget.model_copy(update={"max_steps": 10}),
         "workflow": None,
+        **UNGATED,
         **own_model,
     }
 
@@ -64,9 +82,14 @@ def _extractor(agent: Agent) -> dict[str, Any]:
 TASKS: dict[str, Callable[[Agent], dict[str, Any]]] = {
     probes.TASK: _checker,
     EXTRACT_TASK: _extractor,
+    GATES: _gatekeeper,
     UNDO_TASK: _undoer,
 }
-WORKFLOWS: dict[str, Workflow[..., Any]] = {probes.TASK: check_condition, UNDO_TASK: undo_calls}
+WORKFLOWS: dict[str, Workflow[..., Any]] = {
+    probes.TASK: check_condition,
+    UNDO_TASK: undo_calls,
+    GATES: check_gates,
+}
 
 
 def for_task(agent: Agent, task: str | None) -> Agent:

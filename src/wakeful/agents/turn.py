@@ -3,35 +3,30 @@
 from msgspec import Struct
 from msgspec.structs import replace
 
+from wakeful.agents.drift import DriftSpec
+from wakeful.agents.window.events import COMPACT, MODEL, REBRIEFING, Compacted, Noted, Runs
 from wakeful.engine import events as ev
 from wakeful.engine.events import Value
 from wakeful.engine.outcomes import backoff
 from wakeful.engine.sessions import SESSION
-from wakeful.ledger.events import Event, EventData, event_type
+from wakeful.ledger.events import Event
 from wakeful.ledger.streams import Facet
 from wakeful.memory.briefing import BRIEFING
-from wakeful.models.messages import Trouble
-
-# No tool can have this name.
-MODEL = "(model)"
+from wakeful.models.messages import BAD_REPLY, Trouble
 
 MOST_ROUNDS = 10
 MOST_BAD_REPLIES = 3
 MOST_REPEATS = 3
-MOST_RUNS_IN_VIEW = 200
+MOST_SUMMARY_FAILURES = 3
+RESULTS_REMEMBERED = 32
 
+# How a model call ends that was never sent: the view needs compacting, or cannot be compacted any
+# further, or the budget has set too little aside.
+FULL, STUCK, RESIZE = "full", "stuck", "resize"
 PASSING = (Trouble.RATE_LIMIT, Trouble.OUTAGE, "timeout")
-BAD_REPLY = (Trouble.CUT_OFF, Trouble.MALFORMED)
 
-Runs = tuple[tuple[int, int], ...]
-"""Runs, each with the event at which it began."""
-
-
-@event_type("history.trimmed")
-class HistoryTrimmed(EventData, frozen=True):
-    """The model now sees only this many of the latest runs. The log keeps them all."""
-
-    keep: int
+# Bounds, in thousandths, on how far a provider's count may correct ours.
+LEAST_RATIO, MOST_RATIO = 800, 4000
 
 
 class Setback(Value, frozen=True):
@@ -41,12 +36,28 @@ class Setback(Value, frozen=True):
     token: bytes
 
 
+class Made(Value, frozen=True):
+    """One call of the latest reply."""
+
+    effect: int
+    tool: str
+    mark: int | None = None
+    # Its outcome, once it has succeeded.
+    result: int | None = None
+
+
 class Turn(Value, frozen=True):
-    # The runs that the model sees, oldest first.
+    # What lasts from run to run: the runs in view, oldest first, and the latest compaction.
     view: Runs = ()
-    # Retried runs that wait their turn. No trim may lose their place, or they would start over.
+    compacted: int = 0
+    compactions: int = 0
+    ratio: int = 1000
+    # The tokens of the last request and its reply.
+    size: int = 0
+    # Retried runs that wait their turn. No compaction may lose their place.
     returning: Runs = ()
-    # The model call that is open, and whether it went to the first choice of model.
+
+    # The model call or compaction that is open, and whether it went to the first choice of model.
     asking: int | None = None
     first_choice: bool = True
     # A reply or a failed call that has not been acted on.
@@ -54,47 +65,65 @@ class Turn(Value, frozen=True):
     setback: Setback | None = None
     steered: bool = False
     briefed: bool = False
+    was_reset: bool = False
     replies: int = 0
     repeats: int = 0
     # Since the last good reply.
     tries: int = 0
     retry_after: int = 0
     bad_replies: int = 0
+    resizes: int = 0
+
+    # Set while the view must be compacted: to the size that a provider refused, or else to 0.
+    crowded: int | None = None
+    summary_failures: int = 0
+    # A compaction's outcome that has yet to be applied.
+    summarised: int | None = None
+
+    # The reply that was last acted on, and its calls.
+    acted: int = 0
+    made: tuple[Made, ...] = ()
+    results: tuple[int, ...] = ()
+    # Steps in a row that gave nothing new.
+    futile: int = 0
+    warned: bool = False
 
 
 def reduce(turn: Turn, event: Event) -> Turn:
     match data := event.data:
-        case ev.EffectRequested(tool=tool, step=step) if tool == MODEL:
-            return replace(
-                turn,
-                asking=event.seq,
-                first_choice=step == "0",
-                reply=None,
-                setback=None,
-                steered=False,
-            )
-        case ev.EffectRequested(tool=tool) if tool == BRIEFING:
-            return replace(turn, briefed=True)
-        case ev.EffectRequested() if turn.reply is not None:
-            return replace(turn, reply=None)
+        case ev.EffectRequested():
+            return _requested(turn, data, event.seq)
         case ev.EffectSettled() if data.effect == turn.asking:
+            if turn.crowded is not None:
+                return _summarised(turn, data, event)
             return _answered(turn, data, event)
-        case ev.EffectSettled(code="rejected_again"):
-            return replace(turn, repeats=turn.repeats + 1)
+        case ev.EffectSettled() if turn.made:
+            return _settled(turn, data, event.seq)
         case ev.RunSteered():
-            return replace(turn, steered=True)
+            return replace(turn, steered=True, futile=0)
         case ev.RunRetried(retried) if retried.began:
-            return replace(turn, returning=(*turn.returning, (retried.run, retried.began)))
+            start = dict(turn.view).get(retried.run, retried.began)
+            return replace(turn, returning=(*turn.returning, (retried.run, start)))
         case ev.RunStarted(run, fresh=fresh):
-            began = dict(turn.returning).get(run, event.seq)
-            earlier = () if fresh else _without(run, turn.view)[-MOST_RUNS_IN_VIEW:]
-            return Turn((*earlier, (run, began)), _without(run, turn.returning))
+            start, returning = (
+                dict(turn.returning).get(run, event.seq),
+                _without(run, turn.returning),
+            )
+            if fresh:
+                compacted = turn.compacted if start < event.seq and run in dict(turn.view) else 0
+                return Turn(((run, start),), compacted, ratio=turn.ratio, returning=returning)
+            view = (*_without(run, turn.view), (run, start))
+            return Turn(view, turn.compacted, turn.compactions, turn.ratio, turn.size, returning)
         case ev.RunEnded(run) if turn.returning:
             return replace(turn, returning=_without(run, turn.returning))
         case ev.RunUnblocked():
             return replace(turn, setback=None, tries=0)
-        case HistoryTrimmed(keep):
-            return replace(turn, view=turn.view[-keep:], setback=None)
+        case Noted(on="drift"):
+            return replace(turn, warned=True)
+        case Noted(on="answer"):
+            return replace(turn, reply=None)
+        case Compacted():
+            return _compacted(turn, data, event.seq)
     return turn
 
 
@@ -102,19 +131,92 @@ def _without(run: int, runs: Runs) -> Runs:
     return tuple(entry for entry in runs if entry[0] != run)
 
 
-def _answered(turn: Turn, settled: ev.EffectSettled, event: Event) -> Turn:
-    if settled.status == "succeeded":
+def _requested(turn: Turn, data: ev.EffectRequested, seq: int) -> Turn:
+    if data.tool == MODEL:
+        first = data.step == "0"
         return replace(
-            turn, asking=None, reply=event.seq, replies=turn.replies + 1, tries=0, bad_replies=0
+            turn, asking=seq, first_choice=first, reply=None, setback=None, steered=False
         )
-    code = settled.code or "error"
+    if data.step.isdecimal():
+        made = Made(seq, data.tool, data.mark)
+        if turn.reply is None:
+            return replace(turn, made=(*turn.made, made))
+        # The step counts as futile until one of its calls shows otherwise.
+        return replace(turn, reply=None, acted=turn.reply, made=(made,), futile=turn.futile + 1)
+    if data.tool == COMPACT:
+        return replace(turn, asking=seq, first_choice=True, setback=None)
+    if data.tool in (BRIEFING, REBRIEFING):
+        return replace(turn, briefed=True, was_reset=False)
+    return turn
+
+
+def _settled(turn: Turn, data: ev.EffectSettled, seq: int) -> Turn:
+    index = next((i for i, made in enumerate(turn.made) if made.effect == data.effect), None)
+    if index is None:
+        return turn
+    made, calls, succeeded = turn.made[index], turn.made, data.status == "succeeded"
+    if succeeded:
+        calls = (*calls[:index], replace(made, result=seq), *calls[index + 1 :])
+    turn = replace(turn, made=calls, repeats=turn.repeats + (data.code == "rejected_again"))
+    # The same failure is nothing new, whatever the arguments were.
+    result = (data.mark or 0) << 24 | ((made.mark or 0) if succeeded else 0)
+    if made.mark is not None and result in turn.results:
+        return turn
+    results = (*turn.results[1 - RESULTS_REMEMBERED :], result)
+    return replace(turn, results=results, futile=0, warned=False)
+
+
+def _answered(turn: Turn, settled: ev.EffectSettled, event: Event) -> Turn:
+    turn, used, code = replace(turn, asking=None), settled.used, settled.code or "error"
+    if used is not None and used.input and used.counted:
+        ratio = min(max(used.input * 1000 // used.counted, LEAST_RATIO), MOST_RATIO)
+        turn = replace(turn, ratio=ratio, size=used.input + used.output)
+    if settled.status == "succeeded":
+        replies = turn.replies + 1
+        return replace(turn, reply=event.seq, replies=replies, tries=0, bad_replies=0, resizes=0)
+    if code in (FULL, Trouble.OVERFLOW):
+        return replace(turn, crowded=0 if code == FULL else max(used.counted if used else 0, 1))
+    return replace(
+        _set_back(turn, settled, event), bad_replies=turn.bad_replies + (code in BAD_REPLY)
+    )
+
+
+def _summarised(turn: Turn, settled: ev.EffectSettled, event: Event) -> Turn:
+    turn = replace(turn, asking=None)
+    if settled.status == "succeeded":
+        return replace(turn, summarised=event.seq)
+    # An outage is waited out like any other, and is no reason to lose the history.
+    if settled.code in (*BAD_REPLY, Trouble.REJECTED, Trouble.OVERFLOW, "timeout"):
+        return replace(turn, summary_failures=turn.summary_failures + 1)
+    return _set_back(turn, settled, event)
+
+
+def _set_back(turn: Turn, settled: ev.EffectSettled, event: Event) -> Turn:
+    if (code := settled.code or "error") == RESIZE:
+        return replace(turn, resizes=turn.resizes + 1)
     return replace(
         turn,
-        asking=None,
         setback=Setback(code, event.seq, event.at, event.id),
         tries=turn.tries + (code in PASSING),
         retry_after=(settled.retry_after or 0) if turn.first_choice else turn.retry_after,
-        bad_replies=turn.bad_replies + (code in BAD_REPLY),
+    )
+
+
+def _compacted(turn: Turn, data: Compacted, seq: int) -> Turn:
+    (run, start), *later = turn.view[-data.cut.keep :]
+    return replace(
+        turn,
+        view=((run, max(start, data.cut.start)), *later),
+        compacted=seq,
+        compactions=0 if data.summary is None else turn.compactions + 1,
+        size=turn.size // 2,
+        briefed=False,
+        was_reset=data.summary is None,
+        tries=0,
+        resizes=0,
+        crowded=None,
+        summary_failures=0,
+        summarised=None,
     )
 
 
@@ -125,12 +227,18 @@ class AskModel(Struct, frozen=True):
     choice: int
 
 
+class Compact(Struct, frozen=True):
+    """With no choice of model, the context is reset without a summary."""
+
+    choice: int | None
+
+
 class ActOn(Struct, frozen=True):
     reply: int
 
 
-class Trim(Struct, frozen=True):
-    keep: int
+class Warn(Struct, frozen=True):
+    pass
 
 
 class Rest(Struct, frozen=True):
@@ -147,10 +255,10 @@ class Stop(Struct, frozen=True):
     block: bool = False
 
 
-Move = AskModel | ActOn | Trim | Rest | Stop
+Move = AskModel | Compact | ActOn | Warn | Rest | Stop
 
 
-def decide(turn: Turn, now: int, models: int, max_steps: int) -> Move:
+def decide(turn: Turn, now: int, models: int, max_steps: int, drift: DriftSpec | None) -> Move:
     """The next move of a run that has no effect open."""
     if turn.reply is not None:
         return ActOn(turn.reply)
@@ -158,15 +266,23 @@ def decide(turn: Turn, now: int, models: int, max_steps: int) -> Move:
         return _respond(turn, turn.setback, now, models)
     if turn.repeats >= MOST_REPEATS:
         return Stop("no_progress", "the model kept asking for a call that a person had denied")
+    if drift is not None and turn.futile >= drift.stop_after:
+        return Stop("no_progress", f"{turn.futile} steps in a row made no progress")
+    if drift is not None and turn.futile >= drift.warn_after and not turn.warned:
+        return Warn()
     return next_question(turn, models, max_steps)
 
 
 def next_question(turn: Turn, models: int, max_steps: int) -> Move:
     if turn.replies >= max_steps:
         return Stop("max_steps", f"the model was not done after {max_steps} steps (max_steps)")
-    if len(turn.view) > MOST_RUNS_IN_VIEW:
-        return Trim(MOST_RUNS_IN_VIEW // 2)
-    return AskModel(turn.tries % models)
+    return _ask(turn, turn.tries % models)
+
+
+def _ask(turn: Turn, choice: int) -> Move:
+    if turn.crowded is None:
+        return AskModel(choice)
+    return Compact(choice if turn.summary_failures < MOST_SUMMARY_FAILURES else None)
 
 
 def _respond(turn: Turn, setback: Setback, now: int, models: int) -> Move:
@@ -174,9 +290,8 @@ def _respond(turn: Turn, setback: Setback, now: int, models: int) -> Move:
     code, (rounds, choice) = setback.code, divmod(turn.tries, models)
     if code in PASSING and rounds < MOST_ROUNDS:
         until = setback.at + max(turn.retry_after, backoff(max(rounds - 1, 0), setback.token))
-        return Rest(until, setback.seq) if choice == 0 and now < until else AskModel(choice)
+        return Rest(until, setback.seq) if choice == 0 and now < until else _ask(turn, choice)
     if code in BAD_REPLY and turn.bad_replies < MOST_BAD_REPLIES:
         return AskModel(choice)
-    if code == Trouble.OVERFLOW and len(turn.view) > 1:
-        return Trim((len(turn.view) + 1) // 2)
+    code = Trouble.OVERFLOW.value if code == STUCK else code
     return Stop(code, why=setback.seq, block=code == Trouble.BILLING)

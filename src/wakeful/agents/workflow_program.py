@@ -12,6 +12,7 @@ import msgspec
 
 from wakeful.agents.context import Context, Setting, StepFailed, failed_on
 from wakeful.agents.replay import Diverged, Replay
+from wakeful.agents.window.asking import ModelCall
 from wakeful.agents.workflow import Workflow
 from wakeful.engine import events as ev
 from wakeful.engine.actions import Action
@@ -132,7 +133,10 @@ class WorkflowProgram:
             if name not in made:
                 if not step.has_room:
                     break
-                step.request(Request(name, ask.tool, ask.arguments, ask.timeout, ask.retries))
+                action = self._actions.get(ask.tool)
+                size = action.expects(ask.arguments) if isinstance(action, ModelCall) else None
+                limits = (ask.timeout, ask.retries)
+                step.request(Request(name, ask.tool, ask.arguments, *limits, estimate=size))
 
     def observe(self, events: Sequence[Event]) -> None:
         if events and events[0].seq == self._seq + 1:

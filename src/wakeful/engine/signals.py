@@ -11,8 +11,6 @@ from wakeful.engine.state import Session
 from wakeful.ledger.events import EventData, event_type
 from wakeful.ledger.transaction import Stream, Transaction
 
-SELF = "self/"
-
 Signal = Literal[
     "context_pressure", "gate_failures", "drift", "disputed_memory", "tools_changed", "budget_burn"
 ]
@@ -38,4 +36,4 @@ def notice(tx: Transaction, session: Stream[Session], signal: Signal, detail: st
     }
     origin = replace(run.input.origin, tainted=session.state.knowledge.tainted)
     cause = (session.id, event.seq)
-    topics.publish(tx, SELF + agent, payload, topics.Published(origin), causes=(cause,))
+    topics.publish(tx, topics.SELF + agent, payload, topics.Published(origin), causes=(cause,))

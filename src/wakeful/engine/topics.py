@@ -15,8 +15,9 @@ from wakeful.names import check_label, quoted
 
 RUNS = "run/"
 FACTS = "memory/"
+SELF = "self/"
 # Only the runtime publishes under these.
-RESERVED = (RUNS, FACTS)
+RESERVED = (RUNS, FACTS, SELF)
 
 
 @event_type("topic.published")

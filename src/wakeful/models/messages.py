@@ -1,9 +1,11 @@
 """Wakeful's own format for a conversation with a model. Replies are stored in it for good."""
 
+import json
 from collections.abc import Callable, Mapping, Sequence
 from enum import StrEnum
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
+import msgspec
 from msgspec import Struct
 
 
@@ -68,6 +70,13 @@ class ToolResult(Struct, frozen=True):
 Message = Prompt | Reply | ToolResult
 
 
+def as_text(value: object) -> str:
+    """A value as a model is shown it."""
+    if isinstance(value, str):
+        return value
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=msgspec.to_builtins)
+
+
 class ToolSchema(Struct, frozen=True):
     name: str
     description: str
@@ -84,6 +93,7 @@ class Request(Struct, frozen=True):
     # The run's input, and how many of its model calls came before: a script's place.
     message: str = ""
     ordinal: int = 0
+    purpose: Literal["turn", "summary", "category"] = "turn"
 
 
 class Trouble(StrEnum):
@@ -99,11 +109,16 @@ class Trouble(StrEnum):
     MALFORMED = "malformed"  # a reply that is empty or cannot be read
 
 
+BAD_REPLY = (Trouble.CUT_OFF, Trouble.MALFORMED)
+
+
 class ModelError(Exception):
     def __init__(self, trouble: Trouble, message: str, *, retry_after: int | None = None) -> None:
         super().__init__(message)
         self.trouble = trouble
         self.retry_after = retry_after  # milliseconds
+        # A reply that is refused has still been paid for.
+        self.usage = Usage()
 
 
 class Model(Protocol):

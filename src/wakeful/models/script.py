@@ -3,10 +3,9 @@
 import bisect
 import functools
 import itertools
-import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 import msgspec
 from pydantic import (
@@ -35,21 +34,10 @@ from wakeful.names import unknown
 from wakeful.spec import Duration, Spec
 
 _VARIABLES = ("message", "result", "results")
-_ONE_HOLE = re.compile(r"\{\{((?:(?!\}\}).)*)\}\}", re.DOTALL)
-
-
-def _map_strings(value: Any, change: Callable[[str], Any]) -> Any:
-    if isinstance(value, str):
-        return change(value)
-    if isinstance(value, dict):
-        return {key: _map_strings(item, change) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_map_strings(item, change) for item in value]
-    return value
 
 
 def _check_holes(value: Any) -> Any:
-    return _map_strings(value, lambda text: conditions.check_template(text, _VARIABLES))
+    return conditions.map_strings(value, lambda text: conditions.check_template(text, _VARIABLES))
 
 
 def _check_arguments(value: object) -> object:
@@ -84,6 +72,7 @@ class Step(Spec):
     calls: tuple[Call, ...] = ()
     error: Annotated[Trouble, BeforeValidator(_check_trouble)] | None = None
     retry_after: Duration | None = None
+    purpose: Literal["turn", "summary", "category"] = Field("turn", alias="for")
     repeat: Annotated[int, Field(gt=0)] = 1
 
     @model_validator(mode="before")
@@ -105,6 +94,9 @@ class Step(Spec):
         if not self.error and not answers:
             raise InvalidInput('a step needs "say", "call", "calls" or "error"')
         return self
+
+
+_NO_SUMMARY = Step.model_construct(say="(The script has no step with `for: summary`.)")
 
 
 class Script:
@@ -132,7 +124,9 @@ class Script:
         return reply
 
     def _step(self, request: Request) -> Step:
-        steps, ends = self._plan(request.message if self._conditional else "")
+        steps, ends = self._plan(request.message if self._conditional else "", request.purpose)
+        if request.purpose == "summary" and not steps:
+            return _NO_SUMMARY
         if (index := bisect.bisect_right(ends, request.ordinal)) == len(steps):
             raise InvalidInput(
                 f"the script has run out: this is model call {request.ordinal + 1} of the run, "
@@ -140,12 +134,11 @@ class Script:
             )
         return steps[index]
 
-    def _make_plan(self, message: str) -> tuple[list[Step], list[int]]:
+    def _make_plan(self, message: str, purpose: str) -> tuple[list[Step], list[int]]:
         """The steps for a message, and how many calls are used up by the end of each."""
         values = {"message": well_formed(message)}
-        steps = [
-            step for step in self._steps if not step.when or conditions.holds(step.when, values)
-        ]
+        steps = [step for step in self._steps if step.purpose == purpose]
+        steps = [step for step in steps if not step.when or conditions.holds(step.when, values)]
         return steps, list(itertools.accumulate(step.repeat for step in steps))
 
 
@@ -166,30 +159,18 @@ def _validated(steps: Sequence[object]) -> list[Step]:
 
 
 def _parts(step: Step, request: Request) -> tuple[Text | ToolCall, ...]:
-    def fill(text: str) -> Any:
-        return _fill(text, request) if "{{" in text else text
-
     parts: list[Text | ToolCall] = []
     if say := step.say:
         text = conditions.render(say, _values(request)) if "{{" in say else say
         parts += [Text(text)] if text.strip() else []
     calls = [(step.call, step.args)] if step.call else [(c.call, c.args) for c in step.calls]
     for number, (tool, written) in enumerate(calls):
-        arguments = {} if written is None else _map_strings(written, fill)
+        arguments = {} if written is None else conditions.fill(written, _values(request))
         if not isinstance(arguments, dict):
             text = arguments if isinstance(arguments, str) else _json(arguments)
             arguments = read_arguments(text)
         parts.append(ToolCall(f"call_{request.ordinal}_{number}", tool, arguments))
     return tuple(parts)
-
-
-def _fill(template: str, request: Request) -> Any:
-    values = _values(request)
-    if (hole := _ONE_HOLE.fullmatch(template)) is None:
-        return conditions.render(template, values)
-    expression = hole[1].strip()
-    value = values[expression] if expression in values else conditions.evaluate(expression, values)
-    return msgspec.to_builtins(value, str_keys=True)
 
 
 def _values(request: Request) -> dict[str, Any]:

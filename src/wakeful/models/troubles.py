@@ -141,4 +141,6 @@ def check_whole(response: ModelResponse, reply: Reply) -> None:
         trouble, cause = Trouble.MALFORMED, "the reply was empty"
     else:
         return
-    raise failure(reply.model, trouble, cause)
+    error = failure(reply.model, trouble, cause)
+    error.usage = reply.usage
+    raise error

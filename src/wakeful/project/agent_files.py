@@ -40,7 +40,7 @@ def shown(path: Path) -> str:
 
 def read_agent(name: str, path: Path) -> tuple[Agent, Origin]:
     file = shown(path)
-    front_matter, first_line, body = _split(read_text(path, file), file)
+    front_matter, first_line, body = split_front_matter(read_text(path, file), file)
     document = parse_yaml(front_matter, file, first_line)
     agent = document.validate(Agent, name=name, instructions=body.strip())
     if not agent.instructions and not document.value:
@@ -49,7 +49,7 @@ def read_agent(name: str, path: Path) -> tuple[Agent, Origin]:
     return agent, Origin(file, document)
 
 
-def _split(text: str, file: str) -> tuple[str, int, str]:
+def split_front_matter(text: str, file: str) -> tuple[str, int, str]:
     """The front matter, the line that it starts on, and the rest."""
     if (opening := _OPENING.match(text)) is None:
         _refuse_stray_keys(text, file)

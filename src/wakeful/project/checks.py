@@ -44,6 +44,11 @@ class Checks:
             problems += self.model(agent.model, origin, "model")
         if agent.memory.extract and agent.memory.extract.model:
             problems += self.model(agent.memory.extract.model, origin, "memory", "extract", "model")
+        if agent.context.summary_model:
+            problems += self.model(agent.context.summary_model, origin, "context", "summary_model")
+        for path, gate in agent.gates():
+            if gate.categories and gate.categories.model:
+                problems += self.model(gate.categories.model, origin, *path, "categories", "model")
         for index, name in enumerate(agent.fallback):
             problems += self.model(name, origin, "fallback", index)
         return sorted(problems, key=lambda problem: (problem.file, problem.line or 0))

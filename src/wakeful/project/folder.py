@@ -9,8 +9,10 @@ from wakeful.agents.definition import Agent
 from wakeful.agents.workflow import Workflow
 from wakeful.errors import Problem, ProjectError
 from wakeful.project.agent_files import AGENTS, find_agent_files, read_agent, shown
+from wakeful.project.attachments import attach, read_skills
 from wakeful.project.checks import Checks, warnings_for
 from wakeful.project.code import Code, load_code
+from wakeful.project.loop_checks import check_loop
 from wakeful.project.origin import Origin, collecting
 from wakeful.project.settings import Settings, existing_folder, read_settings
 from wakeful.project.trigger_checks import check_triggers
@@ -61,8 +63,12 @@ def load_project(
     for name, path in files:
         with collecting(problems):
             defined.append(read_agent(name, path))
-    for agent, origin in defined:
+    skills = read_skills(root, problems)
+    for index, (agent, origin) in enumerate(defined):
         problems += checks.agent(agent, origin)
+        with collecting(problems):
+            defined[index] = (attach(agent, origin, root or Path.cwd(), skills), origin)
+            problems += check_loop(*defined[index], code)
     problems += check_triggers(defined, dict(names), code, settings)
     if problems:
         raise ProjectError(dict.fromkeys(problems))

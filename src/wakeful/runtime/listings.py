@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 from sqlalchemy import ColumnElement, Row, Table, func, literal_column, select
 
-from wakeful.agents.transcript import StoredReply
+from wakeful.agents.window.transcript import StoredReply
 from wakeful.clock import to_datetime
 from wakeful.engine.events import Account, EffectSettled, RunStatus
 from wakeful.engine.sessions import OWN_KEY, SESSION, effect_id, run_id

@@ -10,10 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from wakeful.agents.catalog import Catalog
+from wakeful.agents.completion.checklist import PROGRESS
 from wakeful.agents.definition import Agent
-from wakeful.agents.model_program import ModelAccess
 from wakeful.agents.turn import TURN
+from wakeful.agents.window.asking import ModelAccess
 from wakeful.agents.workflow import Workflow
+from wakeful.artifacts import workspace
 from wakeful.clock import Clock, SystemClock
 from wakeful.durations import SECOND
 from wakeful.engine.actions import Call
@@ -53,7 +55,9 @@ DATABASE_VARIABLE = "WAKEFUL_DATABASE_URL"
 OWN_FLEET = "local"
 
 FOLDS = Folds(
-    [CONTROL, SESSION, UNIQUE, TOPIC, TRIGGER, WAKEUPS, MEMORY], [TURN], endings.REACTIONS
+    [CONTROL, SESSION, UNIQUE, TOPIC, TRIGGER, WAKEUPS, MEMORY],
+    [TURN, PROGRESS, workspace.WORKSPACE],
+    [*endings.REACTIONS, *workspace.REACTIONS],
 )
 ACTIVATE: dict[str, Activate] = {
     SESSION.name: SessionActivation,
@@ -105,7 +109,7 @@ class Parts:
         self.models = Models(self.folder)
         self.news, self.search = News(ledger), Search()
         self.text_listeners: list[Callable[[TextDelta], None]] = []
-        access = ModelAccess(ledger, self.model_named, self._pass_on_text)
+        access = ModelAccess(ledger, self.model_named, self._pass_on_text, self.folder)
         self.catalog = Catalog(
             access,
             self.search,

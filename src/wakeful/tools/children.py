@@ -1,8 +1,9 @@
 """`delegate`: starts a child run in a session of its own, and waits for its output."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any
 
+from wakeful.artifacts.workspace import WORKSPACE, hand_over
 from wakeful.engine import runs
 from wakeful.engine.actions import Call, Failed, Succeeded
 from wakeful.engine.arguments import InternalBuiltIn
@@ -26,16 +27,20 @@ class Delegate(InternalBuiltIn):
         schema = super().parameters
         agent = {**schema["properties"]["agent"], "enum": self._offered}
         message = {**schema["properties"]["message"], "type": "string"}
-        return {**schema, "properties": {"agent": agent, "message": message}}
+        return {
+            **schema,
+            "properties": {**schema["properties"], "agent": agent, "message": message},
+        }
 
     def perform(
-        self, tx: Transaction, call: Call, agent: str, message: Any
+        self, tx: Transaction, call: Call, agent: str, message: Any, artifacts: Sequence[str] = ()
     ) -> Wait | Failed | Succeeded:
         """Hand a task to another agent, and get its answer. Several calls at once run in parallel.
 
         Args:
             agent: The agent to ask.
             message: The whole task. The agent sees nothing of this conversation.
+            artifacts: Files of your workspace that it needs. Those that it writes come back to you.
         """
         # Like policy, the list that counts is the current one.
         known = call.authorities[0].delegates or control_of(tx).state.agents
@@ -54,9 +59,14 @@ class Delegate(InternalBuiltIn):
                 return Wait("child", child.name)
             learnt, source = child.state.knowledge.shared(0), (child.id, success.seq)
             return Succeeded(success.read(Account).value, learnt=learnt, sources=(source,))
+        own = tx.open(SESSION, call.session).facet(WORKSPACE)
+        handed = [own.require(name) for name in dict.fromkeys(artifacts)]
+        if unseen := [each.name for each in handed if {*each.scopes} - {*call.knowledge.scopes}]:
+            return Failed(f'read "{unseen[0]}" before you hand it on', "scope")
+        why = f"You have been handed the artifacts {', '.join(artifacts)}." if handed else None
         runs.enqueue(
             child,
-            Delivery(message),
+            Delivery(message, why=why),
             InputReceived(
                 parent=Parent(call.session, call.effect.id, lineage),
                 origin=call.origin,
@@ -65,4 +75,5 @@ class Delegate(InternalBuiltIn):
             user=call.input.user,
             causes=((call.stream, call.effect.id),),
         )
+        hand_over(call.session, handed, child, run=0)
         return Wait("child", child.name)

@@ -24,7 +24,7 @@ class PublishEvent(InternalBuiltIn):
             tx,
             topics.check_own_topic(topic),
             content.encode(data),
-            topics.Published(call.input.origin),
+            topics.Published(call.origin),
             user=call.input.user,
             causes=((call.stream, call.effect.id),),
         )

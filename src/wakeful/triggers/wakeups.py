@@ -112,7 +112,7 @@ class ScheduleWakeup(InternalBuiltIn):
         listed, trigger = tx.open(WAKEUPS, call.agent), tx.open(TRIGGER, f"{call.agent}:{call.id}")
         if len(listed.state.pending) >= self._quota:
             return Failed(f"this agent may have {self._quota} wake-ups pending at most", "limit")
-        owner = Owner(call.session, call.input.user, call.input.origin.tainted)
+        owner = Owner(call.session, call.input.user, call.origin.tainted)
         armed = TriggerArmed(spec.model_dump_json(exclude_defaults=True), first, owner=owner)
         causes = ((call.stream, call.effect.id),)
         trigger.append(armed, Delivery(message), user=call.input.user, causes=causes)

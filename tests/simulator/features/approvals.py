@@ -52,7 +52,7 @@ class Approvals(Feature):
     def on_entry(self, entry):
         effect, random = entry.effect, self.random
         match entry.data:
-            case ev.InputReceived() if self.sim.faults.active and random.random() < 0.12:
+            case ev.InputReceived(task=None) if self.sim.faults.active and random.random() < 0.12:
                 self.sim.count("fault: cancel at any time")
                 self.sim.act(self._cancel(entry.run, random.choice((0, 0.05, 0.4, 1.5, 6))))
             case ev.ApprovalRequested():

@@ -14,7 +14,7 @@ DECISIONS = (
     "effect.waiting",
     "approval.requested",
     "trigger.advanced",
-    "trigger.fired",
+    "topic.delivered",
 )
 
 

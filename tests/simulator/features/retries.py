@@ -23,7 +23,7 @@ class Retries(Feature):
     def _may_retry(self, run):
         # A failed child is rightly started anew, and would do its whole errand again.
         delegates = any(tool == "delegate" for tool, _ in steps_of(run))
-        return not (run.retried or run.parent or delegates)
+        return not (run.retried or run.parent or run.input.data.task or delegates)
 
     async def _retry(self, run):
         await asyncio.sleep(self.random.choice((0, 2)))

@@ -1,0 +1,175 @@
+"""The tools through which an agent uses its session's workspace."""
+
+import itertools
+import re
+from collections.abc import Iterator
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from wakeful.agents.external import ExternalBuiltIn
+from wakeful.artifacts import workspace
+from wakeful.artifacts.workspace import INPUTS, RESULTS, WORKSPACE, Artifact, Workspace
+from wakeful.engine import events as ev
+from wakeful.engine.actions import Authority, Call, Outcome, Succeeded
+from wakeful.engine.arguments import InternalBuiltIn
+from wakeful.engine.events import Account, Delivery
+from wakeful.engine.knowledge import NOTHING, Knowledge
+from wakeful.engine.sessions import SESSION
+from wakeful.errors import InvalidInput
+from wakeful.ledger.events import Erased, Position
+from wakeful.ledger.store import Ledger
+from wakeful.ledger.transaction import Transaction
+from wakeful.memory.access import reader_of
+from wakeful.models.messages import as_text
+from wakeful.names import quoted
+from wakeful.tokens import clip
+
+MOST_MATCHES = 30
+AROUND_A_MATCH = 100
+
+
+def visible(space: Workspace, call: Call) -> Workspace:
+    """Without what was written after reading a scope that this run may not read."""
+    cleared = set(reader_of(call).clearances)
+    return Workspace({n: each for n, each in space.latest.items() if cleared >= {*each.scopes}})
+
+
+class WriteArtifact(InternalBuiltIn):
+    name = "write_artifact"
+    authority = Authority.AGENT
+
+    def perform(self, tx: Transaction, call: Call, name: str, text: str) -> Succeeded:
+        """Save a file in your workspace, as a new version."""
+        cleared, known = reader_of(call).clearances, call.knowledge
+        artifact = Artifact(
+            workspace.check_artifact_name(name),
+            call.input.run,
+            len(text),
+            call.effect.id,
+            scopes=tuple(scope for scope in known.scopes if scope in cleared),
+            tainted=known.tainted,
+        )
+        return Succeeded(_listed(workspace.put(tx.open(SESSION, call.session), artifact)))
+
+
+class ListArtifacts(InternalBuiltIn):
+    name = "list_artifacts"
+    authority = Authority.AGENT
+
+    def perform(self, tx: Transaction, call: Call) -> Succeeded:
+        """List the files in your workspace."""
+        space = visible(tx.open(SESSION, call.session).facet(WORKSPACE), call)
+        return Succeeded([_listed(each) for each in space.latest.values()])
+
+
+def _listed(artifact: Artifact) -> dict[str, Any]:
+    return {"name": artifact.name, "version": artifact.revision, "characters": artifact.characters}
+
+
+class _Reading(ExternalBuiltIn):
+    authority = Authority.AGENT
+
+    def __init__(self, ledger: Ledger, most_tokens: int | None = None) -> None:
+        self._ledger, self._most_tokens = ledger, most_tokens
+
+    async def _workspace(self, call: Call) -> Workspace:
+        head = await self._ledger.head(SESSION, call.session)
+        return visible(self._ledger.folds.facet(head, WORKSPACE), call)
+
+    async def _read(
+        self, call: Call, name: str, version: int | None = None
+    ) -> tuple[str, Knowledge, Position]:
+        if name.startswith(workspace.HANDLES):
+            return await self._read_handle(call, name)
+        artifact = (await self._workspace(call)).require(name)
+        if version is not None:
+            artifact = await self._revision(call, name, version)
+        return await self._text_of(call, artifact)
+
+    async def _text_of(self, call: Call, artifact: Artifact) -> tuple[str, Knowledge, Position]:
+        text = await workspace.text_of(self._ledger, call.session, artifact)
+        known = Knowledge(scopes=artifact.scopes, tainted=artifact.tainted)
+        return text, known, workspace.place_of(self._ledger, call.session, artifact)
+
+    async def _revision(self, call: Call, name: str, version: int) -> Artifact:
+        def find(tx: Transaction) -> object:
+            session = tx.observe(SESSION, call.session)
+            seq = session.find(workspace.revision_key(name, version))
+            return None if seq is None else session.event(seq).data
+
+        found = await self._ledger.write(find, actor="")
+        if not isinstance(found, Artifact) or not visible(Workspace({name: found}), call).latest:
+            raise InvalidInput(f"{quoted(name)} has no version {version}")
+        return found
+
+    async def _read_handle(self, call: Call, name: str) -> tuple[str, Knowledge, Position]:
+        number = name.partition("/")[2]
+        place = (call.stream, int(number) if number.isdecimal() and len(number) < 16 else 0)
+        event = (await self._ledger.events_at([place])).get(place)
+        data, mine = event and event.data, (call.input.user, None)
+        if event and name.startswith(INPUTS) and event.user in mine:
+            if isinstance(data, ev.InputReceived | ev.RunSteered):
+                tainted = isinstance(data, ev.InputReceived) and data.origin.tainted
+                return as_text(event.read(Delivery).message), Knowledge(tainted=tainted), place
+        elif event and name.startswith(RESULTS) and isinstance(data, ev.EffectSettled):
+            asked = (call.stream, data.effect)
+            request, learnt = (await self._ledger.events_at([asked]))[asked], data.learnt or NOTHING
+            assert isinstance(request.data, ev.EffectRequested)
+            allowed = request.user in mine and {*learnt.scopes} <= {*reader_of(call).clearances}
+            if allowed and request.data.step.isdecimal():
+                account, tainted = event.read(Account), learnt.tainted or request.data.untrusted
+                text = account.reason if account.value is None else as_text(account.value)
+                return text or "", Knowledge(scopes=learnt.scopes, tainted=tainted), place
+        raise InvalidInput(f"there is no {quoted(name)}")
+
+
+class ReadArtifact(_Reading):
+    name = "read_artifact"
+
+    async def perform(
+        self,
+        call: Call,
+        name: str,
+        start: Annotated[int, Field(ge=0)] = 0,
+        length: Annotated[int, Field(gt=0)] | None = None,
+        version: int | None = None,
+    ) -> Outcome:
+        """Read a file in your workspace. start and length count characters."""
+        text, known, place = await self._read(call, name, version)
+        part = text[start : None if length is None else start + length]
+        if self._most_tokens is not None and (cut := clip(part, self._most_tokens)) != part:
+            end = start + len(cut) - len("...")
+            part = f"{text[start:end]}\n[Read on with start={end}, of {len(text)} characters.]"
+        return Succeeded(part, learnt=None if known == NOTHING else known, sources=(place,))
+
+
+class SearchArtifacts(_Reading):
+    name = "search_artifacts"
+
+    async def perform(self, call: Call, text: str, name: str | None = None) -> Outcome:
+        """Find where some text occurs in your workspace, or in one file."""
+        if not text:
+            raise InvalidInput("give some text to look for")
+        matches, known, sources = list[dict[str, Any]](), NOTHING, list[Position]()
+        for each, artifact in {name: None}.items() if name else await self._all(call):
+            try:
+                reading = self._text_of(call, artifact) if artifact else self._read(call, each)
+                whole, its, place = await reading
+            except Erased:
+                continue
+            if found := list(_matches(each, whole, text, MOST_MATCHES - len(matches))):
+                matches, known, sources = [*matches, *found], known.plus(its), [*sources, place]
+            if len(matches) == MOST_MATCHES:
+                break
+        return Succeeded(matches, learnt=None if known == NOTHING else known, sources=(*sources,))
+
+    async def _all(self, call: Call) -> list[tuple[str, Artifact]]:
+        return list((await self._workspace(call)).latest.items())
+
+
+def _matches(name: str, whole: str, text: str, most: int) -> Iterator[dict[str, Any]]:
+    found = re.finditer(re.escape(text), whole, re.IGNORECASE)
+    for match in itertools.islice(found, most):
+        start = max(match.start() - AROUND_A_MATCH, 0)
+        yield {"name": name, "start": start, "text": whole[start : match.end() + AROUND_A_MATCH]}

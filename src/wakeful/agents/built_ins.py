@@ -1,0 +1,76 @@
+"""Every built-in action, made for one definition. Those in brackets are the runtime's own."""
+
+from collections.abc import Mapping
+
+from wakeful.agents import artifact_tools as artifacts
+from wakeful.agents.completion.categorising import Categorise
+from wakeful.agents.completion.checklist import ClaimEntry, CommitPlan
+from wakeful.agents.completion.verifying import Check, Verify
+from wakeful.agents.definition import Agent
+from wakeful.agents.records import RECORDS
+from wakeful.agents.skills import LoadSkill
+from wakeful.agents.window.asking import ModelAccess
+from wakeful.agents.window.compacting import Promote
+from wakeful.agents.window.events import REBRIEFING
+from wakeful.agents.window.history import SearchHistory
+from wakeful.agents.window.offer import FindTools
+from wakeful.engine.actions import Action
+from wakeful.engine.sessions import GATES
+from wakeful.memory import tools as memory
+from wakeful.memory.briefing import Briefing
+from wakeful.memory.saving import Extract, Save
+from wakeful.memory.search import Search
+from wakeful.memory.spec import AutoLoad
+from wakeful.tools.children import Delegate
+from wakeful.tools.publishing import PublishEvent
+from wakeful.tools.python import PythonTool
+from wakeful.tools.undo import UNDO_TASK, undo_actions
+from wakeful.tools.waiting import AskHuman, Sleep, WaitFor
+from wakeful.triggers.wakeups import CancelWakeup, ListWakeups, ScheduleWakeup
+
+
+def tools_for(
+    agent: Agent,
+    current: Agent,
+    task: str | None,
+    access: ModelAccess,
+    search: Search,
+    own: Mapping[str, Action],
+) -> list[Action]:
+    """Those that an agent may have. `own` holds what it ends up with, once that is known."""
+    ledger = access.ledger
+    most = agent.context.result_tokens - 50 if agent.workflow is None else None
+    return [
+        *(memory.Remember(derived=task is not None), memory.Recall(ledger, search)),
+        *(memory.EditBlock(current.memory), memory.NoteDecision(), memory.FlagConflict()),
+        *(Sleep(), WaitFor(), AskHuman(), Delegate(agent.delegates), PublishEvent()),
+        *(ScheduleWakeup(current.max_wakeups), ListWakeups(), CancelWakeup()),
+        *(artifacts.WriteArtifact(), artifacts.ReadArtifact(ledger, most)),
+        *(artifacts.SearchArtifacts(ledger), artifacts.ListArtifacts()),
+        *(SearchHistory(ledger), FindTools(own), LoadSkill(access.project, agent.skills or ())),
+        *(CommitPlan(agent.checklist, own), ClaimEntry(agent.checklist)),
+    ]
+
+
+def steps_for(
+    agent: Agent,
+    task: str | None,
+    access: ModelAccess,
+    search: Search,
+    code: Mapping[str, PythonTool],
+) -> list[Action]:
+    ledger, steps = access.ledger, [Save(), Extract()]
+    if task == UNDO_TASK:
+        return [*steps, *undo_actions(ledger, code.values())]
+    if task == GATES:
+        return [*steps, Check(ledger, access.project), Categorise(agent, access)]
+    if agent.workflow is not None:
+        return [*steps, *RECORDS]
+    # After a reset the context is rebuilt from memory, whether or not runs start that way.
+    loading = agent.memory.auto_load or AutoLoad(
+        max_tokens=min(agent.context.budget("memory") // 2, 2000) or 1
+    )
+    again = Briefing(ledger, search, agent.memory.model_copy(update={"auto_load": loading}))
+    again.name = REBRIEFING
+    first = [Briefing(ledger, search, agent.memory)] * Briefing.is_needed(agent.memory)
+    return [*steps, *first, again, Promote(shared=agent.memory.auto_save), Verify()]

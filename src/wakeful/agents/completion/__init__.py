@@ -1,0 +1,1 @@
+"""Who decides that work is done: gates, never the model."""

@@ -1,0 +1,87 @@
+"""The checks that need nothing but a value. Each gives the reason for a failure, or None."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+from xml.parsers import expat
+
+import msgspec
+
+from wakeful.agents.completion.spec import Gate
+from wakeful.conditions import holds
+from wakeful.errors import InvalidInput
+from wakeful.models.messages import as_text
+
+MOST_FAULTS = 5
+
+_FENCED = re.compile(r"\s*```\w*\n(.*)\n```\s*", re.DOTALL)
+
+
+def unfenced(text: str) -> str:
+    """Models wrap what they are asked for in a code block."""
+    return found[1] if (found := _FENCED.fullmatch(text)) else text
+
+
+def as_json(value: Any) -> Any:
+    """Text as the JSON that it holds. Raises `InvalidInput` if it holds none."""
+    if not isinstance(value, str):
+        return value
+    try:
+        return msgspec.json.decode(unfenced(value).removeprefix("\ufeff").encode(errors="replace"))
+    except (ValueError, RecursionError) as error:
+        raise InvalidInput(f"it is not JSON ({error})") from None
+
+
+def faults(gate: Gate, value: Any, before: Any, args: Any) -> Iterator[str]:
+    try:
+        if gate.status and (status := _status(_read(value))) not in gate.status:
+            yield f"its status is {status!r:.60}, and not {' or '.join(map(str, gate.status))}"
+        if gate.xml:
+            yield from _xml_faults(as_text(value))
+        if isinstance(gate.json_schema, dict):
+            yield from _schema_faults(gate.json_schema, as_json(value))
+        if gate.changed is not None and (value != before) != gate.changed:
+            yield "it has not changed" if gate.changed else "it has changed"
+        values = {"value": _read(value), "before": _read(before), "args": args}
+        if gate.test is not None and not holds(gate.test, values):
+            yield f"{gate.test} is false" + f" for {as_text(value):.200}" * bool(gate.tool)
+    except InvalidInput as error:
+        yield str(error)
+
+
+def _read(value: Any) -> Any:
+    """A JSON object or list as such, and any other text as it is."""
+    try:
+        return read if isinstance(read := as_json(value), dict | list) else value
+    except InvalidInput:
+        return value
+
+
+def _status(value: Any) -> Any:
+    return value.get("status_code", value.get("status")) if isinstance(value, dict) else value
+
+
+def _xml_faults(text: str) -> Iterator[str]:
+    def refuse(*declaration: object) -> None:
+        raise InvalidInput("its XML declares entities, which are not accepted")
+
+    parser = expat.ParserCreate("utf-8")
+    parser.EntityDeclHandler = refuse
+    try:
+        parser.Parse(unfenced(text).strip().encode(errors="replace"), True)
+    except expat.ExpatError as error:
+        yield f"it is not well-formed XML ({error})"
+
+
+def _schema_faults(schema: dict[str, Any], value: Any) -> Iterator[str]:
+    import jsonschema
+    from referencing import Registry
+    from referencing.exceptions import Unresolvable
+
+    # An empty registry, so that no `$ref` is ever fetched.
+    validator = jsonschema.validators.validator_for(schema)(schema, registry=Registry())
+    try:
+        for _, error in zip(range(MOST_FAULTS), validator.iter_errors(value), strict=False):
+            yield f"at {error.json_path}, {error.message:.300}"
+    except (Unresolvable, RecursionError, re.error) as error:
+        yield f"its schema cannot be applied ({error!s:.200})"

@@ -1,0 +1,59 @@
+"""Drift: calls that repeat earlier ones and learn nothing new."""
+
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any, Self
+
+from pydantic import Field, model_validator
+
+from wakeful.engine.actions import Action
+from wakeful.engine.marks import mark_of
+from wakeful.errors import InvalidInput
+from wakeful.ledger import content
+from wakeful.memory.english import SMALL_WORDS
+from wakeful.spec import Spec
+
+# Time passes in these, and so the world may change.
+WAITS = ("sleep", "wait_for", "ask_human")
+
+WARNING = (
+    "Your last {steps} steps repeated earlier calls and learnt nothing new. Do something else, "
+    "or say what stops you. Otherwise this run will be ended."
+)
+
+_LONGEST_REWORDED = 2000
+
+
+class DriftSpec(Spec):
+    """Both count steps in a row in which no call gave anything new."""
+
+    warn_after: Annotated[int, Field(gt=0, strict=True)] = 3
+    stop_after: Annotated[int, Field(gt=1, strict=True)] = 6
+
+    @model_validator(mode="after")
+    def _warns_first(self) -> Self:
+        if self.warn_after >= self.stop_after:
+            raise InvalidInput('"warn_after" must be less than "stop_after"')
+        return self
+
+
+def call_mark(tool: str, arguments: Mapping[str, Any] | str, action: Action | None) -> int | None:
+    """The same for calls that differ only in case, punctuation, small words or word order."""
+    if tool in WAITS:
+        return None
+    reads = action is not None and action.effect == "read"
+    return mark_of(content.encode([tool, _gist(arguments, reads)]))
+
+
+def _gist(value: object, reads: bool) -> object:
+    if isinstance(value, dict):
+        return {key: _gist(value[key], reads) for key in sorted(value)}
+    if isinstance(value, list):
+        return [_gist(each, reads) for each in value]
+    if not isinstance(value, str) or len(value) > _LONGEST_REWORDED:
+        return value
+    words = set(re.findall(r"\w+", value.lower()))
+    if reads and len(value.split()) > 2:
+        # In a phrase, a number that changes is most likely a count of attempts. In an id it is not.
+        words = {word for word in words if not word.isdecimal()}
+    return sorted(words - SMALL_WORDS or words) or value

@@ -1,0 +1,15 @@
+"""A built-in tool that reads outside the decision."""
+
+from wakeful.engine.actions import Call, External, Failed, Outcome
+from wakeful.engine.arguments import BuiltIn
+from wakeful.errors import InvalidInput, ProjectError
+from wakeful.ledger.events import Erased
+
+
+class ExternalBuiltIn(BuiltIn, External):
+    async def execute(self, call: Call) -> Outcome:
+        try:
+            outcome: Outcome = await self.perform(call, **call.arguments)
+        except (InvalidInput, ProjectError, Erased) as error:
+            return Failed(str(error), error.code)
+        return outcome

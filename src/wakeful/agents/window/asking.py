@@ -1,0 +1,142 @@
+"""The model call behind the effect door: lay out the request, see that it fits, and send it."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from wakeful.agents.definition import Agent
+from wakeful.agents.turn import FULL, RESIZE, Turn
+from wakeful.agents.window.events import MODEL
+from wakeful.agents.window.items import reply_tokens
+from wakeful.agents.window.meter import Layout
+from wakeful.agents.window.offer import Offer
+from wakeful.agents.window.transcript import Transcript
+from wakeful.durations import MINUTE, parse_duration
+from wakeful.engine.actions import Authority, Call, External, Failed, Outcome, Succeeded
+from wakeful.engine.events import Estimate, Used
+from wakeful.engine.knowledge import Knowledge
+from wakeful.ledger.events import Erased
+from wakeful.ledger.store import Ledger
+from wakeful.memory.access import reader_of
+from wakeful.models.messages import Model, ModelError, Request, Trouble
+
+MOST_CALLS_A_REPLY = 256
+TIMEOUT_SETTINGS = ("timeout", "first_event_timeout", "request_timeout")
+
+
+@dataclass(frozen=True)
+class ModelAccess:
+    ledger: Ledger
+    model_named: Callable[[str], Model]
+    # Hears each piece of a reply as it arrives, with the call that it belongs to.
+    on_text: Callable[[Call, str], None]
+    project: Path
+
+
+class Window:
+    """One session's view, as its latest step left it."""
+
+    def __init__(self, agent: Agent, offer: Offer, ledger: Ledger, stream: int) -> None:
+        self.agent, self.offer, self.turn = agent, offer, Turn()
+        self.transcript = Transcript(ledger, stream, agent.context)
+
+    async def layout(self, through: int, cleared: tuple[str, ...]) -> Layout:
+        turn = self.turn
+        history = await self.transcript.read(turn.view, turn.compacted, through)
+        _, fixed = self.offer.head(bool(turn.compacted))
+        return Layout(history, cleared, fixed, self.agent.context, turn.ratio / 1000, through)
+
+
+class ModelCall(External):
+    """Whatever asks a model. Its request carries an estimate, which a budget may cut down."""
+
+    authority = Authority.NOBODY
+
+    def __init__(self, agent: Agent, access: ModelAccess) -> None:
+        self.agent, self.access = agent, access
+        # The door's deadline comes after any that the settings give.
+        own = (agent.settings.get(key) for key in TIMEOUT_SETTINGS)
+        self.timeout = max([self.timeout, *(parse_duration(each) + MINUTE for each in own if each)])
+
+    def check(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        return dict(arguments)
+
+    def expects(self, arguments: Mapping[str, Any]) -> Estimate | None:
+        """For a call that a workflow makes."""
+        return None
+
+    def estimate(self, model: str, tokens: int) -> Estimate:
+        most = self.agent.settings.get("max_tokens")
+        return Estimate(model, tokens, most if isinstance(most, int) else None)
+
+    async def ask(
+        self, call: Call, request: Request, counted: int, ratio: float = 1, *, aloud: bool = False
+    ) -> Succeeded | Failed:
+        """On success, the value is the reply."""
+        asked, granted = (
+            call.effect.request.estimate,
+            call.effect.attempt and call.effect.attempt.granted,
+        )
+        assert asked is not None
+        if granted:
+            if counted * ratio > granted.input:
+                return Failed("it needs more of the budget than was set aside", RESIZE)
+            if granted.output is not None:
+                request = replace(
+                    request, settings={**request.settings, "max_tokens": granted.output}
+                )
+        try:
+            reply = await self.access.model_named(asked.model).reply(
+                request, lambda text: self.access.on_text(call, text) if aloud else None
+            )
+        except ModelError as error:
+            usage = error.usage
+            used = Used(
+                asked.model, usage.input, usage.output, usage.cache_read, usage.cache_write, counted
+            )
+            return Failed(str(error), error.trouble.value, error.retry_after, used)
+        usage = reply.usage
+        tokens = (usage.input or counted, usage.output or reply_tokens(reply))
+        return Succeeded(
+            reply, used=Used(asked.model, *tokens, usage.cache_read, usage.cache_write, counted)
+        )
+
+
+class AskModel(ModelCall):
+    name = MODEL
+
+    def __init__(self, window: Window, access: ModelAccess) -> None:
+        super().__init__(window.agent, access)
+        self._window = window
+
+    async def execute(self, call: Call) -> Outcome:
+        window, most = self._window, self.agent.context.max_tokens
+        try:
+            layout = await window.layout(call.effect.id, reader_of(call).clearances)
+        except Erased as error:
+            return Failed(str(error), error.code)
+        if layout.crowded and layout.plan() is not None:
+            return Failed(f"its view has grown to about {layout.tokens:,} of {most:,} tokens", FULL)
+        if layout.tokens > most:
+            reason = f"with nothing left to compact, it needs {layout.tokens:,} tokens of {most:,}"
+            return Failed(f"{reason}; raise context.max_tokens", "too_large")
+        request = Request(
+            window.offer.instructions,
+            layout.messages,
+            window.offer.head(bool(window.turn.compacted))[0],
+            {"cache": True, **self.agent.settings},
+            layout.latest.message or "",
+            layout.latest.model_calls,
+        )
+        outcome = await self.ask(call, request, layout.counted.total(), layout.ratio, aloud=True)
+        if isinstance(outcome, Failed):
+            return outcome
+        if len(outcome.value.calls) > MOST_CALLS_A_REPLY:
+            reason = f"it had more than {MOST_CALLS_A_REPLY} tool calls"
+            return Failed(reason, Trouble.MALFORMED.value, used=outcome.used)
+        # The reply may repeat anything in view, so it is for readers of the same scopes alone.
+        inherited = tuple(sorted(layout.scopes - layout.latest.scopes))
+        return replace(outcome, learnt=Knowledge(scopes=inherited)) if inherited else outcome

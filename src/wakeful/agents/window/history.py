@@ -1,0 +1,118 @@
+"""`search_history`: the whole log of a session, including what has left the model's view."""
+
+import heapq
+import math
+import re
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+
+from wakeful.agents.external import ExternalBuiltIn
+from wakeful.agents.window.events import MODEL
+from wakeful.agents.window.offer import SEARCH_HISTORY
+from wakeful.agents.window.transcript import StoredReply
+from wakeful.clock import iso
+from wakeful.engine import events as ev
+from wakeful.engine.actions import Authority, Call, Outcome, Succeeded
+from wakeful.engine.events import Account, Delivery
+from wakeful.engine.knowledge import Knowledge
+from wakeful.ledger.events import Event
+from wakeful.ledger.store import Ledger
+from wakeful.memory.access import reader_of
+from wakeful.memory.english import SMALL_WORDS, stem
+from wakeful.models.messages import as_text
+
+MOST_FOUND = 8
+SHOWN = 500
+
+
+@dataclass
+class _Run:
+    scopes: set[str] = field(default_factory=set)
+    tainted: bool = False
+
+
+@dataclass(frozen=True)
+class _Hit:
+    words: frozenset[str]
+    run: int
+    seq: int
+    found: dict[str, str]
+
+
+class SearchHistory(ExternalBuiltIn):
+    name = SEARCH_HISTORY
+    authority = Authority.AGENT
+
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+
+    async def perform(self, call: Call, query: str) -> Outcome:
+        """Search everything that has been said and done in this session, by its words."""
+        words = re.findall(r"\w+", query[:1000].lower())
+        stems = (stem(word).removesuffix("i") or word for word in words if word not in SMALL_WORDS)
+        wanted = list(dict.fromkeys(stems))[:16] or words[:16]
+        runs, requests = defaultdict[int, _Run](_Run), dict[int, ev.EffectRequested]()
+        hits: list[_Hit] = []
+        async for event in self._ledger.scan(call.stream, after=0, through=call.effect.id - 1):
+            if (placed := _place(event, runs, requests)) and not event.erased:
+                run, who, text = placed[0], placed[1], _text(event, placed[1])
+                lower = text.lower()
+                if found := frozenset(word for word in wanted if word in lower):
+                    start = max(min(map(lower.find, found)) - SHOWN // 4, 0)
+                    shown = {"at": iso(event.at), "from": who, "text": text[start : start + SHOWN]}
+                    hits.append(_Hit(found, run, event.seq, shown))
+        cleared = set(reader_of(call).clearances)
+        best = _best([hit for hit in hits if runs[hit.run].scopes <= cleared])
+        scopes = tuple(sorted({scope for hit in best for scope in runs[hit.run].scopes}))
+        return Succeeded(
+            [hit.found for hit in best],
+            learnt=Knowledge(scopes=scopes, tainted=any(runs[hit.run].tainted for hit in best)),
+            sources=tuple((call.stream, hit.seq) for hit in best),
+        )
+
+
+def _place(
+    event: Event, runs: dict[int, _Run], requests: dict[int, ev.EffectRequested]
+) -> tuple[int, str] | None:
+    """The run of an event that holds words, and whose they are."""
+    match data := event.data:
+        case ev.InputReceived():
+            runs[event.seq].tainted = data.origin.tainted
+            return event.seq, "message"
+        case ev.RunSteered():
+            return data.run, "message"
+        case ev.EffectRequested():
+            requests[event.seq] = data
+        case ev.EffectSettled(learnt=learnt) if request := requests.pop(data.effect, None):
+            run = runs[request.run]
+            run.tainted |= request.untrusted or bool(learnt and learnt.tainted)
+            run.scopes.update(learnt.scopes if learnt else ())
+            if request.tool == MODEL and data.status == "succeeded":
+                return request.run, "you"
+            # What memory said then may since have been corrected.
+            if request.step.isdecimal() and request.tool not in (SEARCH_HISTORY, "recall"):
+                return request.run, f"result of {request.tool}"
+    return None
+
+
+def _text(event: Event, who: str) -> str:
+    if who == "message":
+        return as_text(event.read(Delivery).message)
+    if who == "you":
+        reply = event.read(StoredReply).value
+        calls = (
+            f"{c.tool} {as_text(c.arguments)}" for c in reply.calls if c.tool != SEARCH_HISTORY
+        )
+        return "\n".join([reply.text, *calls])
+    account = event.read(Account)
+    return account.reason or as_text(account.value)
+
+
+def _best(hits: list[_Hit]) -> list[_Hit]:
+    """A word counts for more the rarer it is."""
+    counts = Counter(word for hit in hits for word in hit.words)
+
+    def score(hit: _Hit) -> tuple[float, int]:
+        return sum(math.log(1 + len(hits) / counts[word]) for word in sorted(hit.words)), hit.seq
+
+    return heapq.nlargest(MOST_FOUND, hits, key=score)

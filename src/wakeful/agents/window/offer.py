@@ -1,0 +1,99 @@
+"""What stands at the head of every request: the instructions, and the tools that are offered."""
+
+import functools
+from collections.abc import Mapping
+
+from wakeful.agents.definition import Agent
+from wakeful.agents.window.items import FRAME
+from wakeful.agents.window.spec import Section
+from wakeful.engine.actions import Action, Authority, Call, Succeeded
+from wakeful.engine.arguments import InternalBuiltIn
+from wakeful.ledger.transaction import Transaction
+from wakeful.memory.briefing import fixed_blocks
+from wakeful.memory.words import query_terms
+from wakeful.models.messages import ToolSchema, as_text
+from wakeful.tokens import clip, estimate
+
+# Beyond this many listed tools, or their budget, their schemas load on demand.
+MOST_OFFERED = 40
+FOUND_AT_A_TIME = 5
+
+SEARCH_HISTORY = "search_history"
+CALL_TOOL = ToolSchema(
+    "call_tool",
+    "Call a tool that find_tools has described.",
+    {
+        "type": "object",
+        "properties": {"name": {"type": "string"}, "arguments": {"type": "object"}},
+        "required": ["name"],
+    },
+)
+
+
+def instructions_of(agent: Agent) -> dict[Section, str]:
+    """The parts that come from the file alone."""
+    text = agent.instructions
+    if agent.output is not None:
+        text += f"\n\nYour final answer must be JSON alone, to this schema: {as_text(agent.output)}"
+    skills = "".join(f"\n- {name}: {about}" for name, about in (agent.skills or {}).items())
+    return {
+        "instructions": text,
+        "blocks": fixed_blocks(agent.memory),
+        "skills": skills and f"\n\nSkills, which load_skill opens when you need one:{skills}",
+    }
+
+
+class Offer:
+    def __init__(self, agent: Agent, actions: Mapping[str, Action]) -> None:
+        denied = {rule.tool for rule in agent.policy.deny if rule.condition is None}
+        schemas = {
+            name: ToolSchema(name, action.description, action.parameters)
+            for name, action in actions.items()
+            if not name.startswith("(") and (name in agent.tools or name not in denied)
+        }
+        parts, budget = instructions_of(agent), agent.context.budget("tools")
+        finder, self._history = schemas.pop(FindTools.name, None), schemas.pop(SEARCH_HISTORY, None)
+        listed = [schemas[name] for name in agent.tools if name in schemas]
+        self.defers = finder is not None and (len(listed) > MOST_OFFERED or _size(listed) > budget)
+        self._tools = list(schemas.values())
+        if finder is not None and self.defers:
+            self._tools = [*(each for each in self._tools if each not in listed), finder, CALL_TOOL]
+            names = clip(", ".join(each.name for each in listed), budget // 2)
+            parts["tools"] = f"\n\nMore tools, which find_tools describes: {names}"
+        self.instructions = "".join(parts.values())
+        self._sizes = {section: estimate(text) for section, text in parts.items()}
+        self._always = agent.context.history == "run" or SEARCH_HISTORY in agent.tools
+        self.head = functools.cache(self._head)
+
+    def _head(self, compacted: bool) -> tuple[list[ToolSchema], dict[Section, int]]:
+        """The tools, and each section's size. History is searched once some is out of view."""
+        searches = self._history is not None and (compacted or self._always)
+        tools = [*self._tools, self._history] if searches and self._history else self._tools
+        return tools, self._sizes | {"tools": self._sizes.get("tools", 0) + _size(tools)}
+
+
+def _size(tools: list[ToolSchema]) -> int:
+    texts = (f"{tool.name} {tool.description} {as_text(tool.parameters)}" for tool in tools)
+    return sum(estimate(text) + 2 * FRAME for text in texts)
+
+
+class FindTools(InternalBuiltIn):
+    name = "find_tools"
+    authority = Authority.AGENT
+
+    def __init__(self, tools: Mapping[str, Action]) -> None:
+        self._tools = tools
+
+    def perform(self, tx: Transaction, call: Call, query: str) -> Succeeded:
+        """Get the descriptions and arguments of your further tools, by name or by what they do."""
+        wanted, named = set(query_terms(query)), set(query.replace(",", " ").split())
+
+        def score(tool: Action) -> tuple[bool, int]:
+            words = query_terms(f"{tool.name} {tool.description}")
+            return tool.name in named, len(wanted.intersection(words))
+
+        scored = sorted(
+            ((score(t), t) for t in self._tools.values() if t.name[0] != "("), key=lambda p: p[0]
+        )
+        best = [tool for points, tool in reversed(scored) if any(points)][:FOUND_AT_A_TIME]
+        return Succeeded([ToolSchema(t.name, t.description, t.parameters) for t in best])

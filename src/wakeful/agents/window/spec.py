@@ -1,0 +1,47 @@
+"""The `context` key of an agent file."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from wakeful.spec import Count, Spec
+
+Section = Literal[
+    "instructions", "tools", "skills", "blocks", "memory", "plan", "children", "history"
+]
+
+# Each section's budget, as a share of the window, unless the file sets it.
+SHARES: dict[Section, float] = {
+    "instructions": 0.4,
+    "tools": 0.25,
+    "skills": 0.25,
+    "blocks": 0.2,
+    "memory": 0.25,
+    "plan": 0.2,
+    "children": 0.3,
+    "history": 1.0,
+}
+LARGEST_RESULT = 8000
+
+
+class ContextSpec(Spec):
+    max_tokens: Annotated[int, Field(ge=1500, strict=True)] = 100_000
+    history: Literal["session", "run"] = "session"
+    compact_at: Annotated[float, Field(ge=0.3, le=1)] = 0.8
+    reset_after: Count = 10
+    summary_model: str | None = None
+    max_result_tokens: Annotated[int, Field(ge=100, strict=True)] | None = None
+    sections: dict[Section, Count] = Field(default_factory=dict)
+
+    def budget(self, section: Section) -> int:
+        return self.sections.get(section) or int(self.max_tokens * SHARES[section])
+
+    @property
+    def result_tokens(self) -> int:
+        """A result that is any longer is shown as a handle with a preview."""
+        share = self.max_tokens // 4
+        return min(self.max_result_tokens or LARGEST_RESULT, share)
+
+    @property
+    def summary_tokens(self) -> int:
+        return min(self.max_tokens // 8, 4000)

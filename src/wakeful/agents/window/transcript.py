@@ -1,0 +1,281 @@
+"""The model's view of a session, made from the log.
+
+Each reply is stored with a result in place for each of its calls. So whatever interrupted a turn,
+the history is one that providers accept. Until a compaction, it only ever grows at its end.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from msgspec import Struct
+
+from wakeful.agents.window.events import MODEL, REBRIEFING, Compacted, Noted, Runs
+from wakeful.agents.window.items import Item, preview, reply_item, said
+from wakeful.agents.window.spec import ContextSpec, Section
+from wakeful.artifacts.workspace import INPUTS, RESULTS, Artifact
+from wakeful.clock import iso
+from wakeful.durations import MINUTE
+from wakeful.engine import events as ev
+from wakeful.engine.events import Account, Delivery, RunStatus
+from wakeful.ledger.events import ContentErased, Erased, Event
+from wakeful.ledger.store import Ledger
+from wakeful.memory.briefing import BRIEFING
+from wakeful.models.messages import BAD_REPLY, Reply, ToolResult, as_text
+from wakeful.tokens import clip, estimate
+
+NO_RESULT = "The run ended before this call had a result. It may or may not have taken effect."
+# Without these, a model takes an unanswered request for part of the next one.
+ENDINGS = {
+    RunStatus.CANCELLED: "[The request above was cancelled. Do not go on with it.]",
+    RunStatus.FAILED: "[The work on the request above failed. Do not go on with it unless asked.]",
+}
+SUMMARY = "[Earlier messages are out of view; search_history finds them.{}]"
+# The model is told the time again after a wait this long.
+LONG_WAIT = 10 * MINUTE
+
+_SECTIONS: dict[str, Section] = {
+    "recall": "memory",
+    "delegate": "children",
+    "load_skill": "skills",
+    "find_tools": "tools",
+    "commit_plan": "plan",
+}
+
+
+class StoredReply(Struct, frozen=True):
+    value: Reply
+
+
+@dataclass
+class Exchange:
+    """One run's part of the conversation."""
+
+    run: int
+    start: int
+    message: str | None = None
+    # What memory had to say and the message itself, then everything from the first reply on.
+    opening: list[Item] = field(default_factory=list)
+    items: list[Item] = field(default_factory=list)
+    ending: list[Item] = field(default_factory=list)
+    # Words that came while a turn was under way. They go in before the next question.
+    waiting: list[Item] = field(default_factory=list)
+    results_from: int = 0
+    model_calls: int = 0
+    told_time: int = 0
+    erased: bool = False
+    # False for a run that a workflow did, before the agent was given a model.
+    asked: bool = False
+    # The scopes that it may hold something of.
+    scopes: set[str] = field(default_factory=set)
+
+    def admit_waiting(self) -> None:
+        self.items += self.waiting
+        self.waiting = []
+
+
+@dataclass
+class History:
+    # The latest compaction's summary and bearings, and the scopes that they draw on.
+    preface: list[Item]
+    scopes: tuple[str, ...]
+    exchanges: list[Exchange]
+
+
+class Transcript:
+    def __init__(self, ledger: Ledger, stream: int, spec: ContextSpec) -> None:
+        self._ledger, self._stream, self._spec = ledger, stream, spec
+        self._erasures_seen = self._compacted = self._seq = 0
+        self._history = History([], (), [])
+        self._exchanges: dict[int, Exchange] = {}
+        # Open effects: the run and request of each, and for a tool the place of its result.
+        self._open: dict[int, tuple[Exchange, ev.EffectRequested, int]] = {}
+        self._whole = False
+
+    def observe(self, events: Sequence[Event]) -> None:
+        if self._whole and events and events[0].seq == self._seq + 1:
+            for event in events:
+                self._take(event)
+
+    async def read(self, view: Runs, compacted: int, through: int) -> History:
+        """The runs in view, as the log stood at `through` or later."""
+        while True:
+            if not self._whole or compacted != self._compacted or any(map(self._lacks, view)):
+                await self._start_again(view, compacted)
+            async for event in self._ledger.scan(self._stream, after=self._seq, through=through):
+                if event.seq == self._seq + 1:
+                    self._take(event)
+            if self._whole:
+                break
+        self._exchanges = {run: self._exchanges[run] for run, _ in view}
+        unread = [each for each in self._exchanges.values() if each.message is None]
+        inputs = await self._ledger.events_at((self._stream, each.run) for each in unread)
+        for exchange in unread:
+            self._open_with(exchange, inputs[self._stream, exchange.run])
+        self._history.exchanges = list(self._exchanges.values())
+        if self._history.exchanges[-1].erased:
+            raise Erased("content that this run needs was erased")
+        return self._history
+
+    def _lacks(self, entry: tuple[int, int]) -> bool:
+        """Whether the run's beginning has been read past, and not kept."""
+        run, start = entry
+        kept = self._exchanges.get(run)
+        return start <= self._seq and (kept is None or kept.start != start)
+
+    async def _start_again(self, view: Runs, compacted: int) -> None:
+        self._whole, self._open, self._history = False, {}, History([], (), [])
+        self._exchanges = {run: Exchange(run, start) for run, start in view}
+        if compacted:
+            await self._resume_from((await self._events([compacted]))[0])
+        self._seq = min(start for _, start in view) - 1
+        self._compacted, self._whole = compacted, True
+
+    async def _resume_from(self, event: Event) -> None:
+        data = event.data
+        assert isinstance(data, Compacted)
+        self._history.scopes, summary = data.cut.scopes, ""
+        if data.summary and not (held := (await self._events([data.summary]))[0]).erased:
+            summary = f" In short:\n{held.read(Account).value['summary']}\n"
+        self._history.preface = [said(SUMMARY.format(summary), event.seq, source=data.summary)]
+        if not event.erased and (bearings := event.read()):
+            self._history.preface.append(said(bearings, event.seq, "plan"))
+        if data.cut.start and (exchange := self._exchanges.get(data.run)):
+            exchange.model_calls, exchange.asked = data.cut.calls, True
+            for carried in await self._events(data.cut.carried):
+                self._note_words(exchange, carried)
+            exchange.admit_waiting()
+
+    async def _events(self, seqs: Sequence[int]) -> list[Event]:
+        found = await self._ledger.events_at((self._stream, seq) for seq in seqs)
+        return [found[self._stream, seq] for seq in seqs]
+
+    def _open_with(self, exchange: Exchange, received: Event) -> None:
+        exchange.erased |= received.erased
+        delivery = Delivery() if received.erased else received.read(Delivery)
+        exchange.message = as_text(delivery.message)
+        why = f" {delivery.why}" if delivery.why else ""
+        text = (
+            f"[Received {_time(received.at)}.{why}]\n{self._shortened(exchange.message, received)}"
+        )
+        exchange.opening.append(said(text, received.seq, source=received.seq))
+
+    def _shortened(self, message: str, event: Event) -> str:
+        return preview(message, f"{INPUTS}{event.seq}", self._spec.max_tokens // 4)
+
+    def _take(self, event: Event) -> None:
+        self._seq, data = event.seq, event.data
+        if isinstance(data, ev.EffectSettled):
+            if data.effect in self._open:
+                self._note_outcome(*self._open.pop(data.effect), data, event)
+            return
+        if isinstance(data, ContentErased) and event.seq > self._erasures_seen:
+            # What is in memory may include it, so everything is read again.
+            self._erasures_seen, self._whole = event.seq, False
+        if isinstance(data, ev.RunStarted):
+            self._exchanges.setdefault(data.run, Exchange(data.run, event.seq)).ending = []
+        exchange = self._exchanges.get(getattr(data, "run", 0))
+        if exchange is None or event.seq < exchange.start:
+            return
+        match data:
+            case ev.EffectRequested():
+                exchange.erased |= event.erased
+                self._note_request(exchange, event, data)
+            case ev.RunEnded(status=status):
+                exchange.admit_waiting()
+                exchange.ending = [said(ENDINGS[status], event.seq)] if status in ENDINGS else []
+            case ev.RunSteered() | Noted() | Artifact():
+                self._note_words(exchange, event)
+
+    def _note_words(self, exchange: Exchange, event: Event) -> None:
+        exchange.erased |= event.erased
+        section: Section = "history"
+        match data := event.data:
+            case ev.RunSteered() if not event.erased:
+                text = self._shortened(as_text(event.read(Delivery).message), event)
+            case Noted(on=on) if not event.erased:
+                section = "history" if on == "drift" else "plan"
+                text = f"[{clip(event.read(), self._spec.budget('plan') // 2)}]"
+            case Artifact() if data.session is not None:
+                text = f'[A child wrote the artifact "{data.name}", version {data.revision}.]'
+            case _:
+                return
+        item = said(text, event.seq, section, source=event.seq)
+        item.lasting = isinstance(data, ev.RunSteered)
+        exchange.waiting.append(item)
+
+    def _note_request(self, exchange: Exchange, event: Event, data: ev.EffectRequested) -> None:
+        place = 0
+        if data.tool == MODEL:
+            if event.at - (exchange.told_time or event.at) >= LONG_WAIT:
+                exchange.waiting.append(said(f"[It is now {_time(event.at)}.]", event.seq))
+                exchange.told_time = 0
+            exchange.admit_waiting()
+            exchange.asked, exchange.told_time = True, exchange.told_time or event.at
+        elif data.step.isdecimal() and not exchange.erased:
+            place = exchange.results_from + int(data.step)
+        elif data.tool not in (BRIEFING, REBRIEFING):
+            return
+        self._open[event.seq] = (exchange, data, place)
+
+    def _note_outcome(
+        self,
+        exchange: Exchange,
+        request: ev.EffectRequested,
+        place: int,
+        settled: ev.EffectSettled,
+        event: Event,
+    ) -> None:
+        scopes = settled.learnt.scopes if settled.learnt else ()
+        exchange.scopes.update(scopes)
+        exchange.erased |= event.erased
+        if exchange.erased:
+            return
+        if request.tool == MODEL:
+            _add_answer(exchange, settled, event)
+        elif request.step.isdecimal():
+            self._add_result(exchange, place, request.tool, settled, event)
+            exchange.items[place].scopes = scopes
+        elif lines := event.read(Account).value:
+            briefing = Item(event.seq, "memory", None, 0, event.seq, scopes, lines=lines)
+            if exchange.asked:
+                exchange.waiting.append(briefing)
+            else:
+                exchange.opening.insert(0, briefing)
+
+    def _add_result(
+        self, exchange: Exchange, place: int, tool: str, settled: ev.EffectSettled, event: Event
+    ) -> None:
+        waiting, account = exchange.items[place], event.read(Account)
+        assert isinstance(waiting.message, ToolResult)
+        failed, value = settled.status != "succeeded", account.value
+        if account.reason is not None:
+            value = account.reason if failed else {"note": account.reason, "result": value}
+        section = _SECTIONS.get(tool, "history")
+        most = self._spec.result_tokens if section != "skills" else self._spec.max_tokens
+        # However many calls a reply has, their results together leave half of the window free.
+        share = self._spec.max_tokens // 2 // waiting.siblings
+        text = as_text(value)
+        shown = preview(text, f"{RESULTS}{event.seq}", min(most, self._spec.budget(section), share))
+        call = waiting.message
+        result = ToolResult(call.call, call.tool, value if shown is text else shown, failed)
+        exchange.items[place] = Item(waiting.seq, section, result, estimate(shown), event.seq)
+
+
+def _add_answer(exchange: Exchange, settled: ev.EffectSettled, event: Event) -> None:
+    exchange.model_calls += settled.code not in ("full", "resize")
+    if settled.status == "succeeded":
+        reply = event.read(StoredReply).value
+        exchange.items.append(
+            reply_item(reply, settled.effect, event.seq, exchange.model_calls - 1)
+        )
+        exchange.results_from, calls = len(exchange.items), reply.calls
+        for call in calls:
+            result, cost = ToolResult(call.id, call.tool, NO_RESULT, True), estimate(NO_RESULT)
+            exchange.items.append(Item(event.seq, "history", result, cost, siblings=len(calls)))
+    elif settled.code in BAD_REPLY:
+        text = f"[Your last reply was discarded: {event.read(Account).reason}. Try again.]"
+        exchange.items.append(said(text, event.seq))
+
+
+def _time(at: int) -> str:
+    return iso(at // 1000 * 1000)

@@ -1,0 +1,1 @@
+"""Each session's workspace of named, versioned texts."""

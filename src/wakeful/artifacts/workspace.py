@@ -1,0 +1,114 @@
+"""A workspace is a manifest in the session's state. Each text stays in the call that wrote it."""
+
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from wakeful.engine.events import RunEnded, RunStatus, Value
+from wakeful.engine.sessions import SESSION, UNLISTED_TASKS
+from wakeful.engine.state import Session
+from wakeful.errors import InvalidInput
+from wakeful.ledger.content import fingerprint
+from wakeful.ledger.events import Event, EventData, Position, event_type
+from wakeful.ledger.store import Ledger
+from wakeful.ledger.streams import Facet, Head
+from wakeful.ledger.transaction import Stream, Transaction
+from wakeful.names import check_label, quoted, unknown
+
+MOST_ARTIFACTS = 2000
+# Under these names, a large input or result can be read as if it were an artifact.
+INPUTS, RESULTS = HANDLES = ("inputs/", "results/")
+
+
+@event_type("artifact.written")
+class Artifact(EventData, frozen=True):
+    name: str
+    # 0 for one that the session was handed before its run began.
+    run: int
+    characters: int
+    # The call that holds its text, and that call's session if it is another.
+    at: int
+    session: str | None = None
+    revision: int = 1
+    # What its author had been exposed to.
+    scopes: tuple[str, ...] = ()
+    tainted: bool = False
+
+
+class Workspace(Value, frozen=True):
+    latest: dict[str, Artifact] = {}  # noqa: RUF012
+
+    def require(self, name: str) -> Artifact:
+        if name not in self.latest:
+            raise InvalidInput(unknown("artifact", name, self.latest))
+        return self.latest[name]
+
+
+def _reduce(workspace: Workspace, event: Event) -> Workspace:
+    if isinstance(data := event.data, Artifact):
+        return Workspace({**workspace.latest, data.name: data})
+    return workspace
+
+
+WORKSPACE = Facet("workspace", SESSION, Workspace(), _reduce)
+
+
+def check_artifact_name(name: str) -> str:
+    """A relative path, so that a workspace can be laid out in a folder."""
+    parts = check_label("artifact name", name).split("/")
+    if any(part in ("", ".", "..") or "\\" in part or ":" in part for part in parts):
+        raise InvalidInput(f'{quoted(name)} must be a relative path, such as "notes/plan.md"')
+    if name.startswith(HANDLES):
+        raise InvalidInput(f'names under "{parts[0]}/" are kept for Wakeful itself')
+    return name
+
+
+def revision_key(name: str, revision: int) -> bytes:
+    return fingerprint("artifact", name, revision)
+
+
+def put(session: Stream[Session], artifact: Artifact) -> Artifact:
+    latest = session.facet(WORKSPACE).latest
+    earlier = latest.get(artifact.name)
+    if earlier is None and len(latest) >= MOST_ARTIFACTS:
+        raise InvalidInput(f"a session may have {MOST_ARTIFACTS:,} artifacts at most")
+    artifact = replace(artifact, revision=earlier.revision + 1 if earlier else 1)
+    session.append(artifact, key=revision_key(artifact.name, artifact.revision))
+    return artifact
+
+
+def hand_over(source: str, artifacts: Iterable[Artifact], to: Stream[Session], run: int) -> None:
+    """By reference: no text is copied."""
+    for each in artifacts:
+        put(to, replace(each, run=run, session=each.session or source, scopes=()))
+
+
+def place_of(ledger: Ledger, session: str, artifact: Artifact) -> Position:
+    return ledger.id_of(SESSION, artifact.session or session), artifact.at
+
+
+async def text_of(ledger: Ledger, session: str, artifact: Artifact) -> str:
+    """Raises `Erased` if the call that wrote it has been."""
+    place = place_of(ledger, session, artifact)
+    return str((await ledger.events_at([place]))[place].read()["text"])
+
+
+def _hand_back(tx: Transaction, child: Head[Session], event: Event) -> None:
+    """What a child that succeeds has written goes to its parent's workspace."""
+    ended = event.data
+    assert isinstance(ended, RunEnded)
+    input_ = child.state.input_of(ended.run)
+    if ended.status is not RunStatus.SUCCEEDED or input_ is None or input_.parent is None:
+        return
+    latest = tx.loaded.folds.facet(child, WORKSPACE).latest.values()
+    written = [each for each in latest if each.run == ended.run]
+    if written and input_.task not in UNLISTED_TASKS:
+        parent = tx.open(SESSION, input_.parent.session)
+        if parent.state.run is not None and child.name in parent.state.children():
+            room = MOST_ARTIFACTS - len(known := parent.facet(WORKSPACE).latest)
+            new = [each for each in written if each.name not in known][:room]
+            fitting = [each for each in written if each.name in known] + new
+            hand_over(child.name, fitting, parent, parent.state.run.id)
+
+
+REACTIONS = ((RunEnded, _hand_back),)
