@@ -17,6 +17,7 @@ from wakeful.cli.commands import (
     looking,
     memory,
     project,
+    recourse,
     serving,
     steering,
     talking,
@@ -32,7 +33,7 @@ INTERRUPTED, PIPE_CLOSED, TERMINATED = 130, 141, 143
 
 Command = Callable[..., Awaitable[int | None]]
 
-_MODULES = (project, serving, talking, steering, looking, deciding, upkeep)
+_MODULES = (project, serving, talking, steering, looking, deciding, recourse, upkeep)
 _GROUPS = {"triggers": triggers, "memory": memory}
 
 _Folder = Annotated[

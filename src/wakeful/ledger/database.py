@@ -158,6 +158,10 @@ class Database(ABC):
     def changes_elsewhere(self) -> AsyncIterator[None]:
         """Yields soon after another process commits. A hint: it may also come early, or never."""
 
+    @abstractmethod
+    async def scrub(self) -> str | None:
+        """Clear away what deleted rows leave behind. If that cannot be finished, say why."""
+
     async def time(self) -> int | None:
         """The database's clock, where it may be another machine's."""
         return None

@@ -94,6 +94,18 @@ class Postgres(Database):
             return StoreError(f"{message}; run `wakeful verify`")
         return StoreError(message)
 
+    async def scrub(self) -> str | None:
+        # ANALYZE replaces the sample values that the planner keeps.
+        tables = ", ".join(schema.metadata.tables)
+        refusals: list[str | None] = []
+        try:
+            async with await self.connect() as connection:
+                connection.add_notice_handler(lambda told: refusals.append(told.message_primary))
+                await connection.execute(f"VACUUM (ANALYZE) {tables}".encode())
+        except psycopg.Error as error:
+            raise self.explain(error) from error
+        return f"PostgreSQL did not vacuum every table: {refusals[0]}" if refusals else None
+
     async def time(self) -> int:
         query = text("SELECT (extract(epoch FROM clock_timestamp()) * 1000)::bigint")
         return int((await self.fetch(query))[0][0])

@@ -28,6 +28,10 @@ POLL = 0.02
 # Statements that spend this many seconds off the processor are reading from a slow disk.
 SLOW = 0.05
 ROWS_PER_STATEMENT = 256
+# Nothing can be written while the file is rewritten, and workers' leases must outlast that.
+LARGEST_REWRITE = 512 * 2**20
+# Milliseconds to wait for other readers to let go of the write-ahead log.
+READER_WAIT = 1000
 
 
 class Sqlite(Database):
@@ -85,6 +89,35 @@ class Sqlite(Database):
             case _:
                 cause = str(error)
         return kind(f"cannot use the database {self.shown_as}: {cause}")
+
+    async def scrub(self) -> str | None:
+        async with self.gate:
+            try:
+                return await self.in_thread(self._scrub)
+            except sqlite3.Error as error:
+                raise self.explain(error) from error
+
+    def _scrub(self) -> str | None:
+        with contextlib.closing(self.connect()) as connection:
+            # FTS5 keeps a deleted word until the segments that hold it are merged.
+            index = "wakeful_fact_index"
+            connection.execute(f"INSERT INTO {index} ({index}) VALUES ('optimize')")
+            # `secure_delete` misses the copies that stay behind when rows move between pages.
+            if small := self._path.stat().st_size <= LARGEST_REWRITE:
+                connection.execute("VACUUM")
+            connection.execute(f"PRAGMA busy_timeout = {READER_WAIT}")
+            busy, *_ = connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+        if busy:
+            return (
+                f"another program is reading {self.shown_as}, so the file and its write-ahead log "
+                "still hold old pages; erase again once it has finished"
+            )
+        if not small:
+            return (
+                f"{self.shown_as} is too large to rewrite while in use, and stray copies may be "
+                "left in its pages; stop the fleet, and run VACUUM on it"
+            )
+        return None
 
     async def changes_elsewhere(self) -> AsyncIterator[None]:
         seen = None

@@ -1,9 +1,26 @@
-"""The part of `Runtime` that goes back: tracing, erasing and rolling back."""
+"""The part of `Runtime` that goes back: tracing, erasing, rolling back and exporting."""
 
 from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator
+from datetime import datetime
 
+from sqlalchemy import func, tuple_
+
+from wakeful.durations import parse_time
+from wakeful.engine.sessions import OWN_KEY, run_id
+from wakeful.errors import InvalidInput
+from wakeful.ledger import schema
+from wakeful.memory.facts import Fact
+from wakeful.memory.reading import MOST_RESULTS
+from wakeful.names import check_label, check_name
+from wakeful.runtime import commands, erasing, listings, lookup, provenance, rolling_back
+from wakeful.runtime.erasing import Erasure
+from wakeful.runtime.memory import MemoryView
 from wakeful.runtime.parts import Parts
+from wakeful.runtime.provenance import Cause
+from wakeful.runtime.rolling_back import Rollback
 from wakeful.runtime.working import Working
+from wakeful.tools.undo import UNDO_TASK
 
 
 class Recourse(ABC):
@@ -14,3 +31,73 @@ class Recourse(ABC):
     @property
     @abstractmethod
     def _working(self) -> Working: ...
+
+    async def why(self, id: str, *, seen_by: MemoryView | None = None, limit: int = 100) -> Cause:
+        """Trace a fact, effect or run back to its causes, in at most `limit` steps.
+
+        Args:
+            seen_by: From `memory.seen_by`. What that agent may not see is hidden, and not followed.
+        """
+        reader = None if seen_by is None else seen_by._reader
+        return await provenance.why(self._parts.ledger, check_label("id", id), reader, limit)
+
+    async def erase(
+        self, id: str | None = None, *, user: str | None = None, dry_run: bool = False
+    ) -> Erasure:
+        """Remove for good a fact's content or a user's, and what came of it. It can be repeated."""
+        if (id is None) == (user is None):
+            raise InvalidInput("give either a fact's id or a user to erase", code="usage")
+        ledger, actor = self._parts.ledger, commands.OPERATOR
+        if user is not None:
+            user = check_label("user", user)
+            return await erasing.erase_user(ledger, user, actor, dry_run=dry_run)
+        found = await MemoryView(self._parts)._find(str(id))
+        return await erasing.erase_fact(ledger, found.position, actor, dry_run=dry_run)
+
+    async def rollback(
+        self,
+        run: str | None = None,
+        *,
+        agent: str | None = None,
+        since: str | datetime | None = None,
+        dry_run: bool = False,
+        user: str | None = None,
+    ) -> Rollback:
+        """Take back a run, or an agent's runs since a time: their facts, wake-ups and actions.
+
+        It returns once the undoing has ended or come to rest, and with no worker about does it.
+        """
+        parts, ledger = self._parts, self._parts.ledger
+        if run is not None and agent is None and since is None:
+            place = await lookup.locate(ledger, "run", run, lookup.no_run)
+            await commands.get_run(ledger, place, run)
+            if place.session.partition("/")[2].startswith(OWN_KEY + UNDO_TASK):
+                raise InvalidInput(f"{run} is the undoing of a rollback, and cannot be rolled back")
+            roots, key = [(place.stream, place.seq)], f"-{run_id(place.stream, place.seq)}"
+        elif run is None and agent is not None and since is not None:
+            if not await listings.list_sessions(ledger, check_name("agent", agent), 1):
+                (await parts.control()).require(agent)
+            roots, key = await rolling_back.runs_since(parts, agent, parse_time(since)), ""
+        else:
+            raise InvalidInput("give either a run, or an agent and a time since when", code="usage")
+        roller = rolling_back.Roller(parts, commands.actor_for(user), dry_run=dry_run)
+        if (undoing := await roller.roll_back(roots, key)) is not None:
+            roller.report.undoing = await self._working.drive(undoing)
+            await roller.note_progress()
+        return roller.report
+
+    async def export_memory(
+        self, *, scope: str | None = None, seen_by: MemoryView | None = None
+    ) -> AsyncIterator[Fact]:
+        """The facts that stand or are yet to be valid, scope by scope and oldest first."""
+        view, facts = (seen_by or MemoryView(self._parts))._view(scope), schema.facts
+        now, after = self._parts.clock.now(), (0, 0)
+        query = view.select(
+            facts.c.status.in_(("live", "disputed", "scheduled")),
+            func.coalesce(facts.c.expires_at, now + 1) > now,
+        )
+        query = query.order_by(facts.c.stream, facts.c.seq).limit(MOST_RESULTS)
+        while page := await view.fetch(query.where(tuple_(facts.c.stream, facts.c.seq) > after)):
+            for found in page:
+                yield found.fact
+            after = page[-1].position

@@ -1,60 +1,168 @@
-"""Add and search facts."""
+"""Add, find, review and forget facts."""
 
-from typing import Annotated
+import math
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from wakeful.cli import options
+from wakeful.cli.commands import recourse, reviewing
+from wakeful.cli.facts import AnyScope, AsAgent, AsUser, Scope, seen_by, show_fact, show_facts
 from wakeful.cli.invocation import Invocation
-from wakeful.cli.reading import text_of
-from wakeful.cli.terminal import Styled
-from wakeful.cli.wording import relative
+from wakeful.cli.reading import json_of, text_of
+from wakeful.errors import InvalidInput, NotFound
+from wakeful.names import quoted
 
-Scope = Annotated[
-    str,
-    Option(
-        "--scope",
-        metavar="SCOPE",
-        help="fleet, agent/NAME, user/NAME, team/NAME or session/AGENT/KEY.",
-    ),
-]
+if TYPE_CHECKING:
+    from wakeful import Fact
+
+_KINDS = "semantic, episodic, preference or procedural."
+
+AsOf = Annotated[str | None, Option("--as-of", metavar="TIME", help="As it was known then.")]
+ValidAt = Annotated[str | None, Option("--valid-at", metavar="TIME", help="What holds then.")]
+
+_NOTES = {
+    "disputed": "It contradicts another fact of this key, and both stand until one is settled.",
+    "rejected": "It is rejected, because a more trusted fact holds this key.",
+    "quarantined": "It is in quarantine until it is released.",
+    "scheduled": "It goes live when its valid time begins.",
+}
 
 
 async def add(
     cli: Invocation,
-    text: Annotated[str, Argument(metavar="TEXT", help="The fact; - reads standard input.")],
     scope: Scope,
+    text: Annotated[
+        str,
+        Argument(metavar="TEXT", help="The fact; - reads standard input.", show_default=False),
+    ] = "",
     key: Annotated[
         str | None, Option("--key", metavar="KEY", help="Supersede the fact with this key.")
+    ] = None,
+    value: Annotated[
+        str | None, Option("--value", metavar="JSON", help="A value for programs to read.")
+    ] = None,
+    kind: Annotated[str, Option("--kind", metavar="KIND", help=_KINDS)] = "semantic",
+    valid_from: Annotated[
+        str | None, Option("--valid-from", metavar="TIME", help="When it begins to hold.")
+    ] = None,
+    valid_until: Annotated[
+        str | None, Option("--valid-until", metavar="TIME", help="When it ceases to hold.")
+    ] = None,
+    expires: Annotated[
+        str | None, Option("--expires", metavar="DURATION", help="How long to keep it, as in 30d.")
+    ] = None,
+    trust: Annotated[
+        str | None, Option("--trust", metavar="TRUST", help="untrusted, member, owner or operator.")
+    ] = None,
+    based_on: Annotated[
+        str | None,
+        Option("--based-on", metavar="ID", help="The version you read; a newer one is disputed."),
     ] = None,
     user: options.User = None,
 ) -> None:
     """Add a fact to a scope."""
-    text = text_of(text)
+    text, parsed = text_of(text), None if value is None else json_of("value", value)
     async with cli.applied() as runtime:
-        fact = await runtime.memory.add(text, scope=scope, key=key, user=user)
+        fact = await runtime.memory.add(
+            text,
+            scope=scope,
+            key=key,
+            value=parsed,
+            kind=kind,
+            valid_from=valid_from,
+            valid_until=valid_until,
+            expires=expires,
+            trust=trust,
+            based_on=based_on,
+            user=user,
+        )
     cli.answer(fact, f"Added {fact.id} to {fact.scope}.")
+    if fact.status in _NOTES:
+        cli.hint(_NOTES[fact.status])
 
 
 async def search(
     cli: Invocation,
-    scope: Scope,
     query: Annotated[
         str,
         Argument(metavar="QUERY", help="With none, the latest facts.", show_default=False),
     ] = "",
+    scope: AnyScope = None,
+    kind: Annotated[str | None, Option("--kind", metavar="KIND", help=f"Only {_KINDS}")] = None,
+    as_of: AsOf = None,
+    valid_at: ValidAt = None,
+    agent: AsAgent = None,
+    user: AsUser = None,
     limit: options.Limit = 10,
 ) -> None:
-    """Search a scope, best match first."""
+    """Search facts, best match first."""
     async with cli.runtime() as runtime:
-        facts = await runtime.memory.search(query, scope=scope, limit=limit)
-    if cli.json or not facts:
-        cli.answer(facts, f"No fact in {scope} matches." if query else f"No facts in {scope}.")
-        return
-    for fact in facts:
-        key = f", key {fact.key}" if fact.key else ""
-        cli.out.line(fact.id, Styled(f"{key}, by {fact.author}, {relative(fact.at)}", "dim"))
-        cli.out.prose(fact.text, indent="  ")
+        facts = await (await seen_by(runtime, agent, user)).search(
+            query, scope=scope, limit=limit, kind=kind, as_of=as_of, valid_at=valid_at
+        )
+    where = f" in {scope}" if scope else ""
+    show_facts(cli, facts, f"No fact{where} matches." if query else f"No facts{where}.")
 
 
-COMMANDS = (add, search)
+async def get(
+    cli: Invocation,
+    key: Annotated[str, Argument(metavar="KEY|ID", help="A key, with --scope; or a fact's id.")],
+    scope: AnyScope = None,
+    as_of: AsOf = None,
+    valid_at: ValidAt = None,
+    agent: AsAgent = None,
+    user: AsUser = None,
+) -> None:
+    """Show the current fact of a key, or any fact by its id."""
+    if scope is None and (as_of or valid_at or not key.lower().startswith("fact-")):
+        raise InvalidInput("give a key with --scope, or a fact's id alone", code="usage")
+    async with cli.runtime() as runtime:
+        view = await seen_by(runtime, agent, user)
+        if scope is None:
+            fact = await view.fact(key)
+        elif found := await view.get(key, scope=scope, as_of=as_of, valid_at=valid_at):
+            fact = found
+        else:
+            raise NotFound(f"no fact in {scope} has the key {quoted(key)}")
+    if cli.json:
+        cli.answer(fact)
+    else:
+        show_fact(cli.out, fact)
+
+
+async def history(
+    cli: Invocation,
+    key: Annotated[str, Argument(metavar="KEY", help="The key.")],
+    scope: Scope,
+    agent: AsAgent = None,
+    user: AsUser = None,
+    limit: options.Limit = 100,
+) -> None:
+    """Show the versions of a key, oldest first."""
+    async with cli.runtime() as runtime:
+        facts = await (await seen_by(runtime, agent, user)).history(key, scope=scope, limit=limit)
+    show_facts(cli, facts, f"No fact in {scope} has had the key {quoted(key)}.")
+
+
+async def export(
+    cli: Invocation, scope: AnyScope = None, agent: AsAgent = None, user: AsUser = None
+) -> None:
+    """Print the current facts as JSON Lines, for `memory import`."""
+    async with cli.runtime() as runtime:
+        view = await seen_by(runtime, agent, user)
+        async for fact in runtime.export_memory(scope=scope, seen_by=view):
+            cli.terminal.json(_importable(fact))
+
+
+def _importable(fact: "Fact") -> dict[str, object]:
+    names = ("text", "key", "value", "scope", "kind", "valid_from", "valid_until", "trust", "user")
+    fields = {name: getattr(fact, name) for name in names}
+    if fact.expires_at is not None:
+        left = (fact.expires_at - datetime.now(UTC)).total_seconds()
+        fields["expires"] = f"{max(math.ceil(left), 1)}s"
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+COMMANDS = (add, search, get, history, *reviewing.COMMANDS, recourse.why, recourse.erase, export)

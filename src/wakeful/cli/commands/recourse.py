@@ -1,0 +1,176 @@
+"""Going back: why something happened, and how to erase it or roll it back."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from wakeful.cli import options
+from wakeful.cli.facts import AsAgent, AsUser, seen_by
+from wakeful.cli.invocation import FAILED, WAITING, Invocation
+from wakeful.cli.lifetime import sigterm_as_interrupt
+from wakeful.cli.reading import at_a_terminal, next_line
+from wakeful.cli.terminal import Screen, Styled
+from wakeful.cli.wording import counted, relative
+
+if TYPE_CHECKING:
+    from wakeful import Run
+    from wakeful.runtime.erasing import Erasure
+    from wakeful.runtime.provenance import Cause
+    from wakeful.runtime.rolling_back import Rollback
+
+DryRun = Annotated[bool, Option("--dry-run", help="Say what would happen, and change nothing.")]
+
+MOST_SHOWN = 20
+
+
+async def why(
+    cli: Invocation,
+    id: Annotated[str, Argument(metavar="ID", help="A fact's, effect's or run's id.")],
+    agent: AsAgent = None,
+    user: AsUser = None,
+    limit: options.Limit = 100,
+) -> None:
+    """Trace a fact, action or run to its causes."""
+    async with cli.runtime() as runtime:
+        cause = await runtime.why(id, seen_by=await seen_by(runtime, agent, user), limit=limit)
+    if cli.json:
+        cli.answer(cause)
+    else:
+        _show_cause(cli.out, cause, "")
+
+
+def _show_cause(screen: Screen, cause: "Cause", indent: str) -> None:
+    details = [
+        cause.where and f"in {cause.where}",
+        cause.by and f"{'by' if cause.kind == 'fact' else 'for'} {cause.by}",
+        cause.status not in ("live", "succeeded") and cause.status,
+        cause.at and relative(cause.at),
+        cause.repeated and "traced elsewhere",
+    ]
+    screen.row(
+        indent,
+        Styled(cause.kind, "bold"),
+        f" {cause.id}" if cause.id else "",
+        Styled(" [tainted]" * cause.tainted + " ", "yellow"),
+        Styled(", ".join(map(str, filter(None, details))), "dim"),
+    )
+    for text in filter(None, (cause.text, cause.approval and f"approval: {cause.approval}")):
+        screen.row(Styled(f"{indent}| ", "dim"), text)
+    for each in cause.causes:
+        _show_cause(screen, each, f"{indent}  ")
+    if cause.omitted:
+        screen.line(Styled(f"{indent}  and {cause.omitted:,} more", "dim"))
+
+
+async def erase(
+    cli: Invocation,
+    id: Annotated[str | None, Argument(metavar="ID", help="A fact's id.")] = None,
+    user: Annotated[
+        str | None, Option("--user", metavar="NAME", help="All of this person's content.")
+    ] = None,
+    dry_run: DryRun = False,
+    yes: Annotated[bool, Option("--yes", "-y", help="Do not ask first at a terminal.")] = False,
+) -> int:
+    """Remove content for good, from memory and logs."""
+    async with cli.runtime() as runtime:
+        if at_a_terminal() and not (dry_run or yes or cli.json):
+            planned = await runtime.erase(id, user=user, dry_run=True)
+            if planned.events:
+                _show_erasure(cli.err, planned)
+                answer = next_line("This cannot be undone. Erase? [y/N] ") or ""
+                if answer.strip().lower() not in ("y", "yes"):
+                    cli.hint("Nothing was erased.")
+                    return FAILED
+        done = await runtime.erase(id, user=user, dry_run=dry_run)
+    if cli.json:
+        cli.answer(done)
+    else:
+        _show_erasure(cli.out, done)
+        cli.warn([done.warning] if done.warning else [])
+    return WAITING if not dry_run and (done.warning or done.under_way) else 0
+
+
+def _show_erasure(screen: Screen, erasure: "Erasure") -> None:
+    erased, cancelled = ("Would erase", "To cancel") if erasure.dry_run else ("Erased", "Cancelled")
+    if erasure.events:
+        screen.line(f"{erased} the content of {counted(erasure.events, 'event')}.")
+    else:
+        screen.line("There is nothing left to erase.")
+    _section(screen, "Facts", erasure.facts)
+    _section(screen, "Runs, in whole or in part", erasure.runs)
+    _section(screen, cancelled, [*erasure.cancelled, *erasure.wakeups])
+    _section(screen, "Calls with no outcome yet; erase again once they have one", erasure.under_way)
+
+
+async def rollback(
+    cli: Invocation,
+    run: Annotated[str | None, Option("--run", metavar="RUN", help="One run.")] = None,
+    agent: Annotated[
+        str | None, Option("--agent", metavar="AGENT", help="An agent's runs, with --since.")
+    ] = None,
+    since: Annotated[
+        str | None, Option("--since", metavar="TIME", help="Those queued at this time or later.")
+    ] = None,
+    dry_run: DryRun = False,
+    user: options.User = None,
+) -> int:
+    """Take back what runs remembered, and undo their actions."""
+    async with cli.runtime() as runtime:
+        with sigterm_as_interrupt():
+            done = await runtime.rollback(run, agent=agent, since=since, dry_run=dry_run, user=user)
+    if cli.json:
+        cli.answer(done)
+    else:
+        _show_rollback(cli.out, done)
+    if done.undoing is None or done.undoing.status == "succeeded":
+        return 0
+    _advise(cli, done.undoing)
+    return FAILED if done.undoing.status.ended else WAITING
+
+
+def _show_rollback(screen: Screen, report: "Rollback") -> None:
+    def heading(done: str, planned: str) -> str:
+        return planned if report.dry_run else done
+
+    screen.line(f"{heading('Rolled back', 'Would roll back')} {counted(len(report.runs), 'run')}.")
+    _section(screen, heading("Cancelled", "To cancel"), [*report.cancelled, *report.wakeups])
+    for title, facts in (
+        (heading("Retracted", "To retract"), report.retracted),
+        (heading("Restored", "To restore"), report.restored),
+    ):
+        _section(screen, title, [f"{fact.id} in {fact.scope}: {fact.text}" for fact in facts])
+    _section(screen, "Undone", [f"{deed.id} {deed.what}" for deed in report.undone])
+    to_undo = [f"{deed.id} {deed.what}" for deed in report.to_undo]
+    _section(screen, heading("Not undone yet", "To undo, in this order"), to_undo)
+    lasting = [f"{deed.id} {deed.what}: {deed.reason}" for deed in report.cannot_undo]
+    _section(screen, "Cannot be undone", lasting, most=None)
+    readers = [f"{each.run} in {each.session}: {', '.join(each.facts)}" for each in report.readers]
+    _section(screen, "Read the bad facts, and were not rolled back", readers, most=None)
+
+
+def _advise(cli: Invocation, undoing: "Run") -> None:
+    if undoing.status == "failed":
+        cli.hint(
+            f"The undoing stopped: {undoing.reason}. To go on:", cli.spell("retry", undoing.run)
+        )
+    elif undoing.code == "unknown":
+        said = f"The undoing waits: {undoing.reason}. Look whether it happened, and `resolve` it."
+        cli.hint(said, cli.spell("effects", "--unknown"))
+    else:
+        reason = undoing.reason or "if the agent or the fleet is paused, it goes on after `resume`"
+        cli.hint(f"The undoing, {undoing.run}, is {undoing.status}: {reason}.")
+
+
+def _section(
+    screen: Screen, title: str, lines: Sequence[str], most: int | None = MOST_SHOWN
+) -> None:
+    if lines:
+        screen.line(Styled(f"{title}:", "bold"))
+    for line in lines[:most]:
+        screen.row("  ", line)
+    if most is not None and len(lines) > most:
+        screen.line(Styled(f"  and {len(lines) - most:,} more, which --json lists", "dim"))
+
+
+COMMANDS = (why, rollback, erase)

@@ -1,0 +1,99 @@
+"""What a person decides about facts: disputes, quarantine, retraction and sharing."""
+
+from typing import Annotated
+
+from typer import Option
+
+from wakeful.cli import options
+from wakeful.cli.facts import AnyScope, FactId, Scope, show_fact, show_facts
+from wakeful.cli.invocation import Invocation
+
+Reason = Annotated[str | None, Option("--reason", metavar="TEXT", help="Why, for the record.")]
+
+
+async def conflicts(cli: Invocation, scope: AnyScope = None, limit: options.Limit = 100) -> None:
+    """List the disputes, each with all its sides."""
+    async with cli.runtime() as runtime:
+        disputes = await runtime.memory.conflicts(scope=scope, limit=limit)
+    if cli.json or not disputes:
+        cli.answer(disputes, "No facts are disputed.")
+        return
+    for number, sides in enumerate(disputes):
+        if number:
+            cli.out.line()
+        for side in sides:
+            show_fact(cli.out, side)
+    cli.hint("To end a dispute in favour of one side:", cli.spell("memory", "settle", "ID"))
+
+
+async def settle(
+    cli: Invocation, id: FactId, reason: Reason = None, user: options.User = None
+) -> None:
+    """End a dispute in favour of this fact."""
+    async with cli.runtime() as runtime:
+        fact = await runtime.memory.settle(id, reason=reason, user=user)
+    cli.answer(fact, f"{fact.id} stands, and supersedes the other side.")
+
+
+async def dismiss(cli: Invocation, id: FactId, user: options.User = None) -> None:
+    """End a dispute that a model raised, keeping both facts."""
+    async with cli.runtime() as runtime:
+        fact = await runtime.memory.dismiss(id, user=user)
+    cli.answer(fact, f"Dismissed what a model said against {fact.id}.")
+
+
+async def quarantined(cli: Invocation, scope: AnyScope = None, limit: options.Limit = 100) -> None:
+    """List the facts that wait to be released or retracted."""
+    async with cli.runtime() as runtime:
+        facts = await runtime.memory.quarantined(scope=scope, limit=limit)
+    show_facts(cli, facts, "No facts are in quarantine.")
+    if facts:
+        commands = (cli.spell("memory", verb, "ID") for verb in ("why", "release", "retract"))
+        cli.hint("To see where one came from, and to decide:", *commands)
+
+
+async def quarantine(
+    cli: Invocation, id: FactId, reason: Reason = None, user: options.User = None
+) -> None:
+    """Keep a fact from all agents until it is released."""
+    async with cli.runtime() as runtime:
+        fact = await runtime.memory.quarantine(id, reason=reason, user=user)
+    cli.answer(fact, f"{fact.id} is in quarantine.")
+
+
+async def release(cli: Invocation, id: FactId, user: options.User = None) -> None:
+    """Vouch for a quarantined fact."""
+    async with cli.runtime() as runtime:
+        fact = await runtime.memory.release(id, user=user)
+    cli.answer(fact, f"Released {fact.id}; it is {fact.status}.")
+
+
+async def retract(
+    cli: Invocation, id: FactId, reason: Reason = None, user: options.User = None
+) -> None:
+    """Withdraw a fact. It stays in the history."""
+    async with cli.runtime() as runtime:
+        fact = await runtime.memory.retract(id, reason=reason, user=user)
+    cli.answer(fact, f"Retracted {fact.id}.")
+
+
+async def share(
+    cli: Invocation,
+    id: FactId,
+    to: Annotated[str, Option("--to", metavar="SCOPE", help="The scope that gets a copy.")],
+    user: options.User = None,
+) -> None:
+    """Copy a fact to another scope, for as long as it is live."""
+    async with cli.runtime() as runtime:
+        copy = await runtime.memory.share(id, to=to, user=user)
+    cli.answer(copy, f"Shared it with {copy.scope} as {copy.id}, which is {copy.status}.")
+
+
+async def unshare(cli: Invocation, id: FactId, scope: Scope, user: options.User = None) -> None:
+    """Take the copy of a fact out of a scope."""
+    async with cli.runtime() as runtime:
+        fact = await runtime.memory.unshare(id, scope=scope, user=user)
+    cli.answer(fact, f"{fact.id} is no longer shared with {scope}.")
+
+
+COMMANDS = (conflicts, settle, dismiss, quarantined, quarantine, release, retract, share, unshare)

@@ -1,0 +1,65 @@
+"""Facts as a person reads them, and the options that the memory commands share."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from wakeful.cli.invocation import Invocation
+from wakeful.cli.terminal import Screen, Styled, iso
+from wakeful.cli.wording import relative
+from wakeful.errors import InvalidInput
+
+if TYPE_CHECKING:
+    from wakeful import Fact, Runtime
+    from wakeful.runtime.memory import MemoryView
+
+_SCOPES = "fleet, agent/NAME, user/NAME, team/NAME or session/AGENT/KEY."
+
+FactId = Annotated[str, Argument(metavar="ID", help="A fact's id, as `memory search` lists it.")]
+Scope = Annotated[str, Option("--scope", metavar="SCOPE", help=_SCOPES)]
+AnyScope = Annotated[str | None, Option("--scope", metavar="SCOPE", help=f"Only one: {_SCOPES}")]
+AsAgent = Annotated[
+    str | None, Option("--agent", metavar="AGENT[/KEY]", help="See only what this agent may.")
+]
+AsUser = Annotated[
+    str | None, Option("--user", metavar="NAME", help="With --agent: when it acts for this user.")
+]
+
+
+async def seen_by(runtime: "Runtime", agent: str | None, user: str | None) -> "MemoryView":
+    if agent is None:
+        if user is not None:
+            raise InvalidInput("--user says for whom an agent looks; add --agent", code="usage")
+        return runtime.memory
+    name, slash, key = agent.partition("/")
+    return await runtime.memory.seen_by(name, user=user, session=key if slash else "main")
+
+
+def show_fact(screen: Screen, fact: "Fact") -> None:
+    """A bar marks each line of its text, so that none can pass for another fact."""
+    details = [
+        fact.scope,
+        fact.key and f"key {fact.key}",
+        fact.kind != "semantic" and fact.kind,
+        f"by {fact.author}",
+        relative(fact.at),
+        fact.valid_from and f"from {iso(fact.valid_from)}",
+        fact.valid_until and f"until {iso(fact.valid_until)}",
+        fact.expires_at and f"expires {relative(fact.expires_at)}",
+    ]
+    marks = [fact.status] * (fact.status != "live") + ["tainted"] * fact.tainted
+    screen.line(
+        fact.id,
+        *(Styled(f" [{mark}]", "yellow") for mark in marks),
+        Styled("  " + ", ".join(map(str, filter(None, details))), "dim"),
+    )
+    screen.prose(fact.text, indent="  | ")
+
+
+def show_facts(cli: Invocation, facts: Sequence["Fact"], empty: str) -> None:
+    if cli.json or not facts:
+        cli.answer(facts, empty)
+        return
+    for fact in facts:
+        show_fact(cli.out, fact)

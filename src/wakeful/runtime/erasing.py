@@ -1,0 +1,252 @@
+"""`erase`: removes a fact's or a person's content from wherever it has spread."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from sqlalchemy import or_, select
+
+from wakeful.agents.definition import LISTED_BUILT_INS
+from wakeful.engine import events as ev
+from wakeful.engine import runs, topics
+from wakeful.engine.control import SEE_CONTROL
+from wakeful.engine.events import Account, Delivery
+from wakeful.engine.outcomes import mark_unknown
+from wakeful.engine.sessions import SESSION, effect_id, run_id
+from wakeful.engine.state import Session
+from wakeful.errors import Conflict
+from wakeful.ledger import schema
+from wakeful.ledger.events import Event, Position
+from wakeful.ledger.ids import public_id
+from wakeful.ledger.store import Ledger
+from wakeful.ledger.transaction import Stream, Transaction, for_each
+from wakeful.memory.events import MEMORY, FactRemembered, Statement
+from wakeful.memory.scope import Scope
+from wakeful.runtime.exposure import ERASED, UNCHECKABLE, Exposure, Reach
+from wakeful.runtime.trail import pages
+from wakeful.triggers import wakeups
+from wakeful.triggers.state import TRIGGER, Trigger
+
+EVENTS_A_COMMIT = 500
+MOST_ROUNDS = 20
+# A person's shorter messages, such as a greeting, are what anyone might say.
+SHORTEST_MESSAGE = 20
+
+_DISCARD = "(discard)"
+
+
+@dataclass(frozen=True)
+class Erasure:
+    """It names what went by id alone, so that it can be kept as a receipt."""
+
+    dry_run: bool
+    events: int
+    """How many events lost their content."""
+    facts: list[str]
+    runs: list[str]
+    cancelled: list[str]
+    """Open runs that needed the content."""
+    wakeups: list[str]
+    under_way: list[str]
+    """Calls whose outcome has yet to come, and may hold the content. Erase again after them."""
+    warning: str | None = None
+    """Why the database's files may still hold some of it."""
+
+
+async def erase_fact(ledger: Ledger, fact: Position, actor: str, *, dry_run: bool) -> Erasure:
+    return await _Eraser(ledger, actor).erase({fact: Reach.READER}, dry_run=dry_run)
+
+
+async def erase_user(ledger: Ledger, user: str, actor: str, *, dry_run: bool) -> Erasure:
+    facts, own = schema.facts, ledger.id_of(MEMORY, f"user/{user}")
+    roots: dict[Position, Reach] = {}
+    for table, theirs in (
+        (facts, or_(facts.c.for_user == user, facts.c.stream == own)),
+        (schema.runs, schema.runs.c.for_user == user),
+    ):
+        query = select(table.c.stream, table.c.seq).where(table.c.fleet == ledger.fleet, theirs)
+        roots |= {(row.stream, row.seq): Reach.READER for row in await ledger.database.fetch(query)}
+    roots |= dict.fromkeys(await _published_by(ledger, user), Reach.READER)
+    roots |= await _notes_by(ledger, user)
+    return await _Eraser(ledger, actor).erase(roots, dry_run=dry_run)
+
+
+async def _published_by(ledger: Ledger, user: str) -> list[Position]:
+    streams, found = schema.streams, []
+    query = select(streams.c.id, streams.c.seq).where(
+        streams.c.fleet == ledger.fleet, streams.c.kind == topics.TOPIC.name
+    )
+    for topic in await ledger.database.fetch(query):
+        async for event in ledger.scan(topic.id, after=0, through=topic.seq):
+            if event.user == user:
+                found.append((topic.id, event.seq))
+    return found
+
+
+async def _notes_by(ledger: Ledger, user: str) -> dict[Position, Reach]:
+    """A run hears the note of a denial or an answer, and never that of a plain approval."""
+    effects, found = schema.effects, {}
+    query = select(effects).where(effects.c.fleet == ledger.fleet, effects.c.decided_by == user)
+    for row in await ledger.database.fetch(query):
+        async for event in ledger.scan(row.stream, after=row.seq, through=row.outcome or 2**62):
+            data = event.data
+            if isinstance(data, ev.ApprovalDecided) and data.effect == row.seq and event.digest:
+                heard = data.verdict == "denied" or row.tool in LISTED_BUILT_INS
+                found[row.stream, event.seq] = Reach.SOURCE if heard else Reach.ALONE
+    return found
+
+
+class _Eraser:
+    def __init__(self, ledger: Ledger, actor: str) -> None:
+        self._ledger, self._actor = ledger, actor
+
+    async def erase(self, roots: dict[Position, Reach], *, dry_run: bool) -> Erasure:
+        """The roots are withdrawn first and erased last, so after a crash it can start over."""
+        texts, facts = list[str](), list[Position]()
+        for page in pages(list(roots)):
+            for place, event in (await self._ledger.events_at(page)).items():
+                texts += _words_of(event)
+                facts += [place] * isinstance(event.data, FactRemembered)
+        self._exposure = exposure = Exposure(self._ledger, texts)
+        for place, reach in roots.items():
+            exposure.mark(place, reach)
+        if dry_run:
+            found = await exposure.find()
+            return await self._report(found, *await self._open_work(found), dry_run=True)
+
+        for page in pages(facts, EVENTS_A_COMMIT):
+            await self._withdraw(page)
+        erased, cancelled, woken = list[Position](), list[str](), list[str]()
+        for _ in range(MOST_ROUNDS):
+            if not (found := await exposure.find()):
+                return await self._report(erased, cancelled, woken, dry_run=False)
+            found = [place for place in found if place not in roots] or found
+            open_runs, armed = await self._open_work(found)
+            for page in pages(found[::-1], EVENTS_A_COMMIT):
+                await self._commit(page)
+            erased, cancelled, woken = erased + found, cancelled + open_runs, woken + armed
+        raise Conflict("the content spreads as fast as it is erased; pause the fleet, and repeat")
+
+    async def _withdraw(self, facts: Sequence[Position]) -> None:
+        names = {stream: (await self._exposure.trail.named(stream)).name for stream, _ in facts}
+
+        def withdraw(tx: Transaction, stream: int, fact: int) -> None:
+            scope = Scope(tx, names[stream])
+            if scope.record(fact).status in ("live", "scheduled", "quarantined"):
+                scope.withdraw(fact, "retracted")
+
+        def decide(tx: Transaction) -> None:
+            for_each(facts, lambda fact: withdraw(tx, *fact))
+
+        await self._ledger.write(decide, SEE_CONTROL, actor=self._actor)
+
+    async def _commit(self, places: Sequence[Position]) -> None:
+        by_stream = _by_stream(places)
+        names = {stream: await self._exposure.trail.named(stream) for stream in by_stream}
+
+        def erase_in(tx: Transaction, id_: int) -> None:
+            (kind, name), seqs = names[id_], by_stream[id_]
+            stream = tx.open(self._ledger.folds.kinds[kind], name)
+            if kind == SESSION.name:
+                _stop_needing(tx, stream, seqs, self._runs_needing(id_, seqs))
+            elif kind == TRIGGER.name and _is_wakeup_in(stream.state, seqs):
+                wakeups.cancel(tx, stream)
+            elif kind == MEMORY.name:
+                facts = [seq for seq in seqs if self._is_fact((id_, seq))]
+                Scope(tx, name).erase(facts)
+                seqs = sorted({*seqs} - {*facts})
+            if seqs:
+                stream.erase(*seqs)
+
+        def decide(tx: Transaction) -> None:
+            for_each(by_stream, lambda stream: erase_in(tx, stream))
+
+        await self._ledger.write(decide, SEE_CONTROL, actor=self._actor)
+
+    def _is_fact(self, place: Position) -> bool:
+        return isinstance(self._exposure.event(place).data, FactRemembered)
+
+    def _runs_needing(self, stream: int, seqs: Sequence[int]) -> list[int]:
+        exposure = self._exposure
+        needed = (seq for seq in seqs if exposure.marks[stream, seq] > Reach.ALONE)
+        return sorted({run[1] for seq in needed if (run := exposure.run_of((stream, seq)))})
+
+    async def _open_work(self, places: Sequence[Position]) -> tuple[list[str], list[str]]:
+        """The open runs and the wake-ups that need these events."""
+        open_runs, armed = list[str](), list[str]()
+        for stream, seqs in _by_stream(places).items():
+            kind, name = await self._exposure.trail.named(stream)
+            if kind == SESSION.name:
+                session = (await self._ledger.head(SESSION, name)).state
+                needing = self._runs_needing(stream, seqs)
+                open_runs += (run_id(stream, run) for run in needing if session.input_of(run))
+            elif kind == TRIGGER.name:
+                trigger = (await self._ledger.head(TRIGGER, name)).state
+                armed += [name] * _is_wakeup_in(trigger, seqs)
+        return open_runs, armed
+
+    async def _report(
+        self, erased: list[Position], cancelled: list[str], woken: list[str], *, dry_run: bool
+    ) -> Erasure:
+        exposure, under_way = self._exposure, list[str]()
+        for stream, seqs in _by_stream(list(exposure.marks)).items():
+            kind, name = await exposure.trail.named(stream)
+            if kind == SESSION.name:
+                effects, marked = (await self._ledger.head(SESSION, name)).state.effects, {*seqs}
+                under_way += (
+                    effect_id(stream, effect.id)
+                    for effect in effects.values()
+                    if effect.id in marked and effect.effect != "read"
+                    if effect.in_flight or effect.status == "unknown"
+                )
+        touched = dict.fromkeys(filter(None, map(exposure.run_of, erased)))
+        return Erasure(
+            dry_run,
+            len(erased),
+            [public_id("fact", *place) for place in sorted(filter(self._is_fact, erased))],
+            [run_id(*run) for run in sorted(touched)],
+            cancelled,
+            woken,
+            under_way,
+            None if dry_run else await self._ledger.database.scrub(),
+        )
+
+
+def _stop_needing(
+    tx: Transaction, session: Stream[Session], seqs: Sequence[int], needing: Sequence[int]
+) -> None:
+    """Leave nothing in a session's state that would send a worker to these events."""
+    for run in needing:
+        if session.state.input_of(run) is not None:
+            ended = ev.RunEnded(run, ev.RunStatus.CANCELLED, ERASED)
+            runs.end(tx, session, ended, Account(reason="content that it needs was erased"))
+    for effect in session.state.effects.values():
+        may_be_checked = effect.in_flight or effect.due is not None
+        if effect.id in seqs and effect.effect == "once" and may_be_checked:
+            mark_unknown(session, effect, UNCHECKABLE, None, effect.lingers_in)
+    for _, signal in session.state.signals:
+        if signal in seqs:
+            taker = session.append(ev.EffectRequested(0, _DISCARD, _DISCARD)).seq
+            session.append(ev.EffectSettled(taker, "cancelled", ERASED, signal=signal))
+
+
+def _is_wakeup_in(trigger: Trigger, seqs: Sequence[int]) -> bool:
+    return trigger.owner is not None and trigger.spec is not None and trigger.armed in seqs
+
+
+def _by_stream(places: Sequence[Position]) -> dict[int, list[int]]:
+    grouped = defaultdict(list)
+    for stream, seq in sorted(places):
+        grouped[stream].append(seq)
+    return grouped
+
+
+def _words_of(event: Event) -> list[str]:
+    """The texts by which other copies of a root are known."""
+    if event.content is not None and isinstance(event.data, FactRemembered):
+        return [event.read(Statement).text]
+    if event.content is not None and isinstance(event.data, ev.InputReceived):
+        message = event.read(Delivery).message
+        said_by_them = event.data.trigger is None and isinstance(message, str)
+        return [message] if said_by_them and len(message) >= SHORTEST_MESSAGE else []
+    return []

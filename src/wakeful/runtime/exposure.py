@@ -1,0 +1,275 @@
+"""Finds every event that holds some content, or may. It only reads; `erasing.py` acts on it."""
+
+import re
+from collections import defaultdict, deque
+from collections.abc import Collection
+from enum import IntEnum
+
+from msgspec.structs import replace
+from sqlalchemy import select
+
+from wakeful.engine import events as ev
+from wakeful.engine.sessions import SESSION
+from wakeful.ledger import content
+from wakeful.ledger.events import ContentErased, Event, Position
+from wakeful.ledger.ids import parse_id
+from wakeful.ledger.schema import effects
+from wakeful.ledger.store import PAGE, Ledger
+from wakeful.ledger.transaction import Transaction, for_each
+from wakeful.memory.events import MEMORY, FactRemembered
+from wakeful.memory.saving import EXTRACT_TASK
+from wakeful.memory.scope import Scope
+from wakeful.runtime.trail import Trail, own_run, pages, place_of
+from wakeful.triggers.events import TriggerChecked, TriggerReceived
+
+# A shorter text turns up by chance.
+SHORTEST_QUOTE = 6
+ERASED = "erased"
+UNCHECKABLE = "its arguments were erased, so only its own outcome or a person can settle it"
+
+# These write what their caller chose. Any other fact of a run is made from the run's content.
+_OWN_WORDS = ("remember", "edit_block")
+_MEMORY_WRITES = (*_OWN_WORDS, "note_decision")
+# The first id in an outcome: the fact that was there already, or the call that did it already.
+_ECHOED = re.compile(rb'"id":"(fact-[\w-]+)"|"reason":"(fx-[\w-]+) did this already')
+
+
+class Reach(IntEnum):
+    """What goes together with an event."""
+
+    ALONE = 1  # Its copies in forks.
+    SOURCE = 2  # Also the rest of its run and what that caused, but for facts in the run's words.
+    READER = 3  # Those facts too.
+
+
+class Outline:
+    """A stream's events without their content, and which of them quote a text."""
+
+    def __init__(self) -> None:
+        self.events: dict[int, Event] = {}
+        self.run_of: dict[int, int] = {}
+        self.runs: defaultdict[int, list[int]] = defaultdict(list)
+        self.quoting: list[int] = []
+        self.holding: set[int] = set()
+
+    def take(self, event: Event, *, quotes: bool) -> None:
+        seq, data = event.seq, event.data
+        self.events[seq] = replace(event, content=None, previous=b"")
+        if event.content is not None and (quotes or not _tells_only_of_the_end(event)):
+            self.holding.add(seq)
+        if quotes:
+            self.quoting.append(seq)
+        if isinstance(data, ContentErased):
+            self.holding.difference_update(data.events)
+
+    def take_into_run(self, event: Event) -> None:
+        if run := own_run(event) or self.run_of.get(getattr(event.data, "effect", 0)):
+            self.run_of[event.seq] = run
+            self.runs[run].append(event.seq)
+
+
+def _tells_only_of_the_end(event: Event) -> bool:
+    """Erasing writes these itself, in words of its own."""
+    match event.data:
+        case ev.RunEnded(code=code):
+            return code == ERASED
+        case ev.EffectSettled(status=status):
+            return status == "cancelled"
+    return UNCHECKABLE.encode() in (event.content or b"")
+
+
+class Exposure:
+    """An event is always marked after the one that led to it. Erasing in the opposite order leaves,
+    at any crash, a way from the roots to all that remains.
+    """
+
+    def __init__(self, ledger: Ledger, texts: Collection[str]) -> None:
+        self._ledger, self.trail = ledger, Trail(ledger)
+        quoted = {content.encode(t)[1:-1] for t in texts if len(t) >= SHORTEST_QUOTE}
+        # A payload is quoted in a message as JSON, and so is escaped twice.
+        self._needles = quoted | {content.encode(each.decode())[1:-1] for each in quoted}
+        self.marks: dict[Position, Reach] = {}
+        self.outlines: dict[int, Outline] = {}
+        self._fresh: set[int] = set()
+        self._waiting: deque[Position] = deque()
+        # By run and reach, the earliest event from which the rest has been marked.
+        self._marked_from: dict[tuple[int, int, Reach], int] = {}
+        self._swept_from: dict[int, int] = {}
+        self._echoes: dict[str, dict[Position, list[Position]]] = {}
+
+    def mark(self, place: Position, reach: Reach) -> None:
+        if reach > self.marks.get(place, 0):
+            self.marks[place] = reach
+            self._waiting.append(place)
+
+    def event(self, place: Position) -> Event:
+        return self.outlines[place[0]].events[place[1]]
+
+    def run_of(self, place: Position) -> Position | None:
+        run = self.outlines[place[0]].run_of.get(place[1])
+        return None if run is None else (place[0], run)
+
+    async def find(self) -> list[Position]:
+        """The marked events that still hold content, as the log stands now, in order of finding."""
+        self._fresh, self._waiting = set(), deque(self.marks)
+        self._marked_from, self._swept_from, self._echoes = {}, {}, {}
+        while self._waiting:
+            places, self._waiting = list(dict.fromkeys(self._waiting)), deque()
+            for place in places:
+                await self._spread_nearby(await self._load(place))
+            await self._follow_links(places)
+            await self._follow_causes(places)
+            await self._find_twins(places)
+        return [place for place in self.marks if place[1] in self.outlines[place[0]].holding]
+
+    def _quotes(self, event: Event) -> bool:
+        held = event.content
+        return held is not None and any(needle in held for needle in self._needles)
+
+    async def _load(self, place: Position) -> Event:
+        stream, seq = place
+        outline = self.outlines.setdefault(stream, Outline())
+        if stream not in self._fresh or seq not in outline.events:
+            self._fresh.add(stream)
+            is_session, full = (await self.trail.named(stream)).kind == SESSION.name, True
+            while full:
+                page = await self._ledger.read(stream, after=len(outline.events))
+                full = len(page) == PAGE
+                for event in page:
+                    outline.take(event, quotes=self._quotes(event))
+                    if is_session:
+                        outline.take_into_run(event)
+        return outline.events[seq]
+
+    async def _spread_nearby(self, event: Event) -> None:
+        place = place_of(event)
+        if (reach := self.marks[place]) is Reach.ALONE:
+            return
+        stream, outline, run = event.stream, self.outlines[event.stream], self.run_of(place)
+        if run and event.seq < self._marked_from.get((*run, reach), event.seq + 1):
+            self._marked_from[*run, reach] = event.seq
+            for seq in outline.runs[run[1]]:
+                if seq > event.seq:
+                    self.mark((stream, seq), reach)
+        await self._sweep(stream, (run or place)[1])
+        match event.data:
+            case FactRemembered(record):
+                # A run that only read other facts on the way is marked from where it read them.
+                if record.run is not None and event.causes[0] not in self.marks:
+                    await self._mark_whole(event.causes[0])
+                for tool in _MEMORY_WRITES:
+                    for outcome in (await self._echoes_of(tool)).get(place, ()):
+                        if outcome not in self.marks:
+                            await self._mark_whole(outcome)
+            case ev.EffectSettled(effect):
+                request = outline.events[effect].data
+                assert isinstance(request, ev.EffectRequested)
+                if request.effect == "once":
+                    for outcome in (await self._echoes_of(request.tool)).get((stream, effect), ()):
+                        self.mark(outcome, reach)
+
+    async def _sweep(self, stream: int, start: int) -> None:
+        if start < self._swept_from.get(stream, start + 1):
+            self._swept_from[stream] = start
+            for seq in list(self.outlines[stream].quoting):
+                if seq >= start and (stream, seq) not in self.marks:
+                    await self._mark_whole((stream, seq))
+
+    async def _mark_whole(self, place: Position) -> None:
+        """Nothing says how the text came into this event's run, so all of the run goes."""
+        event = await self._load(place)
+        self.mark(place, Reach.READER if _is_fact(event) else Reach.SOURCE)
+        if run := self.run_of(place):
+            self.mark(run, Reach.SOURCE)
+
+    async def _follow_links(self, places: list[Position]) -> None:
+        """What cites a run, as a summary does, goes even if the run's input stays."""
+        runs: dict[Position, Reach] = {}
+        for place in places:
+            if self.marks[place] > Reach.ALONE and (run := self.run_of(place)):
+                runs[run] = max(runs.get(run, Reach.SOURCE), self.marks[place])
+        pairs = await self.trail.dependents({*places, *runs})
+        found = await self._ledger.events_at(dependent for _, dependent in pairs)
+        for source, dependent in pairs:
+            event, reach = found[dependent], self.marks.get(source, 0)
+            if not isinstance(event.data, ev.InputReceived):
+                reach = max(reach, runs.get(source, 0))
+            if reach and not _is_fact(event):
+                self.mark(dependent, Reach(reach))
+            elif reach is Reach.READER or (reach and self._is_made_of(source, event)):
+                self.mark(dependent, Reach.READER)
+
+    def _is_made_of(self, source: Position, fact: Event) -> bool:
+        return getattr(self.event(source).data, "tool", "") not in _OWN_WORDS or self._quotes(fact)
+
+    async def _follow_causes(self, places: list[Position]) -> None:
+        """Backwards, only what holds the same words goes."""
+        later = (self.event(place) for place in places if self.marks[place] > Reach.ALONE)
+        pairs = [(e, cause) for e in later for cause in e.causes if cause not in self.marks]
+        found = await self._ledger.events_at(cause for _, cause in pairs)
+        for event, place in pairs:
+            # Facts that were merely read together have nothing to do with each other.
+            if (cause := found.get(place)) is None or (_is_fact(cause) and not _is_fact(event)):
+                continue
+            copied = self.marks[place_of(event)] is Reach.SOURCE and _is_input_of(event, cause)
+            if copied or self._quotes(cause):
+                await self._mark_whole(place)
+
+    async def _find_twins(self, places: list[Position]) -> None:
+        facts = [place for place in places if _is_fact(self.event(place))]
+        for page in pages(facts):
+            for twin in await self._twins_of(page):
+                self.mark(twin, Reach.READER)
+
+    async def _twins_of(self, facts: Collection[Position]) -> list[Position]:
+        names = {stream: (await self.trail.named(stream)).name for stream, _ in facts}
+
+        def look(tx: Transaction) -> list[Position]:
+            twins: list[Position] = []
+
+            def add(fact: Position) -> None:
+                scope = Scope(tx, names[fact[0]], lock=False)
+                twins.extend((fact[0], twin) for twin in scope.twins(fact[1]))
+
+            tx.open_all(MEMORY, names.values(), lock=False)
+            for_each(facts, add)
+            return twins
+
+        return await self._ledger.write(look, actor="")
+
+    async def _echoes_of(self, tool: str) -> dict[Position, list[Position]]:
+        """A repeated fact and a `unique` duplicate hold the first one's content, with no link."""
+        if tool not in self._echoes:
+            echoes = self._echoes[tool] = defaultdict[Position, list[Position]](list)
+            query = select(effects.c.stream, effects.c.outcome).where(
+                effects.c.fleet == self._ledger.fleet,
+                effects.c.tool == tool,
+                effects.c.status == "succeeded",
+            )
+            for page in pages(await self._ledger.database.fetch(query)):
+                outcomes = await self._ledger.events_at((row.stream, row.outcome) for row in page)
+                for place, outcome in outcomes.items():
+                    if first := _echoed(outcome, tool):
+                        echoes[first].append(place)
+        return self._echoes[tool]
+
+
+def _echoed(outcome: Event, tool: str) -> Position | None:
+    for fact, call in _ECHOED.findall(outcome.content or b""):
+        if fact and tool in _MEMORY_WRITES:
+            return parse_id("fact", fact.decode())
+        if call:
+            return parse_id("fx", call.decode())
+    return None
+
+
+def _is_fact(event: Event) -> bool:
+    return isinstance(event.data, FactRemembered)
+
+
+def _is_input_of(event: Event, cause: Event) -> bool:
+    """Whether an input is the content of its cause, in other words or cut short."""
+    if not isinstance(event.data, ev.InputReceived):
+        return False
+    payload = isinstance(cause.data, TriggerReceived | TriggerChecked)
+    return payload or event.data.task == EXTRACT_TASK

@@ -1,0 +1,265 @@
+"""`why`: the causes of a fact, call or run, as the runtime recorded them."""
+
+from collections import deque
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Literal, NamedTuple
+
+from sqlalchemy import select
+
+from wakeful.agents.turn import MODEL
+from wakeful.clock import iso, to_datetime
+from wakeful.engine import events as ev
+from wakeful.engine import topics
+from wakeful.engine.events import Account, Delivery
+from wakeful.engine.sessions import SESSION, effect_id, run_id
+from wakeful.errors import InvalidInput, NotFound
+from wakeful.ledger.events import Event, Position
+from wakeful.ledger.ids import parse_id
+from wakeful.ledger.schema import runs
+from wakeful.ledger.store import Ledger
+from wakeful.memory.briefing import BRIEFING
+from wakeful.memory.events import FactRemembered
+from wakeful.memory.facts import ERASED
+from wakeful.memory.reading import Reader, View
+from wakeful.memory.saving import as_text
+from wakeful.memory.spec import SESSION_SCOPE
+from wakeful.runtime.trail import Act, Story, Trail, place_of
+from wakeful.triggers import events as triggers
+
+MOST_STEPS = 1000
+# Python's JSON encoder and its readers recurse.
+DEEPEST = 50
+MOST_RESULTS = 20
+EARLIER_RUNS = 3
+LONGEST_TEXT = 300
+
+_IDS = {"fact": FactRemembered, "fx": ev.EffectRequested, "run": ev.InputReceived}
+
+
+@dataclass
+class Cause:
+    kind: str
+    """`fact`, `call`, `result`, `run`, `earlier run`, `trigger`, `payload`, `condition`,
+    `wake-up`, `event`, `signal` or `hidden`; for any other event, its type."""
+    id: str | None = None
+    where: str | None = None
+    """Its scope, session, trigger or topic."""
+    text: str = ""
+    at: datetime | None = None
+    status: str | None = None
+    by: str | None = None
+    tainted: bool = False
+    approval: str | None = None
+    causes: list["Cause"] = field(default_factory=list)
+    omitted: int = 0
+    """How many of its causes are left out, for lack of room."""
+    repeated: bool = False
+    """Its causes stand where it first appears."""
+
+
+class _Lead(NamedTuple):
+    """An event, and the part that it plays. A `whole` run has its results as causes too."""
+
+    place: Position
+    role: Literal["", "result", "whole", "earlier"] = ""
+
+
+_Step = tuple[Cause, list[_Lead]]
+
+
+async def why(ledger: Ledger, id_: str, reader: Reader | None, limit: int) -> Cause:
+    if not 0 < limit <= MOST_STEPS:
+        raise InvalidInput(f"the limit must be from 1 to {MOST_STEPS}")
+    tracer = _Tracer(ledger, reader)
+    lead = await tracer.start(id_)
+    if lead is None or (first := await tracer.step(lead)) is None:
+        raise NotFound(f"unknown fact, effect or run {id_[:80]!r}")
+    seen, room, waiting = {lead}, limit - 1, deque([(*first, 1)])
+    # Breadth first, so that what is left out is what is furthest away.
+    while waiting:
+        parent, leads, depth = waiting.popleft()
+        for lead in leads:
+            if not room or depth == DEEPEST:
+                parent.omitted += 1
+                continue
+            cause, further = await tracer.step(lead) or (Cause("hidden"), [])
+            if cause.kind == "hidden" and cause in parent.causes:
+                continue
+            room -= 1
+            parent.causes.append(cause)
+            cause.repeated = lead in seen and bool(further)
+            if lead not in seen:
+                seen.add(lead)
+                waiting.append((cause, further, depth + 1))
+    return first[0]
+
+
+class _Tracer:
+    def __init__(self, ledger: Ledger, reader: Reader | None) -> None:
+        self._ledger, self._reader, self._trail = ledger, reader, Trail(ledger)
+
+    async def start(self, id_: str) -> _Lead | None:
+        for prefix, data_type in _IDS.items():
+            event = (place := parse_id(prefix, id_)) and await self._trail.event(place)
+            if event and isinstance(event.data, data_type):
+                return _Lead(place_of(event), "whole")
+        return None
+
+    async def step(self, lead: _Lead) -> _Step | None:
+        """None for what the reader may not see."""
+        if (event := await self._trail.event(lead.place)) is None:
+            return None
+        kind, name = await self._trail.named(event.stream)
+        if isinstance(event.data, FactRemembered):
+            return await self._fact(event)
+        run = await self._trail.run_of(event) if kind == SESSION.name else None
+        if (story := await self._trail.story((event.stream, run)) if run else None) is None:
+            return None if self._reader else _other(name, event)
+        if not self._may_see(name, story):
+            return None
+        match event.data:
+            case ev.EffectRequested():
+                return await self._call(name, story, story.acts[event.seq], lead.role == "result")
+            case ev.EffectSettled(effect):
+                return await self._call(name, story, story.acts[effect], True)
+            case ev.RunEnded():
+                return await self._run(name, story, "whole")
+            case ev.InputReceived():
+                return await self._run(name, story, lead.role)
+        return _other(name, event)
+
+    def _may_see(self, session: str, story: Story) -> bool:
+        """Only the runs of the reader's own session and user, and only if all their reading is."""
+        if (reader := self._reader) is None:
+            return True
+        learnt = (act.settled and act.settled.learnt for act in story.acts.values())
+        scopes = {s for known in (story.received.knew, *learnt) if known for s in known.scopes}
+        own = f"{SESSION_SCOPE}/{session}" in reader.scopes
+        return own and story.input.user in (None, reader.user) and scopes <= {*reader.clearances}
+
+    async def _fact(self, event: Event) -> _Step | None:
+        if not (found := await View(self._ledger, None, self._reader).at([place_of(event)])):
+            return None
+        fact = found[0].fact
+        text = _cut(f"{fact.key}: {fact.text}" if fact.key else fact.text)
+        said = (fact.id, fact.scope, text, fact.at, fact.status, fact.author, fact.tainted)
+        return Cause("fact", *said), [_Lead(cause) for cause in event.causes]
+
+    async def _call(self, session: str, story: Story, act: Act, as_result: bool) -> _Step:
+        request, outcome = act.request, act.outcome
+        arguments = ERASED if request.erased else _cut(as_text(request.read() or ""))
+        cause = Cause(
+            "result" if as_result else "call",
+            effect_id(request.stream, request.seq),
+            session,
+            f"{act.data.tool} {arguments}".strip(),
+            to_datetime((outcome if outcome and as_result else request).at),
+            act.settled.status if act.settled else "open",
+            approval=_approval(act.approval),
+        )
+        if as_result:
+            cause.text += f" -> {_account(outcome)}" if outcome else ""
+            cause.tainted = _taints(act)
+            return cause, [_Lead(place) for place in (outcome.causes if outcome else ())]
+        before = [a for a in story.acts.values() if a.outcome and a.outcome.seq < request.seq]
+        cause.tainted = _began_tainted(story) or any(map(_taints, before))
+        return cause, [*_results(cause, before), _Lead(place_of(story.input))]
+
+    async def _run(self, session: str, story: Story, role: str) -> _Step:
+        received = story.input
+        cause = Cause(
+            "earlier run" if role == "earlier" else "run",
+            run_id(*place_of(received)),
+            session,
+            ERASED if received.erased else _cut(as_text(received.read(Delivery).message)),
+            to_datetime(received.at),
+            story.ended.status.value if story.ended else "open",
+            received.user,
+            _began_tainted(story),
+        )
+        leads = [_Lead(place) for place in received.causes]
+        if role in ("whole", "earlier"):
+            cause.tainted |= any(map(_taints, story.acts.values()))
+            leads = [*_results(cause, [a for a in story.acts.values() if a.outcome]), *leads]
+        return cause, leads if role == "earlier" else [*leads, *await self._in_view(story)]
+
+    async def _in_view(self, story: Story) -> list[_Lead]:
+        """The latest runs before it, which a model saw as its history."""
+        found: list[_Lead] = []
+        if not any(act.data.tool == MODEL for act in story.acts.values()):
+            return found
+        stream, seq = place_of(story.input)
+        query = select(runs.c.seq).where(runs.c.stream == stream, runs.c.seq < seq)
+        rows = await self._ledger.database.fetch(
+            query.order_by(runs.c.seq.desc()).limit(EARLIER_RUNS)
+        )
+        later: Story | None = story
+        for row in rows:
+            if later is None or any(getattr(each.data, "fresh", False) for each in later.events):
+                break
+            found.append(_Lead((stream, row.seq), "earlier"))
+            later = await self._trail.story((stream, row.seq))
+        return found
+
+
+def _results(cause: Cause, acts: list[Act]) -> list[_Lead]:
+    """If there are too many, those that brought taint or facts go first, and then the latest."""
+    told = [act for act in acts if act.data.tool == BRIEFING or not act.data.tool.startswith("(")]
+    ranked = sorted(told, key=lambda a: (_taints(a), bool(a.outcome and a.outcome.causes)))
+    cause.omitted = max(len(told) - MOST_RESULTS, 0)
+    return sorted(_Lead(place_of(act.request), "result") for act in ranked[-MOST_RESULTS:])
+
+
+def _other(name: str, event: Event) -> _Step:
+    cause = Cause(event.data.type, None, name, "", to_datetime(event.at), by=event.user)
+    said = None if event.erased else event.read()
+    match event.data:
+        case triggers.TriggerFired(occurrence):
+            cause.kind, cause.tainted = "trigger", occurrence.origin.tainted
+            said = f"{occurrence.origin.kind}, for {iso(occurrence.slot)}"
+        case triggers.TriggerReceived(origin):
+            cause.kind, cause.tainted = "payload", origin.tainted
+            said = said and said.get("event")
+        case triggers.TriggerChecked():
+            cause.kind, said = "condition", said and said.get("value")
+        case triggers.TriggerArmed():
+            cause.kind, said = "wake-up", said and said.get("message")
+        case topics.Published(origin):
+            cause.kind, cause.tainted = "event", origin.tainted
+        case ev.SignalReceived(signal):
+            cause.kind, said = "signal", f"{signal}: {_account(event)}"
+    cause.text = ERASED if event.erased else _cut(as_text(said))
+    return cause, [_Lead(place) for place in event.causes]
+
+
+def _approval(event: Event | None) -> str | None:
+    if event is None or not isinstance(event.data, ev.ApprovalDecided):
+        return "pending" if event else None
+    if event.data.verdict not in ("approved", "denied"):
+        return event.data.verdict
+    note = "" if event.digest is None else f": {_account(event)}"
+    return f"{event.data.verdict} by {event.actor}{note}"
+
+
+def _taints(act: Act) -> bool:
+    if act.settled is None:
+        return False
+    ran = act.settled.status != "denied"
+    return (act.data.untrusted and ran) or bool(act.settled.learnt and act.settled.learnt.tainted)
+
+
+def _began_tainted(story: Story) -> bool:
+    received = story.received
+    return received.origin.tainted or bool(received.knew and received.knew.tainted)
+
+
+def _account(event: Event) -> str:
+    if event.erased:
+        return ERASED
+    account = event.read(Account) or Account()
+    return _cut(account.reason or as_text(account.value))
+
+
+def _cut(text: str) -> str:
+    return text if len(text) <= LONGEST_TEXT else f"{text[:LONGEST_TEXT]}..."

@@ -1,0 +1,102 @@
+"""A rollback's part in memory: retract the bad facts, and bring back what they superseded."""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+
+from wakeful.engine.control import SEE_CONTROL
+from wakeful.ledger.events import Event, Position
+from wakeful.ledger.transaction import Transaction, for_each
+from wakeful.memory.events import FactRemembered
+from wakeful.memory.facts import Fact
+from wakeful.memory.scope import Scope
+from wakeful.runtime.trail import Trail
+
+FACTS_A_COMMIT = 500
+
+# A superseded one too, or a later rollback would bring it back.
+_STANDING = ("live", "scheduled", "quarantined", "superseded")
+
+Reverted = tuple[list[Fact], list[Fact]]
+"""The facts that were retracted, and those that were restored."""
+
+
+class _Rehearsed(Exception):
+    """Throws a decision away, and carries out what it would have done."""
+
+    def __init__(self, reverted: Reverted) -> None:
+        self.reverted = reverted
+
+
+async def revert(
+    trail: Trail, bad: Mapping[Position, Event], actor: str, *, dry_run: bool
+) -> Reverted:
+    names = {stream: (await trail.named(stream)).name for stream, _ in bad}
+    retracted, restored = list[Fact](), list[Fact]()
+    for batch in _batches(bad):
+
+        def decide(tx: Transaction, batch: Sequence[Position] = batch) -> Reverted:
+            reverted = _revert(tx, [(names[stream], fact) for stream, fact in batch])
+            if dry_run:
+                raise _Rehearsed(reverted)
+            return reverted
+
+        try:
+            gone, back = await trail.ledger.write(decide, SEE_CONTROL, actor=actor)
+        except _Rehearsed as rehearsal:
+            gone, back = rehearsal.reverted
+        retracted, restored = retracted + gone, restored + back
+    return retracted, restored
+
+
+def _batches(bad: Mapping[Position, Event]) -> Iterator[list[Position]]:
+    """The versions of one key change in one commit, so that no reader meets one in between."""
+
+    def line(place: Position) -> tuple[int, bytes]:
+        data = bad[place].data
+        assert isinstance(data, FactRemembered)
+        return place[0], data.record.line or (data.record.repeats or place[1]).to_bytes(8)
+
+    batch: list[Position] = []
+    for _, versions in itertools.groupby(sorted(sorted(bad), key=line), line):
+        batch += versions
+        if len(batch) >= FACTS_A_COMMIT:
+            yield batch
+            batch = []
+    if batch:
+        yield batch
+
+
+def _revert(tx: Transaction, facts: Sequence[tuple[str, int]]) -> Reverted:
+    before: dict[tuple[str, int], str] = {}
+    retracted, restored = list[Fact](), list[Fact]()
+
+    def note(name: str, fact: int) -> None:
+        before[name, fact] = Scope(tx, name).record(fact).status
+
+    def retract(name: str, fact: int) -> None:
+        if (scope := Scope(tx, name)).record(fact).status in _STANDING:
+            scope.withdraw(fact, "retracted", "it was rolled back")
+        if before[name, fact] in _STANDING:
+            retracted.append(scope.fact(fact))
+
+    def restore(name: str, fact: int) -> None:
+        # Of a superseded one, what superseded it is either bad too, or someone else's word.
+        if before[name, fact] != "superseded":
+            scope = Scope(tx, name)
+            restored.extend(scope.fact(old) for old in _replaced(scope, fact) if scope.restore(old))
+
+    for_each(facts, lambda place: note(*place))
+    for_each(facts, lambda place: retract(*place))
+    for_each(facts, lambda place: restore(*place))
+    return retracted, restored
+
+
+def _replaced(scope: Scope, fact: int) -> list[int]:
+    """What a fact superseded, latest first, looking past those that are rolled back too."""
+    found, seen, waiting = [], {fact}, set(scope.record(fact).supersedes)
+    while waiting:
+        records, seen = scope.records(waiting), seen | waiting
+        found += [old for old, record in records.items() if record.status == "superseded"]
+        past = (record for record in records.values() if record.status == "retracted")
+        waiting = {old for record in past for old in record.supersedes} - seen
+    return sorted(found, reverse=True)

@@ -1,0 +1,304 @@
+"""`rollback`: takes back what runs wrote, and undoes what they did. Each part can be repeated."""
+
+import asyncio
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from sqlalchemy import select
+
+from wakeful.agents.definition import BUILT_INS, OPTIONAL_BUILT_INS
+from wakeful.engine import events as ev
+from wakeful.engine import runs, topics
+from wakeful.engine.control import SEE_CONTROL
+from wakeful.engine.events import Delivery
+from wakeful.engine.sessions import OWN_KEY, SESSION, agent_of, effect_id, run_id
+from wakeful.ledger import schema
+from wakeful.ledger.events import Event, Position
+from wakeful.ledger.ids import public_id
+from wakeful.ledger.transaction import Transaction, for_each
+from wakeful.memory.events import FactRemembered
+from wakeful.memory.facts import Fact
+from wakeful.memory.saving import EXTRACT_TASK
+from wakeful.runtime import reverting
+from wakeful.runtime.lookup import Place
+from wakeful.runtime.parts import Parts
+from wakeful.runtime.records import Run
+from wakeful.runtime.trail import Act, Story, Trail, pages, place_of
+from wakeful.tools.function import Tool
+from wakeful.tools.undo import UNDO_TASK, undone_key
+from wakeful.triggers import wakeups
+from wakeful.triggers.events import TriggerArmed, TriggerReceived
+from wakeful.triggers.state import TRIGGER
+
+RUNS_A_COMMIT = 200
+MOST_CAUSES = 1000
+
+_Path = tuple[int, ...]
+
+_UNKNOWN = "its outcome is unknown; once it is resolved, roll back again"
+_LASTING = {"cancel_wakeup": "the wake-up stays cancelled", "flag_conflict": "the dispute stays"}
+
+
+@dataclass(frozen=True)
+class Deed:
+    id: str
+    """The effect, or the run whose end was announced."""
+    what: str
+    reason: str | None = None
+
+
+@dataclass(frozen=True)
+class Reading:
+    run: str
+    session: str
+    facts: list[str]
+
+
+@dataclass
+class Rollback:
+    dry_run: bool
+    runs: list[str] = field(default_factory=list)
+    cancelled: list[str] = field(default_factory=list)
+    retracted: list[Fact] = field(default_factory=list)
+    restored: list[Fact] = field(default_factory=list)
+    wakeups: list[str] = field(default_factory=list)
+    undone: list[Deed] = field(default_factory=list)
+    to_undo: list[Deed] = field(default_factory=list)
+    """What `undoing` has yet to undo, in its order."""
+    cannot_undo: list[Deed] = field(default_factory=list)
+    readers: list[Reading] = field(default_factory=list)
+    """Other runs that were shown the facts. What they did stands."""
+    undoing: Run | None = None
+    """The run that calls the tools' `undo`."""
+
+
+async def runs_since(parts: Parts, agent: str, since: int) -> list[Position]:
+    table = schema.runs
+    query = select(table.c.stream, table.c.seq).where(
+        table.c.fleet == parts.ledger.fleet, table.c.agent == agent, table.c.queued_at >= since
+    )
+    rows = await parts.ledger.database.fetch(query.order_by(table.c.queued_at, table.c.seq))
+    return [(row.stream, row.seq) for row in rows]
+
+
+class Roller:
+    def __init__(self, parts: Parts, actor: str, *, dry_run: bool) -> None:
+        self._parts, self._ledger, self._actor = parts, parts.ledger, actor
+        self._trail, self.report = Trail(parts.ledger), Rollback(dry_run)
+        # Each run with its place in the order of things: a child comes where it was started.
+        self._runs: dict[Position, tuple[Story, _Path]] = {}
+        self._made: list[Event] = []
+        self._undoable: list[Act] = []
+        self._done: set[Position] = set()
+
+    async def roll_back(self, roots: Sequence[Position], key: str) -> Place | None:
+        """Do all but the undoing, and return the run that is queued for that."""
+        report = self.report
+        await self._gather(roots)
+        while open_runs := [run for run, (story, _) in self._runs.items() if not story.ended]:
+            report.cancelled += (run_id(*run) for run in open_runs)
+            if report.dry_run:
+                break
+            for page in pages(open_runs, RUNS_A_COMMIT):
+                await self._cancel(page)
+            await self._gather(roots)
+        report.runs = [run_id(*run) for run in self._runs]
+        await self._cancel_wakeups()
+        await self._revert_facts()
+        await self._sort_calls()
+        await self.note_progress()
+        return None if report.dry_run or not report.to_undo else await self._queue_undoing(key)
+
+    async def _gather(self, roots: Sequence[Position]) -> None:
+        self._trail, self._runs, self._made = Trail(self._ledger), {}, []
+        waiting: list[tuple[Position, _Path]] = [(r, (n,)) for n, r in enumerate(roots)]
+        waiting.reverse()
+        while waiting:
+            run, path = waiting.pop()
+            story = None if run in self._runs else await self._trail.story(run)
+            if story is None or story.received.task == UNDO_TASK:
+                continue
+            self._runs[run] = (story, path)
+            pairs = await self._trail.dependents(map(place_of, story.events))
+            found = await self._ledger.events_at(dependent for _, dependent in pairs)
+            for (_, seq), dependent in pairs:
+                data = (event := found[dependent]).data
+                if not isinstance(data, ev.InputReceived):
+                    self._made.append(event)
+                elif (data.parent or data.task == EXTRACT_TASK) and not (
+                    await self._trail.is_copy(event)
+                ):
+                    waiting.append((dependent, (*path, seq)))
+
+    async def _cancel(self, places: Sequence[Position]) -> None:
+        names = {stream: (await self._trail.named(stream)).name for stream, _ in places}
+
+        def cancel(tx: Transaction, stream: int, run: int) -> None:
+            if (session := tx.open(SESSION, names[stream])).state.input_of(run) is not None:
+                runs.cancel(tx, session, run, f"{tx.actor} rolled it back")
+
+        def decide(tx: Transaction) -> None:
+            for_each(places, lambda place: cancel(tx, *place))
+
+        await self._ledger.write(decide, SEE_CONTROL, actor=self._actor)
+
+    async def _cancel_wakeups(self) -> None:
+        armed = (event for event in self._made if isinstance(event.data, TriggerArmed))
+        names = [(await self._trail.named(event.stream)).name for event in armed]
+
+        def decide(tx: Transaction) -> list[str]:
+            pending = [each for each in tx.open_all(TRIGGER, names) if each.state.spec is not None]
+            if not self.report.dry_run:
+                for_each(pending, lambda trigger: wakeups.cancel(tx, trigger))
+            return [trigger.name for trigger in pending]
+
+        self.report.wakeups = await self._ledger.write(decide, SEE_CONTROL, actor=self._actor)
+
+    async def _revert_facts(self) -> None:
+        bad = {place_of(each): each for each in self._made if isinstance(each.data, FactRemembered)}
+        readers: dict[Position, dict[Position, None]] = {}
+        # Each event that shows a bad fact, with that fact.
+        carriers = {(place, place) for place in bad}
+        while carriers:
+            shown: dict[Position, list[Position]] = {}
+            for carrier, fact in sorted(carriers):
+                shown.setdefault(carrier, []).append(fact)
+            pairs, carriers = await self._trail.dependents(shown), set()
+            found = await self._ledger.events_at(dependent for _, dependent in pairs)
+            for carrier, place in pairs:
+                match (event := found[place]).data:
+                    case FactRemembered() if place not in bad:
+                        bad[place] = event
+                        carriers.add((place, place))
+                    case topics.Published() | TriggerReceived():
+                        carriers.update((place, fact) for fact in shown[carrier])
+                    case ev.EffectSettled() | ev.InputReceived():
+                        run = (event.stream, await self._trail.run_of(event) or 0)
+                        readers.setdefault(run, {}).update(dict.fromkeys(shown[carrier]))
+        report = self.report
+        report.retracted, report.restored = await reverting.revert(
+            self._trail, bad, self._actor, dry_run=report.dry_run
+        )
+        for run, facts in readers.items():
+            if run not in self._runs:
+                session = (await self._trail.named(run[0])).name
+                ids = [public_id("fact", *fact) for fact in facts]
+                report.readers.append(Reading(run_id(*run), session, ids))
+
+    async def _sort_calls(self) -> None:
+        tools = (await asyncio.to_thread(self._parts.source.code)).tools
+        acts = [
+            (((act.outcome or act.request).at, *path, (act.outcome or act.request).seq), act)
+            for story, path in self._runs.values()
+            for act in story.acts.values()
+            if act.data.effect != "read" and _may_have_happened(act)
+        ]
+        for _, act in sorted(acts, key=lambda pair: pair[0], reverse=True):
+            tool = act.data.tool
+            if await self._trail.is_copy(act.outcome or act.request):
+                continue
+            if tool.startswith("(") or tool in (*BUILT_INS, *OPTIONAL_BUILT_INS):
+                reason = _LASTING.get(tool)
+            elif (reason := _obstacle(act, tools)) is None:
+                self._undoable.append(act)
+            if reason is not None:
+                self.report.cannot_undo.append(_deed(act, reason))
+        for event in self._made:
+            if isinstance(event.data, topics.Published):
+                self.report.cannot_undo.append(await self._publication(event))
+
+    async def _publication(self, event: Event) -> Deed:
+        topic, cause = (await self._trail.named(event.stream)).name, event.causes[0]
+        reason = f'the triggers that follow "{topic}" have been told'
+        if (source := await self._trail.event(cause)) and isinstance(source.data, ev.RunEnded):
+            return Deed(run_id(cause[0], source.data.run), "its end", reason)
+        return Deed(effect_id(*cause), "publish_event", reason)
+
+    async def note_progress(self) -> None:
+        names = {
+            act.request.stream: (await self._trail.named(act.request.stream)).name
+            for act in self._undoable
+        }
+
+        def look(tx: Transaction) -> set[Position]:
+            done: set[Position] = set()
+
+            def add(act: Act) -> None:
+                stream, effect = place_of(act.request)
+                if tx.observe(SESSION, names[stream]).find(undone_key(effect)) is not None:
+                    done.add((stream, effect))
+
+            for_each(self._undoable, add)
+            return done
+
+        self._done = done = await self._ledger.write(look, actor="")
+        self.report.undone = [_deed(a) for a in self._undoable if place_of(a.request) in done]
+        self.report.to_undo = [_deed(a) for a in self._undoable if place_of(a.request) not in done]
+
+    async def _queue_undoing(self, key: str) -> Place | None:
+        acts = [act for act in self._undoable if place_of(act.request) not in self._done]
+        calls = [await self._pointer(act) for act in acts]
+        defined = (await self._parts.control()).agents
+        owners = [agent_of((await self._trail.named(stream)).name) for stream, _ in self._runs]
+        if (agent := next((name for name in owners if name in defined), None)) is None:
+            reason = f'the agent "{owners[0]}" is no longer in the fleet'
+            self.report.cannot_undo += (_deed(act, reason) for act in acts)
+            self.report.to_undo = []
+            return None
+        name = f"{agent}/{OWN_KEY}{UNDO_TASK}{key}"
+        causes = tuple(place_of(act.outcome) for act in acts[:MOST_CAUSES] if act.outcome)
+
+        def decide(tx: Transaction) -> Place:
+            session = tx.open(SESSION, name)
+            state = session.state
+            for input_ in itertools.chain([state.run.input] if state.run else [], state.queue):
+                if _covers(session.event(input_.run).read(Delivery).message, calls):
+                    return Place(name, session.id, input_.run)
+            received = ev.InputReceived(task=UNDO_TASK)
+            run = runs.enqueue(session, Delivery(calls), received, causes=causes)
+            return Place(name, session.id, run)
+
+        return await self._ledger.write(decide, SEE_CONTROL, actor=self._actor)
+
+    async def _pointer(self, act: Act) -> dict[str, Any]:
+        """What `tools/undo.py` needs to find a call again."""
+        assert act.outcome is not None
+        return {
+            "tool": act.data.tool,
+            "session": (await self._trail.named(act.request.stream)).name,
+            "effect": act.request.seq,
+            "outcome": act.outcome.seq,
+            "unique": act.attempt and act.attempt.unique,
+        }
+
+
+def _may_have_happened(act: Act) -> bool:
+    if act.attempt is None:
+        return False
+    if act.settled is None:
+        return act.under_way
+    unsure = act.data.effect == "idempotent" and act.settled.code in ("timeout", "unknown")
+    return unsure or (act.settled.status == "succeeded" and act.settled.code != "duplicate")
+
+
+def _obstacle(act: Act, tools: Mapping[str, Tool[..., Any]]) -> str | None:
+    if act.outcome is None or act.settled is None:
+        return _UNKNOWN
+    if act.settled.status != "succeeded":
+        return "it gave no answer, and may have taken effect"
+    if (tool := tools.get(act.data.tool)) is None:
+        return "its tool is not in the project's code"
+    if tool.undo is None:
+        return "its tool has no undo"
+    return "its content has been erased" if act.request.erased or act.outcome.erased else None
+
+
+def _deed(act: Act, reason: str | None = None) -> Deed:
+    return Deed(effect_id(*place_of(act.request)), act.data.tool, reason)
+
+
+def _covers(queued: Iterable[Mapping[str, Any]], calls: Iterable[Mapping[str, Any]]) -> bool:
+    known = {(call["session"], call["effect"]) for call in queued}
+    return all((call["session"], call["effect"]) in known for call in calls)

@@ -1,0 +1,156 @@
+"""Reads the log as a graph: which run an event belongs to, and what came of it."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeVar
+
+from sqlalchemy import select
+
+from wakeful.engine import events as ev
+from wakeful.ledger.events import Event, Position
+from wakeful.ledger.schema import links, streams
+from wakeful.ledger.store import PAGE, Ledger
+
+T = TypeVar("T")
+
+# Most runs are short, and what follows them in their session is of no use.
+FIRST_PAGE = 64
+
+
+class Named(NamedTuple):
+    kind: str
+    name: str
+
+
+@dataclass
+class Act:
+    """An effect, as far as it has come."""
+
+    request: Event
+    data: ev.EffectRequested
+    outcome: Event | None = None
+    settled: ev.EffectSettled | None = None
+    approval: Event | None = None
+    attempt: ev.Attempt | None = None
+    # False while it waits for its next attempt, the last one being known not to have happened.
+    under_way: bool = False
+
+
+@dataclass
+class Story:
+    """One run's events."""
+
+    input: Event
+    received: ev.InputReceived
+    events: list[Event] = field(default_factory=list)
+    acts: dict[int, Act] = field(default_factory=dict)
+    ended: ev.RunEnded | None = None
+
+    def take(self, event: Event) -> None:
+        data = event.data
+        if (act := self.acts.get(getattr(data, "effect", 0))) is not None:
+            if isinstance(data, ev.EffectSettled):
+                act.outcome, act.settled = event, data
+            elif isinstance(data, ev.ApprovalRequested | ev.ApprovalDecided):
+                act.approval = event
+            elif isinstance(data, ev.EffectStarted):
+                act.attempt, act.under_way = data.attempt, True
+            elif isinstance(data, ev.EffectDeferred):
+                act.under_way = False
+        elif own_run(event) != self.input.seq:
+            return
+        elif isinstance(data, ev.EffectRequested):
+            self.acts[event.seq] = Act(
+                event, data, attempt=data.attempt, under_way=bool(data.attempt)
+            )
+        elif isinstance(data, ev.RunEnded | ev.RunRetried):
+            self.ended = data if isinstance(data, ev.RunEnded) else None
+        self.events.append(event)
+
+    @property
+    def is_over(self) -> bool:
+        """Whether nothing more can come. A retry takes up a failed run, or a cancelled child."""
+        if self.ended is None or any(act.outcome is None for act in self.acts.values()):
+            return False
+        cancelled = self.ended.status is ev.RunStatus.CANCELLED and self.received.parent is None
+        return cancelled or self.ended.status is ev.RunStatus.SUCCEEDED
+
+
+def own_run(event: Event) -> int | None:
+    """The run that an event of a session names. Most of an effect's events name only the effect."""
+    if isinstance(event.data, ev.InputReceived):
+        return event.seq
+    if isinstance(event.data, ev.RunRetried):
+        return event.data.input.run
+    return getattr(event.data, "run", None)
+
+
+def place_of(event: Event) -> Position:
+    return event.stream, event.seq
+
+
+def pages(items: Sequence[T], size: int = PAGE) -> Iterator[Sequence[T]]:
+    return (items[start : start + size] for start in range(0, len(items), size))
+
+
+class Trail:
+    """It keeps what it has read, so it is for one look at the log."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self.ledger = ledger
+        self._names: dict[int, Named] = {}
+        self._stories: dict[Position, Story | None] = {}
+
+    async def named(self, stream: int) -> Named:
+        if stream not in self._names:
+            query = select(streams.c.kind, streams.c.name).where(streams.c.id == stream)
+            [row] = await self.ledger.database.fetch(query)
+            self._names[stream] = Named(row.kind, row.name)
+        return self._names[stream]
+
+    async def event(self, place: Position) -> Event | None:
+        return (await self.ledger.events_at([place])).get(place)
+
+    async def run_of(self, event: Event) -> int | None:
+        if (run := own_run(event)) is None and (effect := getattr(event.data, "effect", None)):
+            request = await self.event((event.stream, effect))
+            return own_run(request) if request else None
+        return run
+
+    async def is_copy(self, event: Event) -> bool:
+        """Whether a fork took it from another session, so that nothing was done a second time."""
+        if len(event.causes) != 1 or event.causes[0][1] != event.seq:
+            return False
+        origin = await self.event(event.causes[0])
+        return origin is not None and (origin.data, origin.at) == (event.data, event.at)
+
+    async def story(self, run: Position) -> Story | None:
+        if run not in self._stories:
+            self._stories[run] = await self._read_story(*run)
+        return self._stories[run]
+
+    async def _read_story(self, stream: int, run: int) -> Story | None:
+        page = await self.ledger.read(stream, after=run - 1, limit=FIRST_PAGE)
+        if not page or page[0].seq != run or not isinstance(page[0].data, ev.InputReceived):
+            return None
+        story = Story(page[0], page[0].data)
+        while page:
+            for event in page:
+                story.take(event)
+            page = [] if story.is_over else await self.ledger.read(stream, after=page[-1].seq)
+        return story
+
+    async def dependents(self, places: Iterable[Position]) -> list[tuple[Position, Position]]:
+        """Each of these places, paired with each event whose content came of it."""
+        by_stream, found = defaultdict(list), list[tuple[Position, Position]]()
+        for stream, seq in places:
+            by_stream[stream].append(seq)
+        for stream, seqs in by_stream.items():
+            for page in pages(seqs):
+                query = select(links.c.from_seq, links.c.stream, links.c.seq).where(
+                    links.c.from_stream == stream, links.c.from_seq.in_(page)
+                )
+                rows = await self.ledger.database.fetch(query)
+                found += (((stream, row.from_seq), (row.stream, row.seq)) for row in rows)
+        return sorted(found)
