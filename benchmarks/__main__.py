@@ -3,9 +3,9 @@ import asyncio
 import importlib
 import os
 import platform
-import sys
 
 from benchmarks.databases import available
+from wakeful.cli.lifetime import tuned_for_work
 
 NAMES = ("steps", "long_workflow", "waking", "startup", "triggers")
 
@@ -18,10 +18,8 @@ def main():
     if unknown := set(options.names) - set(NAMES):
         parser.error(f"unknown benchmark {unknown.pop()!r}")
 
-    # As `wakeful worker` does, so that a tool's thread cannot hold up the event loop for long.
-    sys.setswitchinterval(0.0002)
     print(f"Python {platform.python_version()}, {platform.machine()}, {os.cpu_count()} cores")
-    with available(options.database) as databases:
+    with tuned_for_work(), available(options.database) as databases:
         for name in options.names or NAMES:
             benchmark = importlib.import_module(f"benchmarks.{name}")
             print(f"\n{benchmark.__doc__}")

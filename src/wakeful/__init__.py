@@ -22,6 +22,7 @@ if TYPE_CHECKING:
         WakefulError,
     )
     from wakeful.memory.facts import Fact
+    from wakeful.policy.vault import Secret
     from wakeful.runtime.records import Approval, Effect, Run
     from wakeful.runtime.runtime import RunHandle, Runtime
     from wakeful.runtime.working import WornOut
@@ -34,6 +35,7 @@ _HOMES = {
     "engine.events": "RunStatus",
     "errors": "Conflict InvalidInput NotFound ProjectError StoreError WakefulError",
     "memory.facts": "Fact",
+    "policy.vault": "Secret",
     "runtime.records": "Approval Effect Run",
     "runtime.runtime": "RunHandle Runtime",
     "runtime.working": "WornOut",
@@ -58,6 +60,7 @@ __all__ = [
     "RunHandle",
     "RunStatus",
     "Runtime",
+    "Secret",
     "Stale",
     "StepFailed",
     "StoreError",

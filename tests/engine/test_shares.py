@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import gc
 
 import pytest
 
@@ -140,15 +139,3 @@ async def test_an_agent_whose_calls_all_hang_leaves_room_for_another(desk, monke
         await desk.holds(17)
 
         assert desk.inside.count("calm") == 1
-
-
-async def test_the_cycle_collector_gets_its_setting_back_after_a_crowd(desk, monkeypatch):
-    monkeypatch.setattr("wakeful.engine.worker.LANE_CROWDED", 8)
-    usual, seen = gc.get_threshold(), []
-    monkeypatch.setattr(gc, "set_threshold", seen.append)
-    desk.open.set()
-    async with desk.fleet({"a": {}}) as f:
-        await send(f, "a", 20)
-        await f.settle()
-
-        assert (seen[0] > usual[0], seen[-1]) == (True, usual[0])

@@ -72,6 +72,7 @@ class Agent(Spec):
     delegates: Many[str] = ()
     triggers: Many[TriggerSpec] = ()
     policy: PolicySpec = PolicySpec()
+    credentials: Many[str] = ()
     memory: MemorySpec = MemorySpec()
     budget: BudgetSpec = BudgetSpec()
     context: ContextSpec = ContextSpec()

@@ -42,6 +42,10 @@ class Runnable:
     def delegates(self) -> Collection[str]:
         return self.definition.delegates
 
+    @property
+    def credentials(self) -> Collection[str]:
+        return self.definition.credentials
+
     @functools.cached_property
     def policy(self) -> Policy:
         return Policy(self.name, allowed_tools(self.definition, self.task), self.definition.policy)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import os
 import signal
 import sys
@@ -13,6 +14,21 @@ from wakeful.cli.logs import hear_everything, log
 
 # Seconds. With Python's 5 ms, a tool that computes in a thread starves the event loop.
 SWITCH_INTERVAL = 0.0002
+# At Python's few hundred, the collector goes over a crowd of sessions again and again.
+ALLOCATIONS_BETWEEN_COLLECTIONS = 50_000
+
+
+@contextlib.contextmanager
+def tuned_for_work() -> Iterator[None]:
+    """Settings of the whole process, which a runtime inside another program leaves alone."""
+    interval, thresholds = sys.getswitchinterval(), gc.get_threshold()
+    sys.setswitchinterval(SWITCH_INTERVAL)
+    gc.set_threshold(ALLOCATIONS_BETWEEN_COLLECTIONS)
+    try:
+        yield
+    finally:
+        sys.setswitchinterval(interval)
+        gc.set_threshold(*thresholds)
 
 
 @contextlib.contextmanager
@@ -28,13 +44,11 @@ def stop_signals() -> Iterator[asyncio.Event]:
         loop.call_soon_threadsafe(stop.set)
 
     before = {each: signal.signal(each, on_signal) for each in (signal.SIGINT, signal.SIGTERM)}
-    interval = sys.getswitchinterval()
-    sys.setswitchinterval(SWITCH_INTERVAL)
     hear_everything()
     try:
-        yield stop
+        with tuned_for_work():
+            yield stop
     finally:
-        sys.setswitchinterval(interval)
         for each, handler in before.items():
             signal.signal(each, handler)
 

@@ -199,6 +199,9 @@ class Agent(Protocol):
     def delegates(self) -> Collection[str]:
         """The agents that it may start. A workflow lists none, and may start any."""
 
+    @property
+    def credentials(self) -> Collection[str]: ...
+
     def scopes(self, *, write: bool) -> Collection[str]:
         """The memory scopes that it may read, or write."""
 

@@ -2,6 +2,7 @@
 
 from wakeful.engine import events as ev
 from wakeful.engine.actions import Call, External, NotDone, Unsure
+from wakeful.engine.control import control_of
 from wakeful.engine.events import Attempt, Input
 from wakeful.engine.flights import Launch
 from wakeful.engine.outcomes import GRACE, MOST_INTERRUPTIONS, Report, mark_unknown, try_again
@@ -42,11 +43,17 @@ def check(tx: Transaction, session: Stream[Session], effect: Effect, shift: Shif
     attempt = Attempt(last.number + 1, tx.actor, deadline, "reconcile", last.revision, last.unique)
     session.append(ev.EffectChecking(effect.id, attempt))
     checking = session.state.effects[effect.id]
-    return [
-        Launch(
-            action, Call(session.name, session.id, checking, input_, request.read() or {}), tx.now
-        )
-    ]
+    control, names = (
+        control_of(tx),
+        (session.head.agent, *(input_.parent.lineage if input_.parent else ())),
+    )
+    current = [control.state.agents[name] for name in names if name in control.state.agents]
+    # With any of them gone, it has no credentials.
+    agents = [shift.catalog.agent(control, each.definition) for each in current] * (
+        len(current) == len(names)
+    )
+    call = Call(session.name, session.id, checking, input_, request.read() or {}, agents)
+    return [Launch(action, call, tx.now)]
 
 
 def believable(report: Report, shift: Shift) -> Report:

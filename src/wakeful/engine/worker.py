@@ -9,14 +9,13 @@ from collections.abc import Mapping
 
 from wakeful.clock import Timer
 from wakeful.durations import MINUTE
-from wakeful.engine import collector
 from wakeful.engine.actions import Catalog
 from wakeful.engine.control import CONTROL, FLEET, Control
 from wakeful.engine.flights import Flights
 from wakeful.engine.lease import Heartbeat
 from wakeful.engine.presence import Presence
 from wakeful.engine.sessions import SESSION
-from wakeful.engine.shares import LANE_CROWDED, Shares
+from wakeful.engine.shares import Shares
 from wakeful.engine.shift import Activate, Activation, Focus, Shift
 from wakeful.errors import StoreError
 from wakeful.ledger.claims import Claim, Claims, Lane, Reach
@@ -112,7 +111,6 @@ class Worker:
         with contextlib.suppress(ValueError):
             self._ledger.writer.after_commit.remove(self._on_commit)
         self._set_alarm(None)
-        collector.set_crowded(self.id, False)
         tasks, self._loops = [*self._loops, *self._work], []
         for task in tasks:
             task.cancel()
@@ -160,13 +158,10 @@ class Worker:
         shares = Shares(self._control, due, held, served, free, backlog)
         self._left_waiting = bool(due)
         if self._shift.draining or not shares.divide(running):
-            collector.set_crowded(self.id, backlog >= LANE_CROWDED)
             return
         claims = await self._claims.take_due(self.id, reach, now, shares.divide)
         for claim in claims:
             self._begin(claim)
-        if len(claims) + backlog >= LANE_CROWDED:
-            collector.set_crowded(self.id, True)
         if not claims:
             # Someone else is writing to what is due, and will be done in a moment.
             await asyncio.sleep(QUICKEST_POLL)

@@ -12,7 +12,7 @@ from wakeful.ledger.ids import stream_id
 from wakeful.ledger.streams import Head
 from wakeful.ledger.transaction import Loaded, Need, NeedEvent, NeedKey, NeedStream
 
-CACHED_HEADS = 8192
+CACHED_HEADS = 32_768
 
 # Each query joins a table with `w`, the pairs that are wanted, which the link supplies.
 _SNAPSHOTS = """SELECT s.stream, s.seq, s.hash, s.state

@@ -64,6 +64,7 @@ class Loaded:
     fleet: int
     folds: Folds
     entropy: Entropy
+    redact: Callable[[bytes], bytes]
     heads: dict[int, Head[Any]] = field(default_factory=dict)
     locked: set[int] = field(default_factory=set)
     unreadable: dict[int, StoreError] = field(default_factory=dict)
@@ -207,6 +208,7 @@ class Stream(Generic[S]):
         encoded = None
         if content is not None:
             encoded = content if isinstance(content, bytes) else contents.encode(content)
+            encoded = self._loaded.redact(encoded)
         event = self._chain(data, encoded, self.now, self.actor, user, key, causes)
         for react in self._loaded.folds.reactions.get(type(data), ()):
             react(self._tx, before, event)

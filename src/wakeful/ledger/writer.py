@@ -79,6 +79,8 @@ class Writer:
         self._batch: list[_Write] = []
         self._closed = self._halted = False
         self.cache = HeadCache()
+        # All content passes through this on its way into the log.
+        self.redact: Callable[[bytes], bytes] = lambda content: content
         self.before_commit: list[Callable[[Commit], None]] = []
         self.after_commit: list[Callable[[Commit], None]] = []
 
@@ -146,7 +148,7 @@ class Writer:
 
     async def _commit(self, batch: list[_Write]) -> None:
         link = self._database.link
-        loaded = Loaded(self._fleet, self._folds, self._entropy)
+        loaded = Loaded(self._fleet, self._folds, self._entropy, self.redact)
         try:
             await load(link, loaded, self.cache, [need for each in batch for need in each.needs])
             landed = _settle_doubts(batch, loaded)

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import subprocess
 from pathlib import Path
 from typing import Self
 
@@ -29,18 +30,22 @@ class Credential(Spec):
         return self
 
     async def resolve(self, name: str, folder: Path) -> str:
+        return await asyncio.to_thread(self.read, name, folder)
+
+    def read(self, name: str, folder: Path) -> str:
         """Its value now, without the white space around it. No error repeats any of it."""
         try:
             if self.env:
                 value, empty = os.environ.get(self.env, ""), f"{self.env} is not set"
             elif self.file:
-                path = folder / Path(self.file).expanduser()
-                value = await asyncio.to_thread(path.read_text, "utf-8-sig")
+                value = (folder / Path(self.file).expanduser()).read_text("utf-8-sig")
                 empty = f"{self.file} is empty"
             else:
-                value, empty = await _run(self.command or "", folder), "its command printed nothing"
-        except TimeoutError:
+                value, empty = _run(self.command or "", folder), "its command printed nothing"
+        except subprocess.TimeoutExpired:
             value, empty = "", f"its command took over {COMMAND_PATIENCE:.0f} s"
+        except subprocess.CalledProcessError as error:
+            value, empty = "", f"its command: it exited with {error.returncode}"
         except OSError as error:
             value, empty = "", f"{self.file or 'its command'}: {error.strerror}"
         except UnicodeDecodeError:
@@ -50,15 +55,8 @@ class Credential(Spec):
         return value.strip()
 
 
-async def _run(command: str, folder: Path) -> str:
-    quiet, pipe = asyncio.subprocess.DEVNULL, asyncio.subprocess.PIPE
-    process = await asyncio.create_subprocess_shell(command, quiet, pipe, quiet, cwd=folder)
-    try:
-        async with asyncio.timeout(COMMAND_PATIENCE):
-            output, _ = await process.communicate()
-    finally:
-        if process.returncode is None:
-            process.kill()
-    if process.returncode:
-        raise OSError(0, f"it exited with {process.returncode}")
-    return output.decode()
+def _run(command: str, folder: Path) -> str:
+    quiet = subprocess.DEVNULL
+    return subprocess.check_output(
+        command, shell=True, stdin=quiet, stderr=quiet, cwd=folder, timeout=COMMAND_PATIENCE
+    ).decode()

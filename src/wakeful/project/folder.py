@@ -8,6 +8,7 @@ from typing import Any
 from wakeful.agents.definition import Agent
 from wakeful.agents.workflow import Workflow
 from wakeful.errors import Problem, ProjectError
+from wakeful.names import unknown
 from wakeful.project.agent_files import AGENTS, find_agent_files, read_agent, shown
 from wakeful.project.attachments import attach, read_skills
 from wakeful.project.checks import Checks, warnings_for
@@ -66,6 +67,9 @@ def load_project(
     skills = read_skills(root, problems)
     for index, (agent, origin) in enumerate(defined):
         problems += checks.agent(agent, origin)
+        for name in [each for each in agent.credentials if each not in settings.credentials]:
+            message = unknown("credential", name, settings.credentials)
+            problems.append(origin.problem(f"{message} (they are in wakeful.yaml)", "credentials"))
         with collecting(problems):
             defined[index] = (attach(agent, origin, root or Path.cwd(), skills), origin)
             problems += check_loop(*defined[index], code)

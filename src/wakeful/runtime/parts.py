@@ -1,6 +1,7 @@
 """The one place where the ledger, the catalog and workers are put together."""
 
 import asyncio
+import contextlib
 import logging
 import os
 import tempfile
@@ -29,7 +30,7 @@ from wakeful.engine.shift import Activate, Focus
 from wakeful.engine.topics import TOPIC
 from wakeful.engine.unique import UNIQUE
 from wakeful.engine.worker import Worker
-from wakeful.errors import InvalidInput
+from wakeful.errors import InvalidInput, ProjectError
 from wakeful.ledger.ids import Entropy
 from wakeful.ledger.store import Ledger
 from wakeful.ledger.streams import Folds
@@ -39,6 +40,7 @@ from wakeful.memory.search import Search
 from wakeful.memory.upkeep import Upkeep
 from wakeful.models.catalog import Models
 from wakeful.models.messages import Model
+from wakeful.policy.vault import Vault
 from wakeful.project import Code, Project, Settings, load_code, load_project, load_settings
 from wakeful.runtime.news import News
 from wakeful.runtime.records import TextDelta
@@ -106,15 +108,16 @@ class Parts:
         self.clock = world.clock
         self.folder = source.folder or Path.cwd()
         self.presence = world.presence or LockFiles(_lock_folder(source.folder, ledger))
-        self.models = Models(self.folder)
+        self.models, self.vault = Models(self.folder), Vault(self.folder)
+        ledger.writer.redact = self.vault.redact_content
         self.news, self.search = News(ledger), Search()
         self.text_listeners: list[Callable[[TextDelta], None]] = []
         access = ModelAccess(ledger, self.model_named, self._pass_on_text, self.folder)
         self.catalog = Catalog(
             access,
             self.search,
-            source.code,
-            lambda tool: PythonTool(tool, self.folder, world.on_tool_call),
+            self._load_code,
+            lambda tool: PythonTool(tool, self.folder, self.vault, world.on_tool_call),
         )
         ledger.writer.after_commit.append(_log_alerts)
 
@@ -130,7 +133,15 @@ class Parts:
                 raise InvalidInput("a runtime with no project folder needs a database_url")
             url, stored_as = f"sqlite:///{source.folder / '.wakeful' / 'wakeful.db'}", OWN_FLEET
         ledger = await Ledger.open(url, stored_as, FOLDS, world.clock, world.entropy)
-        return cls(source, world, ledger, name)
+        parts = cls(source, world, ledger, name)
+        parts.vault.adopt(settings.credentials)
+        return parts
+
+    def _load_code(self) -> Code:
+        # A file that is broken leaves the last good credentials in place, like all else.
+        with contextlib.suppress(ProjectError):
+            self.vault.adopt(self.source.settings().credentials)
+        return self.source.code()
 
     async def close(self) -> None:
         await self.news.close()

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from sqlalchemy import select
 
-from wakeful.agents.turn import MODEL
+from wakeful.agents.window.events import MODEL
 from wakeful.clock import iso, to_datetime
 from wakeful.engine import events as ev
 from wakeful.engine import topics

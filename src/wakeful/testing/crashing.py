@@ -35,7 +35,7 @@ class CrashingFleet(Fleet):
     async def __aenter__(self) -> Self:
         await super().__aenter__()
         parts = self._parts
-        parts.catalog._as_action = lambda t: WatchedTool(t, parts.folder, self._note, self.witness)
+        parts.catalog._as_action = lambda t: WatchedTool(t, parts, self._note, self.witness)
         parts.ledger.writer.before_commit.append(self._before)
         parts.ledger.writer.after_commit.append(self._after)
         await self._working.start()

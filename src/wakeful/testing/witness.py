@@ -3,10 +3,10 @@
 import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from wakeful.engine.actions import Call, Failed, NotDone, Outcome, Succeeded, Unsure
+from wakeful.runtime.parts import Parts
 from wakeful.tools.function import Tool
 from wakeful.tools.python import PythonTool
 
@@ -56,9 +56,9 @@ class Witness:
 
 class WatchedTool(PythonTool):
     def __init__(
-        self, tool: Tool[..., Any], folder: Path, on_call: Callable[[Call], None], witness: Witness
+        self, tool: Tool[..., Any], parts: Parts, on_call: Callable[[Call], None], witness: Witness
     ) -> None:
-        super().__init__(tool, folder, on_call)
+        super().__init__(tool, parts.folder, parts.vault, on_call)
         self._witness = witness
         # Answering here, and not through `resolve`, means that no scenario sees the run parked.
         self.reconciles = tool.effect == "once"

@@ -5,7 +5,7 @@ import inspect
 import re
 import typing
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import timedelta
 from pathlib import Path
 from typing import Any, Generic, ParamSpec, Protocol, TypeVar, overload
@@ -15,6 +15,7 @@ from wakeful.engine.arguments import Arguments, type_hints
 from wakeful.engine.events import EffectClass
 from wakeful.errors import InvalidInput
 from wakeful.names import unknown
+from wakeful.policy.vault import Secret
 from wakeful.tools.values import Typed
 
 P = ParamSpec("P")
@@ -50,6 +51,11 @@ class ToolContext:
     run: str
     folder: Path
     """The project's folder."""
+    _read_credential: Callable[[str], Secret] = field(repr=False)
+
+    def credential(self, name: str) -> Secret:
+        """The value of a credential that the agent's file lists. It is never stored."""
+        return self._read_credential(name)
 
 
 class Tool(Generic[P, R]):

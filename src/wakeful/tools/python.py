@@ -1,8 +1,10 @@
 """Runs a `Tool` behind the effect door."""
 
 import asyncio
+import contextlib
 import inspect
 import logging
+import traceback
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -11,7 +13,10 @@ import msgspec
 
 from wakeful.engine.actions import Call, External, Failed, NotDone, Outcome, Succeeded, Unsure
 from wakeful.engine.sessions import run_id
+from wakeful.policy.credentials import CredentialUnavailable
+from wakeful.policy.vault import Secret, Vault
 from wakeful.tools.function import Done, OutcomeUnknown, Tool, ToolContext, context_parameters
+from wakeful.tools.granted import granted, require_credential
 from wakeful.tools.threads import in_thread
 from wakeful.tools.values import Unstorable
 
@@ -22,9 +27,13 @@ LONGEST_ERROR = 4000
 
 class PythonTool(External):
     def __init__(
-        self, tool: Tool[..., Any], folder: Path, on_call: Callable[[Call], None] | None
+        self,
+        tool: Tool[..., Any],
+        folder: Path,
+        vault: Vault,
+        on_call: Callable[[Call], None] | None,
     ) -> None:
-        self.tool, self._folder, self._on_call = tool, folder, on_call
+        self.tool, self._folder, self._vault, self._on_call = tool, folder, vault, on_call
         self.name, self.effect, self.untrusted = tool.name, tool.effect, tool.untrusted
         self.timeout, self.retries = tool.timeout, tool.retries
         self.interruptible = inspect.iscoroutinefunction(tool.function)
@@ -55,12 +64,14 @@ class PythonTool(External):
         try:
             result = await self._invoke(self.tool.function, self._bind(call), call)
         except OutcomeUnknown as error:
-            return Unsure(str(error)[:LONGEST_ERROR] or "the tool could not tell")
+            return Unsure(
+                self._vault.redact(str(error))[:LONGEST_ERROR] or "the tool could not tell"
+            )
         except asyncio.CancelledError:
             raise
         except BaseException as error:  # Even sys.exit() in a tool must not stop the worker.
-            log.debug("%s raised", self.name, exc_info=True)
-            return Failed(describe(error))
+            log.debug("%s raised:\n%s", self.name, self._vault.redact(traceback.format_exc()))
+            return Failed(describe(error, self._vault.redact))
         return self._succeeded(result)
 
     async def reconcile(self, call: Call) -> Outcome:
@@ -69,7 +80,7 @@ class PythonTool(External):
         try:
             finding = await self._invoke(function, _taken_by(function, self._bind(call)), call)
         except (Exception, SystemExit) as error:
-            return Unsure(describe(error))
+            return Unsure(describe(error, self._vault.redact))
         match finding:
             case Done(result):
                 return self._succeeded(result)
@@ -91,9 +102,11 @@ class PythonTool(External):
             values = {"result": self.tool.result.load(result), **self._bind(original)}
             await self._invoke(function, _taken_by(function, values), original)
         except OutcomeUnknown as error:
-            return Unsure(str(error)[:LONGEST_ERROR] or "its undo could not tell")
+            return Unsure(
+                self._vault.redact(str(error))[:LONGEST_ERROR] or "its undo could not tell"
+            )
         except (Exception, SystemExit) as error:
-            return Failed(describe(error))
+            return Failed(describe(error, self._vault.redact))
         return Succeeded()
 
     def _bind(self, call: Call) -> dict[str, Any]:
@@ -112,15 +125,26 @@ class PythonTool(External):
         self, function: Callable[..., Any], values: dict[str, Any], call: Call
     ) -> Any:
         for name in context_parameters(function):
-            run = run_id(call.stream, call.input.run)
-            values[name] = ToolContext(
-                call.idempotency_key, call.input.user, call.agent, call.session, run, self._folder
-            )
+            values[name] = await self._context(call, inspect.iscoroutinefunction(function))
         if inspect.iscoroutinefunction(function):
             return await function(**values)
         result = await in_thread(lambda: function(**values))
         # A plain decorator around an async function hides that it is one.
         return await result if inspect.isawaitable(result) else result
+
+    async def _context(self, call: Call, on_the_loop: bool) -> ToolContext:
+        vault, ready = self._vault, dict[str, Secret]()
+        # An async tool cannot wait for a command without holding up the loop, so those run first.
+        for name in granted(call) if on_the_loop else ():
+            if name in vault.credentials and vault.credentials[name].command:
+                with contextlib.suppress(CredentialUnavailable):
+                    ready[name] = await vault.resolve(name)
+
+        def read(name: str) -> Secret:
+            return ready.get(require_credential(call, name)) or vault.read(name)
+
+        place = (call.agent, call.session, run_id(call.stream, call.input.run), self._folder)
+        return ToolContext(call.idempotency_key, call.input.user, *place, read)
 
 
 def _taken_by(function: Callable[..., Any], values: dict[str, Any]) -> dict[str, Any]:
@@ -129,5 +153,6 @@ def _taken_by(function: Callable[..., Any], values: dict[str, Any]) -> dict[str,
     return {name: value for name, value in values.items() if everything or name in takes}
 
 
-def describe(error: BaseException) -> str:
-    return f"{type(error).__name__}: {error}".removesuffix(": ")[:LONGEST_ERROR]
+def describe(error: BaseException, redact: Callable[[str], str] = str) -> str:
+    """It is redacted before it is cut short, or the cut could leave half of a secret."""
+    return redact(f"{type(error).__name__}: {error}").removesuffix(": ")[:LONGEST_ERROR]

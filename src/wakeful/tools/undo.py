@@ -85,6 +85,7 @@ class _Undo(External):
             Effect(request.seq, request.id, request.at, data),
             Input(data.run, request.at, request.user),
             request.read() or {},
+            call.authorities,
         )
         return await self._tool.undo(call, original, outcome.read(Account).value)
 
