@@ -9,7 +9,10 @@ AGENT = """\
 model: {model}
 settings: {{temperature: 0, max_tokens: 80}}
 tools: [add]
-policy: {{ask: [add]}}
+policy:
+  ask: [add]
+  # A tool that is denied is not offered, which keeps a slow model's prompt short.
+  deny: [remember, recall, write_artifact, read_artifact, search_artifacts, list_artifacts]
 budget: {{max_steps: 3}}
 ---
 You are a helpful assistant.

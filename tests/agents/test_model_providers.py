@@ -335,7 +335,7 @@ async def test_signed_reasoning_goes_back_unchanged_to_its_provider_and_to_no_ot
 
 
 async def trims(f):
-    return [entry.type for entry in await f.log("a")].count("history.trimmed")
+    return [entry.type for entry in await f.log("a")].count("context.compacted")
 
 
 async def test_a_billing_error_that_mentions_tokens_parks_and_alerts_and_does_nothing_else(
@@ -398,16 +398,17 @@ async def test_with_every_model_down_the_run_waits_as_the_first_choice_asked(ant
         assert (await f.get_run(run.run)).output == "Done."
 
 
-async def test_a_true_overflow_drops_old_runs_and_does_nothing_else(anthropic, openai):
+async def test_a_true_overflow_compacts_old_runs_and_does_nothing_else(anthropic, openai):
     overflow = Failure(400, "prompt is too long: 250000 tokens > 200000 maximum")
-    anthropic.play(Answer(Call("post")), "One.", "Two.", "Three.", overflow, "Four.")
+    anthropic.play(Answer(Call("post")), "One.", "Two.", "Three.", overflow, "In short.", "Four.")
     async with running(CLAUDE, fallback=[GPT]) as f:
         for message in ("eins", "zwei", "drei", "vier"):
             run = await ask(f, message)
 
         assert run.output == "Four."
         kept = [word for word in ("eins", "zwei", "drei", "vier") if word in last_sent(anthropic)]
-        assert kept == ["drei", "vier"]
+        assert (kept, await trims(f)) == (["drei", "vier"], 1)
+        assert "In short." in last_sent(anthropic)
         assert (openai.requests, (await f.status()).alerts) == ([], [])
 
 

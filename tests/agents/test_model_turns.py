@@ -1,6 +1,7 @@
 """The model agent's loop and its view of the past, with a scripted model."""
 
 import asyncio
+import re
 
 import pytest
 
@@ -39,20 +40,21 @@ async def ask(f, message="go", **options):
 
 @pytest.fixture
 def seen(monkeypatch):
-    """The history of each request that a script is sent, as plain text."""
+    """The history of each request for a turn, as plain text without the times."""
     histories, reply = [], Script.reply
 
     def text_of(message):
         match message:
             case Prompt(text):
-                return text
+                return re.sub(r"^\[Received .*\]\n", "", text)
             case Reply():
                 return message.text or "calls"
             case ToolResult(value=value):
                 return value
 
     async def record(self, request, on_text):
-        histories.append([text_of(message) for message in request.messages])
+        if request.purpose == "turn":
+            histories.append([text_of(message) for message in request.messages])
         return await reply(self, request, on_text)
 
     monkeypatch.setattr(Script, "reply", record)
@@ -83,7 +85,7 @@ async def test_a_session_keeps_its_own_history_across_runs_and_restarts(database
         await f.restart(after="30d")
         await ask(f, {"n": 2})
 
-        assert seen[4] == ["one \0 🙂", "calls", "posted one \0 🙂", "done", '{"n": 2}']
+        assert seen[4] == ["one \0 🙂", "calls", "posted one \0 🙂", "done", '{"n":2}']
         assert (await f.verify()).faults == ()
 
 
@@ -229,7 +231,7 @@ async def test_the_view_holds_the_latest_200_runs_at_most_and_the_log_keeps_them
         await ask(f, "205")
 
         assert max(map(len, seen)) == 2 * 200 - 1
-        assert seen[-1][::2] == [str(number) for number in range(101, 206)]
+        assert seen[-1][1::2] == [str(number) for number in range(101, 206)]
         assert len(await f.runs("a", limit=1000)) == 206
         assert (await f.verify()).faults == ()
 
@@ -241,7 +243,7 @@ async def test_an_overflow_halves_the_view_until_only_the_open_run_is_left(seen)
         run = await ask(f, "huge")
 
         assert (run.status, run.code) == ("failed", "overflow")
-        assert [len(history[::2]) for history in seen[7:]] == [8, 4, 2, 1]
+        assert [history.count("ok") + 1 for history in seen[7:]] == [8, 4, 3, 2, 1]
 
 
 @pytest.mark.parametrize("trimmed", ["before the retry", "after the retry"])
