@@ -175,13 +175,14 @@ async def test_the_models_next_request_holds_the_whole_turns_that_survive(f, mon
     assert traces(f) == []
 
 
-async def test_a_fact_that_was_only_read_beside_it_stays(f):
+async def test_what_was_only_read_beside_it_or_said_before_it_stays(f):
     fact = await f.memory.add(SECRET, scope=TEAM, key="code")
     await f.memory.add("Another code", scope=OTHER, key="code")
     untouched = await say(f, "hello", "other")
-    await say(f, "read")
+    await say(f, "derive")
     await f.erase(fact.id)
     assert await texts(f) == ["Another code"]
+    assert (await f.log("a/main"))[0].content == {"message": "derive"}
     assert (await f.get_run(untouched.run)).output == "Hello."
 
 

@@ -115,8 +115,9 @@ class Exposure:
         self._marked_from, self._swept_from, self._echoes = {}, {}, {}
         while self._waiting:
             places, self._waiting = list(dict.fromkeys(self._waiting)), deque()
-            for place in places:
-                await self._spread_nearby(await self._load(place))
+            # Facts last, when it is known whether their writers had read anything marked.
+            for event in sorted([await self._load(place) for place in places], key=_is_fact):
+                await self._spread_nearby(event)
             await self._follow_links(places)
             await self._follow_causes(places)
             await self._find_twins(places)

@@ -148,12 +148,11 @@ class _Tracer:
 
     async def _call(self, session: str, story: Story, act: Act, as_result: bool) -> _Step:
         request, outcome = act.request, act.outcome
-        arguments = ERASED if request.erased else _cut(as_text(request.read() or ""))
         cause = Cause(
             "result" if as_result else "call",
             effect_id(request.stream, request.seq),
             session,
-            f"{act.data.tool} {arguments}".strip(),
+            f"{act.data.tool} {_arguments(request)}".strip(),
             to_datetime((outcome if outcome and as_result else request).at),
             act.settled.status if act.settled else "open",
             approval=_approval(act.approval),
@@ -231,6 +230,13 @@ def _other(name: str, event: Event) -> _Step:
             cause.kind, said = "signal", f"{signal}: {_account(event)}"
     cause.text = ERASED if event.erased else _cut(as_text(said))
     return cause, [_Lead(place) for place in event.causes]
+
+
+def _arguments(request: Event) -> str:
+    given = ERASED if request.erased else request.read()
+    if isinstance(given, dict):
+        given = {name: value for name, value in given.items() if value not in (None, "")}
+    return _cut(as_text(given or ""))
 
 
 def _approval(event: Event | None) -> str | None:
