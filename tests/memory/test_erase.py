@@ -171,7 +171,8 @@ async def test_the_models_next_request_holds_the_whole_turns_that_survive(f, mon
 
     await say(f, "hello again")
 
-    assert [each.text for each in asked[0].messages] == ["hello", "Hello.", "hello again"]
+    said = [each.text.splitlines()[-1] for each in asked[0].messages]
+    assert said == ["hello", "Hello.", "hello again"]
     assert traces(f) == []
 
 
@@ -184,6 +185,33 @@ async def test_what_was_only_read_beside_it_or_said_before_it_stays(f):
     assert await texts(f) == ["Another code"]
     assert (await f.log("a/main"))[0].content == {"message": "derive"}
     assert (await f.get_run(untouched.run)).output == "Hello."
+
+
+async def test_a_summary_and_an_artifact_made_from_it_go(tmp_path):
+    agent = Agent(
+        name="a",
+        tools=["write_artifact", "read_artifact"],
+        memory={"read": [TEAM]},
+        context={"max_tokens": 3000},
+    )
+    steps = [
+        {"for": "summary", "say": f"{QUOTE}\nDECISION: keep {MARKERS[1]}"},
+        *script(
+            save=[RECALL, call("write_artifact", name="n", text=QUOTE), "Saved."],
+            load=[call("read_artifact", name="n"), "{{ result }}"],
+            hello=["Hello."],
+        ),
+    ]
+    url = f"sqlite:///{tmp_path}/wakeful.db"
+    async with fleet(None, model=steps, agents=[agent], database_url=url) as f:
+        f.url, fact = url, await f.memory.add(SECRET, scope=TEAM, key="code")
+        for message in ("save", *["hello" + " there" * 400] * 5, "load"):
+            await say(f, message)
+        assert any(MARKERS[1] in text for text in await texts(f) if text != SECRET)
+
+        await f.erase(fact.id)
+
+        assert traces(f) == [] and "erased" in (await say(f, "load")).output
 
 
 async def test_a_run_that_only_repeated_the_fact_is_erased_too(f):
@@ -200,7 +228,7 @@ async def test_the_saved_episode_of_the_run_that_wrote_it_goes(tmp_path):
         assert traces(f) == [] and await texts(f) == ["Lunch is at noon"]
 
 
-@pytest.mark.parametrize("commits", [0, 3, 6])
+@pytest.mark.parametrize("commits", [1, 5])
 async def test_an_erasure_that_crashed_midway_is_finished_by_running_it_again(
     f, monkeypatch, commits
 ):

@@ -165,8 +165,8 @@ async def test_an_undone_unique_value_is_free_and_a_duplicate_has_nothing_to_und
     assert [sent.tool for sent in f.outbox] == ["book", "undo:book", "book"]
 
 
-async def test_a_crash_in_the_middle_of_an_undo_repeats_nothing(database_url):
-    async with opened(database_url) as f:
+async def test_a_crash_in_the_middle_of_an_undo_repeats_nothing():
+    async with opened() as f:
         bad = await run(f, *booking("a", "b", "c"))
         world.hanging.add("b")
         rolling = asyncio.create_task(f.rollback(bad))

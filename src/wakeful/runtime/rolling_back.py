@@ -25,7 +25,7 @@ from wakeful.runtime import reverting
 from wakeful.runtime.lookup import Place
 from wakeful.runtime.parts import Parts
 from wakeful.runtime.records import Run
-from wakeful.runtime.trail import Act, Story, Trail, pages, place_of
+from wakeful.runtime.trail import Act, Story, Trail, own_run, pages, place_of
 from wakeful.tools.function import Tool
 from wakeful.tools.undo import UNDO_TASK, undone_key
 from wakeful.triggers import wakeups
@@ -44,7 +44,7 @@ _LASTING = {"cancel_wakeup": "the wake-up stays cancelled", "flag_conflict": "th
 @dataclass(frozen=True)
 class Deed:
     id: str
-    """The effect, or the run whose end was announced."""
+    """The effect, or the run about which an event was published."""
     what: str
     reason: str | None = None
 
@@ -212,9 +212,11 @@ class Roller:
     async def _publication(self, event: Event) -> Deed:
         topic, cause = (await self._trail.named(event.stream)).name, event.causes[0]
         reason = f'the triggers that follow "{topic}" have been told'
-        if (source := await self._trail.event(cause)) and isinstance(source.data, ev.RunEnded):
-            return Deed(run_id(cause[0], source.data.run), "its end", reason)
-        return Deed(effect_id(*cause), "publish_event", reason)
+        source = await self._trail.event(cause)
+        assert source is not None
+        if isinstance(source.data, ev.EffectRequested):
+            return Deed(effect_id(*cause), source.data.tool, reason)
+        return Deed(run_id(cause[0], own_run(source) or 0), source.data.type, reason)
 
     async def note_progress(self) -> None:
         names = {
