@@ -24,6 +24,8 @@ OUTSIDE_SETTING = re.compile(
 def remove_outside_settings():
     for name in filter(OUTSIDE_SETTING.fullmatch, list(os.environ)):
         del os.environ[name]
+    # The extra is installed, so search would otherwise download and load its default model.
+    os.environ["WAKEFUL_EMBEDDINGS"] = "false"
 
 
 def pytest_configure(config):

@@ -68,7 +68,9 @@ class Cluster:
             None, database_url="sqlite:///simulated", apply=False, work=work, drain="1s", **sim.code
         )
         entropy = Entropy(f"{sim.seed} {node.name}".encode())
-        runtime._world = World(node, entropy, presence=node, model_named=lambda name: sim.model)
+        runtime._world = World(
+            node, entropy, presence=node, model_named=lambda name: sim.model, embeds=False
+        )
         await runtime.__aenter__()
         node.runtime, node.writer = runtime, runtime._parts.ledger.writer
         node.writer.before_commit.append(lambda commit: sim.faults.at("before commit"))

@@ -6,7 +6,19 @@ from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
-from sqlalchemy import Connection, Row, Select, delete, exists, insert, select, text, union, update
+from sqlalchemy import (
+    Connection,
+    Row,
+    Select,
+    Table,
+    delete,
+    exists,
+    insert,
+    select,
+    text,
+    union,
+    update,
+)
 
 from wakeful.errors import WakefulError
 from wakeful.ledger import schema
@@ -194,10 +206,7 @@ def _compare(ledger: Ledger, connection: Connection, row: Row[Any], made: _Refol
     differing = []
     if tuple(row) != made.rows.put[streams][row.id]:
         differing.append(streams.name)
-    for table in schema.PROJECTIONS:
-        stored = connection.execute(select(table).where(table.c.stream == row.id))
-        if set(map(tuple, stored)) != set(made.rows.put[table].values()):
-            differing.append(table.name)
+    differing += [t.name for t in schema.PROJECTIONS if not _matches(connection, t, row.id, made)]
     searchable = made.rows.put[schema.fact_words] and connection.dialect.name == "sqlite"
     if searchable and connection.scalar(_UNINDEXED, {"stream": row.id}):
         differing.append("wakeful_fact_index")
@@ -205,6 +214,11 @@ def _compare(ledger: Ledger, connection: Connection, row: Row[Any], made: _Refol
     if snapshot is not None and not _is_true(ledger, snapshot, made):
         differing.append(snapshots.name)
     return [f"{name} differs from the log; run `wakeful rebuild`" for name in differing]
+
+
+def _matches(connection: Connection, table: Table, stream: int, made: _Refolded) -> bool:
+    stored = connection.execute(select(table).where(table.c.stream == stream))
+    return set(map(tuple, stored)) == set(made.rows.put[table].values())
 
 
 def _is_true(ledger: Ledger, snapshot: Row[Any], made: _Refolded) -> bool:
@@ -222,6 +236,9 @@ def _is_true(ledger: Ledger, snapshot: Row[Any], made: _Refolded) -> bool:
 def _replace(ledger: Ledger, connection: Connection, row: Row[Any], made: _Refolded) -> list[str]:
     made.rows.add_snapshot_if_due(made.head, ledger.folds)
     for table in (*schema.PROJECTIONS, snapshots):
+        # The vectors would go with the words, and may have taken hours or money to make.
+        if table is schema.fact_words and _matches(connection, table, row.id, made):
+            continue
         connection.execute(delete(table).where(table.c.stream == row.id))
         if rows := made.rows.put[table].values():
             names = column_names(table)

@@ -191,8 +191,10 @@ facts = _by_stream(
     _required("at"),
     *map(_optional, ("live_from", "live_until", "valid_from", "valid_until", "expires_at")),
     _required("record", LargeBinary),
-    Index("wakeful_facts_by_time", "stream", "at"),
+    Index("wakeful_facts_by_time", "stream", "at", "seq"),
+    Index("wakeful_facts_by_kind", "stream", "kind", "at", "seq"),
     _partial("wakeful_facts_by_key", "line", "status", where="line IS NOT NULL"),
+    _partial("wakeful_facts_erased", "stream", where="status = 'erased'"),
     _partial("wakeful_facts_by_run", "run_stream", "run", where="run IS NOT NULL"),
     _partial(
         "wakeful_facts_waiting", "fleet", "status", where="status IN ('disputed', 'quarantined')"
@@ -211,5 +213,15 @@ links = _by_stream(
 
 # The words of each fact that is not erased. The migration adds each database's own index of them.
 fact_words = _by_stream("wakeful_fact_words", _required("words", Text), wide=True)
+
+# A cache, and no projection. The migration makes a fact's rows go when its words do.
+fact_vectors = Table(
+    "wakeful_fact_vectors",
+    metadata,
+    *map(_required, ("stream", "seq", "model")),
+    _required("sketch", LargeBinary),
+    _required("point", LargeBinary),
+    PrimaryKeyConstraint("stream", "seq", "model"),
+)
 
 PROJECTIONS = (keys, runs, effects, alerts, facts, links, fact_words)

@@ -1,25 +1,66 @@
 """Reads memory. Every query starts from a `View`, so no path gets round a reader's scopes."""
 
-from collections.abc import Collection, Sequence
+import functools
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import msgspec
-from sqlalchemy import ColumnElement, Select, and_, func, or_
+from sqlalchemy import (
+    ColumnElement,
+    Select,
+    Table,
+    and_,
+    bindparam,
+    case,
+    func,
+    literal_column,
+    or_,
+    select,
+)
 
 from wakeful.engine.knowledge import Knowledge, Sighting
 from wakeful.errors import InvalidInput
 from wakeful.ledger.events import Position, unseal
-from wakeful.ledger.schema import events, facts, streams
+from wakeful.ledger.schema import Number, blobs, contents, events, facts, streams
 from wakeful.ledger.store import Ledger
 from wakeful.memory.events import MEMORY, Record, line_of, wrapped
 from wakeful.memory.facts import Fact, fact_of
 
 MOST_RESULTS = 1000
+FEW_SCOPES = 16
 # An agent is shown what is or once was live, and never what was kept from it or taken back.
 _NOT_FOR_AGENTS = ("quarantined", "scheduled", "rejected", "retracted", "unshared", "erased")
 
 Filter = ColumnElement[bool]
+
+
+def _beside(table: Table, value: ColumnElement[Any]) -> ColumnElement[Any]:
+    """A look-up in another table that has a row for each fact. PostgreSQL plans joins slowly."""
+    same = (table.c.stream == facts.c.stream) & (table.c.seq == facts.c.seq)
+    return select(value).where(same).scalar_subquery()
+
+
+_BLOB = (
+    select(blobs.c.value)
+    .where(blobs.c.fleet == facts.c.fleet, blobs.c.digest == contents.c.blob)
+    .correlate(facts, contents)
+)
+_FACTS = select(
+    facts.c.record,
+    select(streams.c.name).where(streams.c.id == facts.c.stream).scalar_subquery().label("name"),
+    _beside(events, events.c.body).label("body"),
+    _beside(contents, func.coalesce(contents.c.value, _BLOB.scalar_subquery())).label("content"),
+)
+_KEYED = facts.c.line.in_(bindparam("lines"))
+_PLACED = facts.c.stream.in_(bindparam("scopes")) & facts.c.seq.in_(bindparam("seqs"))
+_HEADS = (
+    select(streams.c.id, streams.c.seq)
+    .where(streams.c.seq > 0)
+    .order_by(streams.c.updated_at.desc(), streams.c.name)
+)
+_SOME_HEADS = _HEADS.where(streams.c.id.in_(bindparam("scopes")))
+_ALL_HEADS = _HEADS.where(streams.c.fleet == bindparam("fleet"), streams.c.kind == MEMORY.name)
 
 _decode_record = msgspec.msgpack.Decoder(Record).decode
 
@@ -59,40 +100,32 @@ class View:
 
     @property
     def allowed(self) -> Filter:
-        if self.scopes is None:
-            return facts.c.fleet == self.ledger.fleet
-        terms: list[Filter] = [facts.c.stream.in_(self.scopes)]
-        if self._reader is not None:
-            unmet: Any = facts.c.needs
-            for clearance in self._reader.clearances:
-                unmet = func.replace(unmet, wrapped(clearance), "")
-            terms.append(or_(facts.c.needs.is_(None), unmet == ""))
-            terms.append(facts.c.status.not_in(_NOT_FOR_AGENTS))
-        return and_(*terms)
+        scopes = None if self.scopes is None else tuple(self.scopes)
+        return _allowed(self.ledger.fleet, scopes, self._reader)
 
     def current(self, as_of: int | None = None, valid_at: int | None = None) -> Filter:
         """Live, or live as of a past time, and valid then or at `valid_at`."""
-        at = self.ledger.clock.now() if as_of is None else as_of
-        valid_at = at if valid_at is None else valid_at
-        live: Filter = facts.c.status.in_(("live", "disputed"))
-        if as_of is not None:
-            live = (facts.c.live_from <= at) & (func.coalesce(facts.c.live_until, at + 1) > at)
-            live &= facts.c.status != "erased"
-        return and_(
-            live,
-            func.coalesce(facts.c.expires_at, at + 1) > at,
-            func.coalesce(facts.c.valid_from, valid_at) <= valid_at,
-            func.coalesce(facts.c.valid_until, valid_at + 1) > valid_at,
-        )
+        return _current(self.ledger.clock.now, as_of, valid_at)
+
+    def admits(self, table: Table, *filters: Filter) -> Filter:
+        """The view and these filters, for another table that has a row for each fact."""
+        return _admits(table, self.allowed, *filters)
+
+    async def heads(self) -> dict[int, int]:
+        """The latest event of each scope that has any, the last one written to first."""
+        query = _SOME_HEADS if self.scopes is not None else _ALL_HEADS
+        values = {"fleet": self.ledger.fleet, "scopes": self.scopes}
+        rows = await self.ledger.database.read(lambda c: c.execute(query, values).all())
+        return {row.id: row.seq for row in rows}
 
     def select(self, *filters: Filter) -> Select[Any]:
-        same = (facts.c.stream == events.c.stream) & (facts.c.seq == events.c.seq)
-        query = self.ledger.with_content.join(facts, same)
-        return query.add_columns(streams.c.name, facts.c.record).where(self.allowed, *filters)
+        return _select(self.allowed, *filters)
 
-    async def fetch(self, query: Select[Any], as_of: int | None = None) -> list[Found]:
+    async def fetch(
+        self, query: Select[Any], as_of: int | None = None, **values: object
+    ) -> list[Found]:
         found, now = [], self.ledger.clock.now()
-        for row in await self.ledger.database.fetch(query):
+        for row in await self.ledger.database.read(lambda c: c.execute(query, values).all()):
             event, record = unseal(row.body, row.content), _decode_record(row.record)
             if as_of is None or record.was_live(as_of):
                 fact = fact_of(row.name, event, record, now)
@@ -104,31 +137,36 @@ class View:
         found: dict[Position, Found] = {}
         for start in range(0, len(positions), MOST_RESULTS):
             page = positions[start : start + MOST_RESULTS]
-            query = self.select(
-                facts.c.stream.in_({stream for stream, _ in page}),
-                facts.c.seq.in_({seq for _, seq in page}),
-                *filters,
-            )
-            found |= {each.position: each for each in await self.fetch(query)}
+            scopes, seqs = (list(set(column)) for column in zip(*page, strict=True))
+            rows = await self.fetch(self.select(_PLACED, *filters), scopes=scopes, seqs=seqs)
+            found |= {each.position: each for each in rows}
         return [found[position] for position in positions if position in found]
 
     async def get(
         self, key: str, as_of: int | None = None, valid_at: int | None = None
     ) -> list[Found]:
         """The facts with this key, by scope. Of disputed ones, the most trusted comes first."""
-        found = await self.fetch(
-            self.select(self._keyed(key), self.current(as_of, valid_at)), as_of
-        )
+        query = self.select(_KEYED, self.current(as_of, valid_at))
+        found = await self.fetch(query, as_of, lines=self._lines(key))
         order = self.scopes or []
         return sorted(found, key=lambda f: (order.index(f.position[0]), -f.record.rank, f.position))
 
     async def history(self, key: str, limit: int = MOST_RESULTS) -> list[Found]:
         """The latest versions of a key, oldest first."""
-        return (await self.latest(self._keyed(key), limit=limit))[::-1]
+        return (await self.latest(facts.c.line.in_(self._lines(key)), limit=limit))[::-1]
 
     async def latest(self, *filters: Filter, limit: int, as_of: int | None = None) -> list[Found]:
-        query = self.select(*filters).order_by(facts.c.at.desc(), facts.c.seq.desc())
-        return await self.fetch(query.limit(check_limit(limit)), as_of)
+        order, limit = (facts.c.at.desc(), facts.c.seq.desc()), check_limit(limit)
+        query = self.select(*filters).order_by(*order).limit(limit)
+        if not 1 < len(self.scopes or ()) <= FEW_SCOPES:
+            return await self.fetch(query, as_of)
+        # An index has each scope's facts in order, where all of them together must be sorted.
+        found = [
+            each
+            for scope in dict.fromkeys(self.scopes or ())
+            for each in await self.fetch(query.where(facts.c.stream == scope), as_of)
+        ]
+        return sorted(found, key=lambda f: (f.record.at, f.position[1]), reverse=True)[:limit]
 
     async def with_rivals(self, found: list[Found]) -> list[Found]:
         """No reader is shown one side of a dispute alone."""
@@ -145,8 +183,64 @@ class View:
             known |= {each.position: each for each in await self.at(absent, self.current())}
         return [known[position] for position in dict.fromkeys(wanted) if position in known]
 
-    def _keyed(self, key: str) -> Filter:
-        return facts.c.line.in_([line_of(scope, key) for scope in self.scopes or ()])
+    def _lines(self, key: str) -> list[bytes]:
+        return [line_of(scope, key) for scope in self.scopes or ()]
+
+
+# Building a statement takes several times as long as running it, so equal requests share one.
+remembered = functools.lru_cache(maxsize=256)
+
+
+@remembered
+def _allowed(fleet: int, scopes: tuple[int, ...] | None, reader: Reader | None) -> Filter:
+    if scopes is None:
+        return facts.c.fleet == fleet
+    terms: list[Filter] = [facts.c.stream.in_(scopes)]
+    if reader is not None:
+        unmet: Any = facts.c.needs
+        for clearance in reader.clearances:
+            unmet = func.replace(unmet, wrapped(clearance), "")
+        terms.append(or_(facts.c.needs.is_(None), unmet == ""))
+        terms.append(facts.c.status.not_in(_spelt(*_NOT_FOR_AGENTS)))
+    return and_(*terms)
+
+
+@remembered
+def _current(now: Callable[[], int], as_of: int | None, valid_at: int | None) -> Filter:
+    at: Any = bindparam(None, type_=Number, callable_=now) if as_of is None else as_of
+    valid = at if valid_at is None else valid_at
+    live: Filter = facts.c.status.in_(_spelt("live", "disputed"))
+    if as_of is not None:
+        live = (facts.c.live_from <= at) & (func.coalesce(facts.c.live_until, at + 1) > at)
+        live &= facts.c.status != "erased"
+    return and_(
+        live,
+        or_(facts.c.expires_at.is_(None), facts.c.expires_at > at),
+        or_(facts.c.valid_from.is_(None), facts.c.valid_from <= valid),
+        or_(facts.c.valid_until.is_(None), facts.c.valid_until > valid),
+    )
+
+
+def _spelt(*statuses: str) -> list[ColumnElement[str]]:
+    return [literal_column(f"'{status}'") for status in statuses]
+
+
+@remembered
+def of_kind(kind: str) -> Filter:
+    return facts.c.kind == kind
+
+
+@remembered
+def _admits(table: Table, *filters: Filter) -> Filter:
+    # No join, at which a planner might start with all of a scope's facts.
+    same = (facts.c.stream == table.c.stream) & (facts.c.seq == table.c.seq)
+    passes = case((and_(*filters), literal_column("1")))
+    return select(passes).where(same).correlate(table).scalar_subquery().is_not(None)
+
+
+@remembered
+def _select(*filters: Filter) -> Select[Any]:
+    return _FACTS.where(*filters)
 
 
 def check_limit(limit: int) -> int:

@@ -7,6 +7,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from wakeful.conditions import check_template, variables_of
 from wakeful.errors import InvalidInput
+from wakeful.memory.embedding_choice import Embeddings
 from wakeful.names import check_label, check_name, quoted
 from wakeful.spec import Count, Duration, Many, Spec
 
@@ -129,6 +130,7 @@ class ScopeRules(Spec):
 
 
 class MemorySettings(Spec):
+    embeddings: Embeddings = None
     scopes: dict[Annotated[str, AfterValidator(_check_pattern)], ScopeRules] = Field(
         default_factory=dict
     )

@@ -8,7 +8,8 @@ from collections.abc import Iterable, Iterator
 from wakeful.memory.english import SMALL_WORDS, stem
 
 LONGEST_WORD = 64
-MOST_QUERY_WORDS = 64
+# Each is a bit of one 64-bit number in the database.
+MOST_QUERY_WORDS = 60
 LONGEST_QUERY = 10_000
 # PostgreSQL refuses to index much more than this for one row.
 LONGEST_ENTRY = 500_000
@@ -24,8 +25,8 @@ _ASCII_WORD = re.compile("[a-z0-9]+")
 
 
 def index_entry(text: str) -> str:
-    """What a fact is found by."""
-    return " ".join(_terms(_words(text)))[:LONGEST_ENTRY]
+    """What a fact is found by: its terms, each between two spaces."""
+    return f" {' '.join(_terms(_words(text)))[:LONGEST_ENTRY]} "
 
 
 def query_terms(query: str) -> list[str]:

@@ -23,6 +23,8 @@ async def examine(source: Source, database_url: str | None, fleet: str | None) -
         return [Finding("project", False, str(error)), await _database(source, database_url, fleet)]
     counts = f"agents: {len(project.agents)}, tools: {len(project.code.tools)}"
     findings = [Finding("project", True, counts), await _database(source, database_url, fleet)]
+    if findings[-1].ok:
+        findings += await _embeddings(source, database_url, fleet)
     return findings + await _webhooks(project) + await _models(project)
 
 
@@ -39,6 +41,18 @@ async def _database(source: Source, database_url: str | None, fleet: str | None)
             await parts.close()
     except WakefulError as error:
         return Finding("database", False, str(error))
+
+
+async def _embeddings(source: Source, database_url: str | None, fleet: str | None) -> list[Finding]:
+    parts = await Parts.open(source, World(), database_url, fleet)
+    try:
+        if (model := parts.search.meaning.model) is None:
+            return []
+        trouble = await parts.search.meaning.trouble()
+    finally:
+        await parts.close()
+    detail = f"{trouble}; search uses full text" if trouble else "search uses it"
+    return [Finding(f"embeddings {model}", not trouble, detail)]
 
 
 async def _webhooks(project: Project) -> list[Finding]:

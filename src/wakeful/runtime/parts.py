@@ -35,7 +35,9 @@ from wakeful.ledger.ids import Entropy
 from wakeful.ledger.store import Ledger
 from wakeful.ledger.streams import Folds
 from wakeful.ledger.writer import Commit
+from wakeful.memory.embedding_choice import chosen_model
 from wakeful.memory.events import MEMORY
+from wakeful.memory.meaning import Meaning
 from wakeful.memory.search import Search
 from wakeful.memory.upkeep import Upkeep
 from wakeful.models.catalog import Models
@@ -100,17 +102,26 @@ class World:
     on_tool_call: Callable[[Call], None] | None = None
     # A run that will wake by itself this soon, such as between retries, is worth waiting for.
     patience: int = 15 * SECOND
+    # Whether search may load an embedding model, which can mean the network.
+    embeds: bool = True
 
 
 class Parts:
-    def __init__(self, source: Source, world: World, ledger: Ledger, fleet: str) -> None:
+    def __init__(
+        self,
+        source: Source,
+        world: World,
+        ledger: Ledger,
+        fleet: str,
+        embeddings: str | None = None,
+    ) -> None:
         self.source, self.world, self.ledger, self.fleet = source, world, ledger, fleet
         self.clock = world.clock
         self.folder = source.folder or Path.cwd()
         self.presence = world.presence or LockFiles(_lock_folder(source.folder, ledger))
         self.models, self.vault = Models(self.folder), Vault(self.folder)
         ledger.writer.redact = self.vault.redact_content
-        self.news, self.search = News(ledger), Search()
+        self.news, self.search = News(ledger), Search(Meaning(ledger, embeddings, self.folder))
         self.text_listeners: list[Callable[[TextDelta], None]] = []
         access = ModelAccess(ledger, self.model_named, self._pass_on_text, self.folder)
         self.catalog = Catalog(
@@ -132,8 +143,9 @@ class Parts:
             if source.folder is None:
                 raise InvalidInput("a runtime with no project folder needs a database_url")
             url, stored_as = f"sqlite:///{source.folder / '.wakeful' / 'wakeful.db'}", OWN_FLEET
+        embeddings = chosen_model(settings.memory.embeddings) if world.embeds else None
         ledger = await Ledger.open(url, stored_as, FOLDS, world.clock, world.entropy)
-        parts = cls(source, world, ledger, name)
+        parts = cls(source, world, ledger, name, embeddings)
         parts.vault.adopt(settings.credentials)
         return parts
 

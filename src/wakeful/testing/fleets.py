@@ -67,6 +67,7 @@ class Fleet(Runtime):
             model_named=doubles.model_named,
             on_tool_call=self._note,
             patience=0,
+            embeds=False,
         )
 
     def _note(self, call: Call) -> None:

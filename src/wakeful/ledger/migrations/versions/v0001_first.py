@@ -79,11 +79,17 @@ CREATE TABLE wakeful_facts (
     run_stream {int}, run {int}, at {int} NOT NULL, live_from {int}, live_until {int},
     valid_from {int}, valid_until {int}, expires_at {int}, record {bytes} NOT NULL,
     PRIMARY KEY (stream, seq)) {clustered};
-CREATE INDEX wakeful_facts_by_time ON wakeful_facts (stream, at);
+CREATE INDEX wakeful_facts_by_time ON wakeful_facts (stream, at, seq);
+CREATE INDEX wakeful_facts_by_kind ON wakeful_facts (stream, kind, at, seq);
 CREATE INDEX wakeful_facts_by_key ON wakeful_facts (line, status) WHERE line IS NOT NULL;
+CREATE INDEX wakeful_facts_erased ON wakeful_facts (stream) WHERE status = 'erased';
 CREATE INDEX wakeful_facts_by_run ON wakeful_facts (run_stream, run) WHERE run IS NOT NULL;
 CREATE INDEX wakeful_facts_waiting ON wakeful_facts (fleet, status)
     WHERE status IN ('disputed', 'quarantined');
+
+CREATE TABLE wakeful_fact_vectors (
+    stream {int} NOT NULL, seq {int} NOT NULL, model {int} NOT NULL, sketch {bytes} NOT NULL,
+    point {bytes} NOT NULL, PRIMARY KEY (stream, seq, model));
 
 CREATE TABLE wakeful_links (
     stream {int} NOT NULL, key {bytes} NOT NULL, seq {int} NOT NULL, from_stream {int} NOT NULL,
@@ -115,6 +121,7 @@ _SQLITE = (
     """CREATE TRIGGER wakeful_fact_index_drop AFTER DELETE ON wakeful_fact_words BEGIN
         INSERT INTO wakeful_fact_index (wakeful_fact_index, rowid, words)
         VALUES ('delete', old.id, old.words);
+        DELETE FROM wakeful_fact_vectors WHERE stream = old.stream AND seq = old.seq;
     END""",
     """CREATE TRIGGER wakeful_fact_index_change AFTER UPDATE ON wakeful_fact_words BEGIN
         INSERT INTO wakeful_fact_index (wakeful_fact_index, rowid, words)
@@ -143,7 +150,11 @@ _POSTGRES = (
         stream bigint NOT NULL, seq bigint NOT NULL, words text NOT NULL,
         lexemes tsvector GENERATED ALWAYS AS (to_tsvector('english', words)) STORED,
         PRIMARY KEY (stream, seq))""",
-    "CREATE INDEX wakeful_fact_index ON wakeful_fact_words USING gin (lexemes)",
+    # Every search reads the whole list of pending entries, so it is kept short.
+    """CREATE INDEX wakeful_fact_index ON wakeful_fact_words USING gin (lexemes)
+    WITH (gin_pending_list_limit = 128)""",
+    """ALTER TABLE wakeful_fact_vectors
+    ADD FOREIGN KEY (stream, seq) REFERENCES wakeful_fact_words ON DELETE CASCADE""",
 )
 
 

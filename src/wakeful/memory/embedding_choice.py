@@ -1,0 +1,62 @@
+"""The `embeddings` key of `wakeful.yaml`, which chooses the model that search uses."""
+
+import importlib.util
+import os
+import re
+from typing import Annotated
+
+from pydantic import BeforeValidator
+
+from wakeful.errors import InvalidInput
+from wakeful.names import quoted
+
+VARIABLE = "WAKEFUL_EMBEDDINGS"
+DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
+
+_SWITCHES = {"true": True, "on": True, "yes": True, "1": True}
+_SWITCHES |= {"false": False, "off": False, "no": False, "0": False}
+_FOLDER = re.compile(r"(\.\.?|~|[A-Za-z]:)?[/\\][^\0]*")
+_ON_HUB = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+_AT_PROVIDER = re.compile(r"[a-z][a-z/-]+:\S+")
+
+
+def _check(value: object) -> object:
+    if value is None or isinstance(value, bool):
+        return value
+    text = str(value)
+    if text.lower() in _SWITCHES:
+        return _SWITCHES[text.lower()]
+    if isinstance(value, str) and any(f.fullmatch(text) for f in (_FOLDER, _ON_HUB, _AT_PROVIDER)):
+        return text
+    raise InvalidInput(
+        f"{quoted(text)} names no embedding model; write false, OWNER/NAME for one on "
+        "Hugging Face, ./FOLDER or PROVIDER:MODEL"
+    )
+
+
+Embeddings = Annotated[bool | str | None, BeforeValidator(_check)]
+
+
+def chosen_model(setting: bool | str | None) -> str | None:
+    """With nothing said, the default model if the extra is installed."""
+    choice: object = setting
+    if written := os.environ.get(VARIABLE, "").strip():
+        try:
+            choice = _check(written)
+        except InvalidInput as error:
+            raise InvalidInput(f"{VARIABLE}: {error}") from None
+    if choice is None:
+        choice = has_extra()
+    return choice if isinstance(choice, str) else DEFAULT_MODEL if choice else None
+
+
+def has_extra() -> bool:
+    return importlib.util.find_spec("fastembed") is not None
+
+
+def is_folder(model: str) -> bool:
+    return _FOLDER.fullmatch(model) is not None
+
+
+def is_on_hub(model: str) -> bool:
+    return _ON_HUB.fullmatch(model) is not None

@@ -1,0 +1,174 @@
+"""The half of search that needs a model. Whatever goes wrong here, search goes on by words."""
+
+import asyncio
+import importlib
+import logging
+from collections.abc import Callable, Coroutine, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from wakeful.durations import MINUTE
+from wakeful.errors import WakefulError
+from wakeful.ledger.events import ContentErased, Position
+from wakeful.ledger.store import Ledger
+from wakeful.ledger.writer import Commit
+from wakeful.memory.embedding_choice import has_extra
+from wakeful.memory.reading import Filter, View
+
+if TYPE_CHECKING:
+    from wakeful.memory.vectors import Vectors
+
+T = TypeVar("T")
+
+log = logging.getLogger("wakeful")
+
+# Seconds that a search waits for the model, such as for its download.
+PATIENCE = 20.0
+# Seconds that it spends on facts that have no vector yet, and how many events it thinks of doing.
+CATCHING_UP = 3.0
+NEAR = 1000
+RETRY_AFTER = MINUTE
+
+NO_EXTRA = "it needs the extra; run `pip install 'wakeful[embeddings]'`"
+
+
+class Meaning:
+    def __init__(self, ledger: Ledger, model: str | None, project: Path) -> None:
+        self.model = model
+        self._ledger, self._project = ledger, project
+        self._vectors: Vectors | None = None
+        self._opening = asyncio.Lock()
+        self._tasks: set[asyncio.Task[Any]] = set()
+        self._overdue: asyncio.Task[Any] | None = None
+        self._behind: dict[int, int] = {}
+        self._filling: asyncio.Task[Any] | None = None
+        self._retry_at, self._said = 0, False
+        if model is not None:
+            ledger.writer.after_commit.append(self._forget_erased)
+
+    async def cosines(
+        self,
+        view: View,
+        filters: Sequence[Filter],
+        heads: Mapping[int, int],
+        query: str,
+        count: int,
+        others: Callable[[], Sequence[Position]],
+    ) -> dict[Position, float]:
+        """How alike the query is to about `count` of the nearest facts, and to some others."""
+
+        async def compare() -> dict[Position, float]:
+            vectors = await self._open()
+            point = await vectors.point_of(query)
+            await self._catch_up(vectors, heads)
+            return await vectors.cosines(view, filters, heads, point, count, others())
+
+        resting = self._ledger.clock.now() < self._retry_at
+        if self.model is None or resting or (self._overdue and not self._overdue.done()):
+            return {}
+        task = self._start(compare())
+        if not (await asyncio.wait([task], timeout=PATIENCE))[0]:
+            self._overdue = task
+            self._say(f"it is not ready after {PATIENCE:.0f} s")
+            return {}
+        return {} if task.cancelled() else task.result() or {}
+
+    async def embed(self, heads: Mapping[int, int], progress: Callable[[int, int], None]) -> None:
+        """Give each fact of these scopes its vector now, saying how many of how many are done."""
+
+        async def embed() -> None:
+            vectors, done = await self._open(), 0
+            if total := await vectors.lacking(heads):
+                progress(0, total)
+            for stream, head in heads.items():
+                while vectors.lag(stream, head) > 0:
+                    if made := await vectors.advance(stream, head):
+                        progress(min(done := done + made, total), total)
+
+        if self.model is not None:
+            await self._guarded(embed())
+
+    async def trouble(self) -> str | None:
+        """Why the model cannot be had, if it cannot."""
+        try:
+            async with asyncio.timeout(6 * PATIENCE):
+                await (await self._open()).point_of("OK")
+        except Exception as error:
+            return _cause(error)
+        return None
+
+    async def close(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        if self._vectors is not None:
+            await self._vectors.close()
+
+    async def _open(self) -> "Vectors":
+        assert self.model is not None
+        async with self._opening:
+            if self._vectors is None:
+                if not has_extra():
+                    raise WakefulError(NO_EXTRA)
+                # numpy takes too long to load for the event loop to do it.
+                module = await asyncio.to_thread(importlib.import_module, "wakeful.memory.vectors")
+                self._vectors = await module.Vectors.open(self._ledger, self.model, self._project)
+                assert self._vectors is not None
+            return self._vectors
+
+    async def _catch_up(self, vectors: "Vectors", heads: Mapping[int, int]) -> None:
+        """A few new facts are embedded before the search goes on, and many in the background."""
+        loop = asyncio.get_running_loop()
+        deadline = loop.time() + CATCHING_UP
+        for stream, head in heads.items():
+            if stream not in self._behind and vectors.lag(stream, head) > 0:
+                await vectors.locate(stream)
+                while 0 < vectors.lag(stream, head) <= NEAR and loop.time() < deadline:
+                    await vectors.advance(stream, head)
+            if vectors.lag(stream, head) > 0:
+                self._behind[stream] = head
+        if self._behind and (self._filling is None or self._filling.done()):
+            self._filling = self._start(self._fill(vectors))
+
+    async def _fill(self, vectors: "Vectors") -> None:
+        while self._behind:
+            for stream in list(self._behind):
+                await vectors.advance(stream, self._behind[stream])
+                if vectors.lag(stream, self._behind[stream]) <= 0:
+                    del self._behind[stream]
+
+    def _start(self, work: Coroutine[Any, Any, T]) -> "asyncio.Task[T | None]":
+        self._tasks.add(task := asyncio.create_task(self._guarded(work)))
+        task.add_done_callback(self._tasks.discard)
+        # One that is cancelled before it begins would leave its work unawaited.
+        task.add_done_callback(lambda _: work.close())
+        return task
+
+    async def _guarded(self, work: Coroutine[Any, Any, T]) -> T | None:
+        try:
+            return await work
+        except Exception as error:
+            log.debug("embedding failed", exc_info=True)
+            self._retry_at = self._ledger.clock.now() + RETRY_AFTER
+            self._say(_cause(error))
+            return None
+
+    def _say(self, cause: str) -> None:
+        if not self._said:
+            self._said = True
+            log.error("search uses full text while %s cannot be used: %s", self.model, cause)
+
+    def _forget_erased(self, commit: Commit) -> None:
+        if self._vectors is not None:
+            for event in commit.events:
+                if isinstance(event.data, ContentErased):
+                    self._vectors.forget(event.stream)
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, TimeoutError):
+        return "it gave no answer in time"
+    # A provider's answer may repeat the facts or the key that it was sent.
+    if isinstance(status := getattr(error, "status_code", None), int):
+        return f"the provider answered with status {status}"
+    return str(error).strip().partition("\n")[0][:300] or type(error).__name__

@@ -1,0 +1,65 @@
+"""Turns matching words and likeness of meaning into one order."""
+
+import functools
+import heapq
+import math
+from collections.abc import Mapping
+
+from wakeful.ledger.events import Position
+from wakeful.memory.matching import Matches
+
+Scores = dict[Position, float]
+
+# BM25's constants. Facts are short, so a word counts once and length counts for little.
+SATURATION = 1.2
+LENGTH_WEIGHT = 0.3
+# A cosine up to this is what unrelated texts have.
+UNRELATED = 0.2
+# What meaning counts for, where the best match of words counts for 1.
+MEANING_WEIGHT = 0.7
+# By distance in the scope's log: an answer often lacks the words of the question just before it.
+NEIGHBOUR_WEIGHTS = {-2: 0.25, -1: 0.25, 1: 0.4, 2: 0.25}
+
+
+def by_words(matches: Matches) -> Scores:
+    """BM25."""
+    rarity = [
+        math.log(1 + (max(matches.facts - n, 0) + 0.5) / (n + 0.5)) for n in matches.facts_with
+    ]
+
+    @functools.cache
+    def weight(terms: int) -> float:
+        return sum(each for number, each in enumerate(rarity) if terms >> number & 1)
+
+    fixed = 1 + SATURATION * (1 - LENGTH_WEIGHT)
+    growing = SATURATION * LENGTH_WEIGHT / matches.usual_length
+    return {
+        place: weight(terms) / (fixed + growing * length)
+        for place, (length, terms) in matches.found.items()
+    }
+
+
+def fused(words: Scores, cosines: Mapping[Position, float]) -> Scores:
+    best = max(words.values(), default=1)
+    scores = {place: score / best for place, score in words.items()}
+    # At least this, so that the nearest of some barely related facts gains little.
+    spread = max(max(cosines.values(), default=0) - UNRELATED, UNRELATED)
+    for place, cosine in cosines.items():
+        if cosine > UNRELATED:
+            scores[place] = scores.get(place, 0) + MEANING_WEIGHT * (cosine - UNRELATED) / spread
+    return scores
+
+
+def best(scores: Scores, count: int) -> list[Position]:
+    """Of equals, the later first."""
+    return [place for _, place in heapq.nlargest(count, zip(scores.values(), scores, strict=True))]
+
+
+def with_neighbours(scores: Scores, lenders: int) -> Scores:
+    """A match gains from the best one written beside it. Nothing becomes a match by that."""
+    gains: Scores = {}
+    for stream, seq in best(scores, lenders):
+        for distance, weight in NEIGHBOUR_WEIGHTS.items():
+            if (place := (stream, seq + distance)) in scores:
+                gains[place] = max(gains.get(place, 0), weight * scores[stream, seq])
+    return scores | {place: scores[place] + gain for place, gain in gains.items()}

@@ -1,0 +1,188 @@
+"""Shortlists the facts nearest to a query by their sketches, which are the signs of their vectors.
+
+A shortlist is only a hint. Each fact on it is then read from the database through the reader's
+filters, so nothing hidden or erased can come out of a stale one.
+"""
+
+import logging
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from sqlalchemy import Connection, func, literal_column, select, text
+
+from wakeful.errors import StoreError
+from wakeful.ledger.database import Database
+from wakeful.ledger.events import Position
+from wakeful.ledger.schema import fact_vectors, facts
+from wakeful.memory.embedders import Matrix
+from wakeful.memory.reading import Filter
+
+# For each scope, numbers that change whenever its vectors may have.
+States = Mapping[int, tuple[int, int]]
+Stored = Callable[[Sequence[Position]], dict[Position, bytes]]
+
+# Sketches are compared with the query's sketch first, and this many times the wanted number are
+# then compared with its vector, which is slower and more exact.
+WIDER = 20
+# Scopes of up to so many events in all are compared outright, and not through pgvector's index.
+SMALL = 5000
+
+_stream, _seq = fact_vectors.c.stream, fact_vectors.c.seq
+
+
+def sketch_of(point: Matrix) -> bytes:
+    bits = np.packbits(point > 0).tobytes()
+    return bits + bytes(-len(bits) % 8)
+
+
+@dataclass(frozen=True)
+class _Held:
+    state: tuple[int, int]
+    erased: int
+    seqs: NDArray[np.int64]
+    # A row for each 64 bits and a column for each fact, which numpy runs through fastest.
+    bits: NDArray[np.uint64]
+
+
+class InProcess:
+    """Holds the sketches of the scopes that have been searched: 56 bytes a fact by default."""
+
+    def __init__(self, model: int) -> None:
+        self._ours = fact_vectors.c.model == model
+        self._held: dict[int, _Held] = {}
+        self._loading = threading.Lock()
+
+    def forget(self, stream: int) -> None:
+        self._held.pop(stream, None)
+
+    def nearest(
+        self,
+        connection: Connection,
+        states: States,
+        point: Matrix,
+        count: int,
+        admitted: Filter,
+        stored: Stored,
+    ) -> dict[Position, bytes]:
+        own = np.frombuffer(sketch_of(point), np.uint64)
+        with self._loading:
+            held = {s: self._refresh(connection, s, state, len(own)) for s, state in states.items()}
+        listed = _shortlist({s: (each.seqs, each.bits) for s, each in held.items()}, point, count)
+        if len(found := stored(listed)) >= 0.75 * len(listed):
+            return found
+        # Much of what is near is out of the reader's sight, so the filters have to come first.
+        visible = {}
+        for stream, each in held.items():
+            query = select(_seq).where(_stream == stream, self._ours, admitted)
+            kept = np.isin(each.seqs, connection.scalars(query).all())
+            visible[stream] = (each.seqs[kept], each.bits[:, kept])
+        return stored(_shortlist(visible, point, count))
+
+    def _refresh(
+        self, connection: Connection, stream: int, state: tuple[int, int], width: int
+    ) -> _Held:
+        held = self._held.get(stream)
+        if held is not None and held.state == state:
+            return held
+        gone = select(func.count()).where(facts.c.stream == stream, text("status = 'erased'"))
+        erased = connection.scalar(gone) or 0
+        if held is None or held.erased != erased:
+            held = _Held(state, erased, np.empty(0, np.int64), np.empty((width, 0), np.uint64))
+        newer = _seq > (int(held.seqs[-1]) if len(held.seqs) else 0)
+        query = select(_seq, fact_vectors.c.sketch).where(_stream == stream, self._ours, newer)
+        rows = connection.execute(query.order_by(_seq)).all()
+        seqs = np.array([seq for seq, _ in rows], np.int64)
+        bits = np.frombuffer(b"".join(sketch for _, sketch in rows), np.uint64).reshape(-1, width)
+        joined = np.ascontiguousarray(np.hstack((held.bits, bits.T)))
+        held = self._held[stream] = _Held(state, erased, np.hstack((held.seqs, seqs)), joined)
+        return held
+
+
+def _shortlist(
+    scopes: Mapping[int, tuple[NDArray[np.int64], NDArray[np.uint64]]], point: Matrix, count: int
+) -> list[Position]:
+    own = np.frombuffer(sketch_of(point), np.uint64)
+    streams, seqs, sketches = [], [], []
+    for stream, (numbers, bits) in scopes.items():
+        distances = np.zeros(len(numbers), np.int32)
+        for row, word in zip(bits, own, strict=True):
+            distances += np.bitwise_count(row ^ word)
+        near = _least(distances, WIDER * count)
+        streams += [stream] * len(near)
+        seqs.append(numbers[near])
+        sketches.append(bits.T[near])
+    packed = np.ascontiguousarray(np.vstack(sketches)).view(np.uint8)
+    # Not `@`, which would start BLAS's threads, and those spin.
+    likeness = np.einsum("ij,j->i", np.unpackbits(packed, axis=1, count=len(point)), point)
+    every = np.hstack(seqs)
+    return [(streams[place], int(every[place])) for place in _least(-likeness, count)]
+
+
+def _least(values: NDArray[Any], count: int) -> NDArray[np.intp]:
+    if len(values) <= count:
+        return np.arange(len(values))
+    return np.argpartition(values, count)[:count]
+
+
+_AVAILABLE = """SELECT 1 FROM pg_available_extensions WHERE name = 'vector'
+    AND string_to_array(coalesce(installed_version, default_version), '.')::int[] >= '{0,8}'"""
+_SCAN = """SELECT set_config('hnsw.iterative_scan', 'relaxed_order', true),
+    set_config('hnsw.ef_search', '100', true), set_config('jit', 'off', true),
+    set_config('enable_seqscan', 'off', true), set_config('enable_sort', :sort, true)"""
+
+
+class InPgvector:
+    """Leaves the sketches in the database, under an HNSW index, so that no process holds any."""
+
+    def __init__(self, model: int, size: int) -> None:
+        self._ours = text(f"model = {model}")
+        self._bits = f"(('x' || encode(sketch, 'hex'))::bit({8 * size}))"
+
+    @classmethod
+    async def open(cls, database: Database, model: int, size: int) -> Self | None:
+        if database.dialect != "postgresql" or not await database.fetch(text(_AVAILABLE)):
+            return None
+        self, name = cls(model, size), f"wakeful_fact_vectors_{model:x}"
+
+        def create(connection: Connection) -> None:
+            connection.execute(text("SELECT pg_advisory_xact_lock(hashtext('wakeful migration'))"))
+            if not connection.scalar(select(func.to_regclass(name))):
+                connection.execute(text("CREATE EXTENSION IF NOT EXISTS vector"))
+                connection.exec_driver_sql(
+                    f"CREATE INDEX {name} ON wakeful_fact_vectors"
+                    f" USING hnsw ({self._bits} bit_hamming_ops) WHERE {self._ours}"
+                )
+
+        try:
+            await database.transact(create)
+        except StoreError as error:
+            logging.getLogger("wakeful").info("search does without pgvector: %s", error)
+            return None
+        return self
+
+    def nearest(
+        self,
+        connection: Connection,
+        states: States,
+        point: Matrix,
+        count: int,
+        admitted: Filter,
+        stored: Stored,
+    ) -> dict[Position, bytes]:
+        def scan(*, exact: bool) -> dict[Position, bytes]:
+            connection.execute(text(_SCAN), {"sort": "on" if exact else "off"})
+            distance: Any = literal_column(f"({self._bits} <~> x'{sketch_of(point).hex()}')")
+            query = select(_stream, _seq, fact_vectors.c.point).where(self._ours, admitted)
+            query = query.where(_stream.in_(list(states))).limit(2 * count)
+            rows = connection.execute(query.order_by(distance + 0 if exact else distance))
+            return {(stream, seq): vector for stream, seq, vector in rows}
+
+        large = sum(head for head, _ in states.values()) > SMALL
+        # The index gives up after passing many facts that the filters refuse.
+        if large and len(found := scan(exact=False)) >= count:
+            return found
+        return scan(exact=True)

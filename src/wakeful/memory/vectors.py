@@ -1,0 +1,200 @@
+"""The vectors of facts: a cache, which the database empties of a fact along with its words.
+
+A scope's facts are embedded in order, so its latest vector says how far the work has come.
+"""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from sqlalchemy import Connection, Executable, LargeBinary, bindparam, func, literal, select
+from sqlalchemy.dialects import postgresql, sqlite
+
+from wakeful.errors import WakefulError
+from wakeful.ledger.events import Position, unseal
+from wakeful.ledger.schema import Number, events, fact_vectors, fact_words
+from wakeful.ledger.store import Ledger
+from wakeful.memory.embedders import Embedder, Matrix, open_embedder
+from wakeful.memory.events import Statement
+from wakeful.memory.reading import Filter, View, remembered
+from wakeful.memory.sketches import InPgvector, InProcess, sketch_of
+
+FACTS_AT_A_TIME = 96
+# Characters of a fact or query that the model is given.
+LONGEST_TEXT = 2000
+
+_stream, _seq = fact_vectors.c.stream, fact_vectors.c.seq
+
+
+class Vectors:
+    def __init__(self, ledger: Ledger, embedder: Embedder) -> None:
+        self._ledger, self._database, self._embedder = ledger, ledger.database, embedder
+        self._model = int.from_bytes(embedder.identity[:8]) >> 1
+        self._ours = fact_vectors.c.model == self._model
+        # By scope, the event up to which every fact has its vector.
+        self._through: dict[int, int] = {}
+        self._turns: defaultdict[int, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._sketches: InProcess | InPgvector | None = None
+        self._choosing = asyncio.Lock()
+
+    @classmethod
+    async def open(cls, ledger: Ledger, model: str, project: Path) -> Self:
+        return cls(ledger, await open_embedder(model, project))
+
+    async def close(self) -> None:
+        await self._embedder.close()
+
+    def forget(self, stream: int) -> None:
+        if isinstance(self._sketches, InProcess):
+            self._sketches.forget(stream)
+
+    # Making.
+
+    def lag(self, stream: int, head: int) -> int:
+        return head - self._through.get(stream, 0)
+
+    async def locate(self, stream: int) -> None:
+        """Take note of what other processes have embedded."""
+        latest = await self._database.read(lambda connection: self._latest(connection, stream))
+        self._through[stream] = max(latest, self._through.get(stream, 0))
+
+    async def lacking(self, heads: Mapping[int, int]) -> int:
+        def count(connection: Connection, stream: int) -> int:
+            after = fact_words.c.seq > self._latest(connection, stream)
+            query = select(func.count()).where(fact_words.c.stream == stream, after)
+            return connection.scalar(query) or 0
+
+        return await self._database.read(lambda c: sum(count(c, stream) for stream in heads))
+
+    async def advance(self, stream: int, head: int) -> int:
+        """Embed the scope's next facts up to the event `head`, and return how many they were."""
+        async with self._turns[stream]:
+            if self.lag(stream, head) <= 0:
+                return 0
+            after, texts = await self._database.read(lambda c: self._next(c, stream, head))
+            if texts:
+                points = await self._embed(list(texts.values()), query=False)
+                made = dict(zip(texts, points, strict=True))
+                if not await self._database.transact(lambda c: self._store(c, stream, after, made)):
+                    return 0
+            self._through[stream] = max(texts) if len(texts) == FACTS_AT_A_TIME else head
+            return len(texts)
+
+    def _latest(self, connection: Connection, stream: int) -> int:
+        query = select(_seq).where(_stream == stream, self._ours).order_by(_seq.desc()).limit(1)
+        return connection.scalar(query) or 0
+
+    def _next(self, connection: Connection, stream: int, head: int) -> tuple[int, dict[int, str]]:
+        after, seq = self._latest(connection, stream), fact_words.c.seq
+        listed = select(seq).where(fact_words.c.stream == stream, seq > after, seq <= head)
+        seqs = connection.scalars(listed.order_by(seq).limit(FACTS_AT_A_TIME)).all()
+        query = self._ledger.with_content.where(events.c.stream == stream, events.c.seq.in_(seqs))
+        texts = dict.fromkeys(seqs, "(erased)")
+        for row in connection.execute(query):
+            if not (event := unseal(row.body, row.content)).erased:
+                said = event.read(Statement)
+                texts[row.seq] = f"{said.key}: {said.text}" if said.key else said.text
+        return after, texts
+
+    def _store(
+        self, connection: Connection, stream: int, after: int, points: Mapping[int, Matrix]
+    ) -> bool:
+        if self._latest(connection, stream) < after:
+            return False  # Earlier vectors have gone meanwhile, and these would hide the gap.
+        # From the words, so that a fact that was erased meanwhile gets none.
+        source = (
+            select(
+                fact_words.c.stream,
+                fact_words.c.seq,
+                literal(self._model, Number),
+                bindparam("bits", type_=LargeBinary),
+                bindparam("values", type_=LargeBinary),
+            )
+            .where(fact_words.c.stream == stream, fact_words.c.seq == bindparam("fact"))
+            .with_for_update(read=True, key_share=True)
+        )
+        dialect: Any = sqlite if connection.dialect.name == "sqlite" else postgresql
+        insert = dialect.insert(fact_vectors).from_select(list(fact_vectors.c), source)
+        rows = [
+            {"fact": seq, "bits": sketch_of(point), "values": _as_bytes(point)}
+            for seq, point in points.items()
+        ]
+        connection.execute(insert.on_conflict_do_nothing(), rows)
+        return True
+
+    async def _embed(self, texts: Sequence[str], *, query: bool) -> Matrix:
+        # No tokenizer or provider takes a lone surrogate.
+        texts = [text.strip()[:LONGEST_TEXT].encode(errors="replace").decode() for text in texts]
+        points = await self._embedder.embed(texts, query=query)
+        if points.ndim != 2 or len(points) != len(texts) or not np.isfinite(points).all():
+            raise WakefulError("it did not give one vector for each text")
+        return _unit(points)
+
+    # Comparing.
+
+    async def point_of(self, query: str) -> Matrix:
+        point: Matrix = (await self._embed([query], query=True))[0]
+        return point
+
+    async def cosines(
+        self,
+        view: View,
+        filters: Sequence[Filter],
+        heads: Mapping[int, int],
+        point: Matrix,
+        count: int,
+        others: Sequence[Position],
+    ) -> dict[Position, float]:
+        async with self._choosing:
+            if self._sketches is None:
+                indexed = await InPgvector.open(self._database, self._model, len(sketch_of(point)))
+                self._sketches = indexed or InProcess(self._model)
+        sketches, admitted = self._sketches, view.admits(fact_vectors, *filters)
+        # A scope whose state is as it was needs no new look.
+        states = {stream: (head, self._through.get(stream, 0)) for stream, head in heads.items()}
+
+        def compare(connection: Connection) -> dict[Position, float]:
+            def stored(places: Sequence[Position]) -> dict[Position, bytes]:
+                return self._stored(connection, places, admitted)
+
+            found = sketches.nearest(connection, states, point, count, admitted, stored)
+            found |= stored([place for place in others if place not in found])
+            points = np.frombuffer(b"".join(found.values()), np.int8).reshape(-1, len(point))
+            return dict(
+                zip(found, (_unit(points.astype(np.float32)) @ point).tolist(), strict=True)
+            )
+
+        return await self._database.inspect(compare)
+
+    def _stored(
+        self, connection: Connection, places: Sequence[Position], admitted: Filter
+    ) -> dict[Position, bytes]:
+        by_scope = defaultdict[int, list[int]](list)
+        for stream, seq in places:
+            by_scope[stream].append(seq)
+        query, ours = _points(admitted), {"model": self._model}
+        return {
+            (stream, seq): point
+            for stream, seqs in by_scope.items()
+            for seq, point in connection.execute(query, ours | {"scope": stream, "seqs": seqs})
+        }
+
+
+@remembered
+def _points(admitted: Filter) -> Executable:
+    place = (_stream == bindparam("scope")) & _seq.in_(bindparam("seqs"))
+    ours = fact_vectors.c.model == bindparam("model")
+    return select(_seq, fact_vectors.c.point).where(place, ours, admitted)
+
+
+def _unit(points: Matrix) -> Matrix:
+    unit: Matrix = points / np.maximum(np.linalg.norm(points, axis=1, keepdims=True), 1e-12)
+    return unit
+
+
+def _as_bytes(point: Matrix) -> bytes:
+    """A byte for each dimension. Only the direction counts, so the scale is not kept."""
+    return bytes(np.rint(point * (127 / max(np.abs(point).max(), 1e-12))).astype(np.int8).data)
