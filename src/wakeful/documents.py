@@ -39,17 +39,17 @@ def _fault(file: str, line: int | None, message: str) -> ProjectError:
     return ProjectError([Problem(file, line, message)])
 
 
-def read_text(path: Path, shown_as: str) -> str:
+def read_text(path: Path, shown_as: str, *, largest: int = LARGEST_FILE) -> str:
     """A file's text, without a byte-order mark and with `\\n` ending its lines."""
     try:
         if path.exists() and not path.is_file():
             raise _fault(shown_as, None, "this is not a regular file")
         with path.open("rb") as file:
-            data = file.read(LARGEST_FILE + 1)
+            data = file.read(largest + 1)
     except OSError as error:
         raise _fault(shown_as, None, f"the file cannot be read: {error.strerror}") from None
-    if len(data) > LARGEST_FILE:
-        raise _fault(shown_as, None, f"the file is larger than {LARGEST_FILE // 10**6} MB")
+    if len(data) > largest:
+        raise _fault(shown_as, None, f"the file is larger than {largest // 10**6} MB")
     encoding = next((name for start, name in _ENCODINGS if start.match(data)), "utf-8")
     try:
         text = data.decode(encoding)

@@ -18,6 +18,7 @@ from wakeful.ledger.audit import Audit
 from wakeful.names import check_label, check_name, unknown
 from wakeful.runtime import applying, commands, doctor, following, forking, health, listings, lookup
 from wakeful.runtime import records as r
+from wakeful.runtime.importing import Imported, Progress, import_file
 from wakeful.runtime.lookup import Place
 from wakeful.runtime.memory import Memory
 from wakeful.runtime.parts import Parts, Source, World
@@ -120,6 +121,19 @@ class Runtime(Recourse):
     @property
     def memory(self) -> Memory:
         return Memory(self._parts)
+
+    async def import_facts(
+        self,
+        file: str | Path,
+        *,
+        scope: str | None = None,
+        format: str | None = None,
+        user: str | None = None,
+        progress: Progress | None = None,
+    ) -> Imported:
+        """Add a file's facts to memory. For faults it raises `ProjectError`, and adds none."""
+        tell = progress or (lambda stage, done, total: None)
+        return await import_file(self._parts, Path(file), scope, format, user, tell)
 
     # The project. `check` and `doctor` need no open runtime.
 

@@ -1,0 +1,186 @@
+"""Reads a file of facts: JSON Lines, CSV or Markdown. It knows their shapes, and no rules."""
+
+import csv
+import io
+import json
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple, NoReturn
+
+from wakeful.documents import read_text
+from wakeful.errors import InvalidInput
+from wakeful.names import quoted, unknown
+
+LARGEST_FILE = 200_000_000
+FIELDS = (
+    *("text", "key", "value", "scope", "kind"),
+    *("valid_from", "valid_until", "expires", "trust", "user"),
+)
+
+_SEPARATORS = ",;\t|"
+_FRONT_MATTER = re.compile(r"\s*---[ \t]*\n[\w-]+:.*?\n(---|\.\.\.)[ \t]*(\n|\Z)", re.DOTALL)
+
+
+class Entry(NamedTuple):
+    line: int
+    fields: dict[str, Any]
+
+
+class Fault(NamedTuple):
+    line: int
+    message: str
+
+
+Reading = Iterator[Entry | Fault]
+
+
+def read_facts(path: Path, format: str | None) -> Reading:
+    if format is None and (format := _ENDINGS.get(path.suffix.lower())) is None:
+        raise InvalidInput(
+            f"the name {quoted(path.name)} does not end in .jsonl, .csv or .md; "
+            f"give its format, as one of: {', '.join(_READERS)}"
+        )
+    if format not in _READERS:
+        raise InvalidInput(unknown("format", str(format), _READERS))
+    return _READERS[format](read_text(path, str(path), largest=LARGEST_FILE))
+
+
+def _field_name(written: str) -> str:
+    return re.sub(r"[\s-]+", "_", written.strip().lower())
+
+
+def _strays(what: str, written: list[str]) -> Iterator[str]:
+    names = list(map(_field_name, written))
+    for place, name in enumerate(names):
+        if name not in FIELDS:
+            yield unknown(what, written[place], FIELDS)
+        elif name in names[:place]:
+            yield f"the {what} {quoted(name)} is given twice"
+
+
+def _json_lines(text: str) -> Reading:
+    """Also objects that span lines, and an array of them, which is how JSON is often saved."""
+
+    def refuse(constant: str) -> NoReturn:
+        raise InvalidInput(f"JSON has no {constant}")
+
+    def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        if len(fields := dict(pairs)) < len(pairs):
+            raise InvalidInput("a field is given twice")
+        return fields
+
+    decode = json.JSONDecoder(parse_constant=refuse, object_pairs_hook=unique).raw_decode
+    start, end = 0, len(text := text.rstrip())
+    if opened := re.match(r"\s*\[(?=\s*[{\]])", text):
+        start, end = opened.end(), end - text.endswith("]")
+    between, next_object = re.compile(r"[\s,\ufeff]*"), re.compile(r"\n[ \t]*\{|\Z")
+    line, counted = 1, 0
+    while (start := between.match(text, start).end()) < end:  # type: ignore[union-attr]
+        line, counted = line + text.count("\n", counted, start), start
+        try:
+            value, start = decode(text, start)
+        except (ValueError, RecursionError) as error:
+            cause = getattr(error, "msg", None) or str(error).partition(":")[0]
+            cause = "it nests too deeply" if isinstance(error, RecursionError) else cause
+            yield Fault(line, f"this is not JSON: {cause.removesuffix(' at')}")
+            start = next_object.search(text, start).start()  # type: ignore[union-attr]
+            continue
+        if not isinstance(value, dict):
+            yield Fault(line, 'a fact must be an object, such as {"text": "..."}')
+        elif strays := list(_strays("field", list(value))):
+            yield from (Fault(line, message) for message in strays)
+        else:
+            yield Entry(line, {_field_name(k): v for k, v in value.items() if v not in (None, "")})
+
+
+def _csv(text: str) -> Reading:
+    # Excel may say on the first line what separates the cells.
+    text = re.sub(r'\A"?sep=."?\n', "\n", text)
+    line, header = next(
+        ((n, each) for n, each in enumerate(io.StringIO(text), 1) if re.search(r"\w", each)),
+        (1, ""),
+    )
+    separator = max(_SEPARATORS, key=header.count)
+    # The library's own limit on a cell is above the longest fact.
+    rows = csv.reader(io.StringIO(text), delimiter=separator, strict=True, skipinitialspace=True)
+    names: list[str] | None = None
+    begins = 1
+    try:
+        for cells in rows:
+            line, begins = begins, rows.line_num + 1
+            if not any(cells := [cell.strip() for cell in cells]):
+                continue
+            if names is not None:
+                yield _row(line, names, cells, separator)
+                continue
+            names = list(map(_field_name, cells))
+            if not {"text", "value"} & set(names):
+                yield Fault(line, 'the first row must name the columns, one of them "text"')
+                return
+            if strays := list(_strays("column", list(filter(None, cells)))):
+                yield from (Fault(line, message) for message in strays)
+                return
+    except csv.Error as error:
+        advice = 'put the cell in quotes, and write a quote inside it as ""'
+        yield Fault(begins, f"this row is not CSV ({error}); {advice}")
+
+
+def _row(line: int, names: list[str], cells: list[str], separator: str) -> Entry | Fault:
+    if list(map(_field_name, cells)) == names:
+        return Fault(line, "this row repeats the names of the columns; remove it")
+    if any(cell and (place >= len(names) or not names[place]) for place, cell in enumerate(cells)):
+        return Fault(line, f"a cell has no column; put text with a {separator!r} in quotes")
+    if any(names[len(cells) :]):
+        return Fault(line, f"this row has {len(cells)} of the {len(names)} cells")
+    return Entry(line, {name: cell for name, cell in zip(names, cells, strict=False) if cell})
+
+
+def _markdown(text: str) -> Reading:
+    """Each paragraph, list item, table row, quotation and block of code, under its headings."""
+    from markdown_it import MarkdownIt
+
+    if front := _FRONT_MATTER.match(text):
+        text = "\n" * front[0].count("\n") + text[front.end() :]
+    lines, tokens = text.split("\n"), MarkdownIt("commonmark").enable("table").parse(text)
+    headings: dict[str, str] = {}
+    columns: list[str] = []
+    for place, token in enumerate(tokens):
+        first, last = token.map or (0, 0)
+        said = ""
+        match token.type, token.level:
+            case "heading_open", 0:
+                headings = {tag: title for tag, title in headings.items() if tag < token.tag}
+                headings[token.tag] = " ".join(tokens[place + 1].content.split())
+            case "tr_open", 2:
+                closes = next(n for n in range(place, len(tokens)) if tokens[n].type == "tr_close")
+                cells = [each.content for each in tokens[place:closes] if each.type == "inline"]
+                if tokens[place - 1].type == "thead_open":
+                    columns = cells
+                else:
+                    pairs = zip(columns, cells, strict=False)
+                    said = "; ".join(f"{name}: {c}" if name else c for name, c in pairs if c)
+            case "list_item_open", 1:
+                item = "\n".join(map(str.rstrip, lines[first:last]))
+                said = item.lstrip().removeprefix(token.info + token.markup)
+            case "html_block", 0:
+                said = re.sub(r"(?s)<!--.*?-->", "", token.content)
+            case "paragraph_open", 0:
+                said = " ".join(line.strip() for line in lines[first:last])
+            case "blockquote_open" | "fence" | "code_block", 0:
+                said = "\n".join(map(str.rstrip, lines[first:last]))
+        if said := said.strip():
+            trail = " > ".join(filter(None, headings.values()))
+            yield Entry(first + 1, {"text": f"{trail}: {said}" if trail else said})
+
+
+_READERS: dict[str, Callable[[str], Reading]] = {
+    "jsonl": _json_lines,
+    "csv": _csv,
+    "markdown": _markdown,
+}
+_ENDINGS = {
+    **dict.fromkeys((".jsonl", ".ndjson", ".json"), "jsonl"),
+    **dict.fromkeys((".csv", ".tsv"), "csv"),
+    **dict.fromkeys((".md", ".markdown"), "markdown"),
+}

@@ -1,0 +1,151 @@
+"""Imports a file of facts: all of it is checked first, and then written in order."""
+
+import asyncio
+import functools
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from wakeful.durations import parse_time
+from wakeful.engine.control import SEE_CONTROL
+from wakeful.errors import InvalidInput, Problem, ProjectError
+from wakeful.ledger.transaction import Need, NeedKey, NeedStream, Transaction, for_each
+from wakeful.memory.events import MEMORY, line_of, statement_key
+from wakeful.memory.fact_files import Entry, Fault, read_facts
+from wakeful.memory.reading import View
+from wakeful.memory.scope import MOST_SCHEDULED, Scope, statement_of
+from wakeful.names import check_label
+from wakeful.runtime.commands import actor_for, plain
+from wakeful.runtime.memory import drafted, stream_name
+from wakeful.runtime.parts import Parts
+
+FACTS_AT_A_TIME = 500
+MOST_FAULTS = 100
+# Someone or some rule has decided on these, which importing them again must not undo.
+_TAKEN_AWAY = ("retracted", "rejected", "quarantined", "evicted")
+
+Progress = Callable[[str, int, int], None]
+"""Hears the stage, `writing` or `embedding`, and how many facts of how many it has done."""
+
+
+@dataclass(frozen=True)
+class Imported:
+    added: int
+    known: int
+    """Facts that their scope had already."""
+
+
+class _Draft(NamedTuple):
+    scope: str
+    key: str | None
+    statement: bytes
+    begins: int
+    write: Callable[[Transaction, Scope, int | None], int]
+    # Whether a later line takes its place.
+    replaced: bool = False
+
+
+async def import_file(
+    parts: Parts,
+    path: Path,
+    scope: str | None,
+    format: str | None,
+    user: str | None,
+    progress: Progress,
+) -> Imported:
+    ledger, actor, scope = parts.ledger, actor_for(user), scope and stream_name(scope)
+    drafts = await asyncio.to_thread(_check, path, format, scope, user, ledger.clock.now())
+    view = View(ledger, sorted({draft.scope for draft in drafts}), None)
+    before, added = await view.heads(), 0
+    for start in range(0, len(drafts), FACTS_AT_A_TIME):
+        progress("writing", start, len(drafts))
+        batch = drafts[start : start + FACTS_AT_A_TIME]
+        scopes = {draft.scope: ledger.id_of(MEMORY, draft.scope) for draft in batch}
+        keys = [NeedKey(scopes[draft.scope], draft.statement) for draft in batch]
+        keys += [NeedKey(scopes[d.scope], line_of(scopes[d.scope], d.key)) for d in batch if d.key]
+        needs: list[Need] = [*(NeedStream(MEMORY, name) for name in scopes), SEE_CONTROL, *keys]
+        added += await ledger.write(functools.partial(_write, batch, before), *needs, actor=actor)
+    progress("writing", len(drafts), len(drafts))
+    if heads := await view.heads():
+        await parts.search.meaning.embed(heads, functools.partial(progress, "embedding"))
+    return Imported(added, len(drafts) - added)
+
+
+def _write(batch: Sequence[_Draft], before: dict[int, int], tx: Transaction) -> int:
+    scopes = {name: Scope(tx, name) for name in dict.fromkeys(draft.scope for draft in batch)}
+    added = []
+
+    def write(draft: _Draft) -> None:
+        scope = scopes[draft.scope]
+        twin = scope.stream.find(draft.statement)
+        earlier = twin is not None and twin <= before.get(scope.stream.id, 0)
+        if earlier and (draft.replaced or scope.record(twin or 0).status in _TAKEN_AWAY):
+            return
+        first_new = scope.stream.next_seq
+        added.append(draft.write(tx, scope, None) >= first_new)
+
+    for_each(batch, write)
+    return sum(added)
+
+
+def _check(
+    path: Path, format: str | None, scope: str | None, user: str | None, now: int
+) -> list[_Draft]:
+    drafts, faults, scheduled = [], [], Counter[str]()
+    for entry in read_facts(path, format):
+        if isinstance(entry, Fault):
+            faults.append(entry)
+            continue
+        try:
+            drafts.append(draft := _draft(entry, scope, user))
+            scheduled[draft.scope] += draft.begins > now
+            if draft.begins > now and scheduled[draft.scope] == MOST_SCHEDULED + 1:
+                raise InvalidInput(f"a scope may have {MOST_SCHEDULED:,} facts yet to be valid")
+        except InvalidInput as error:
+            faults.append(Fault(entry.line, str(error)))
+    if faults:
+        raise ProjectError(_problems(str(path), faults))
+    if not drafts:
+        raise ProjectError([Problem(str(path), None, "there are no facts in this file")])
+    last = {(d.scope, d.key or d.statement): d for d in drafts}
+    return [d._replace(replaced=last[d.scope, d.key or d.statement] is not d) for d in drafts]
+
+
+def _draft(entry: Entry, scope: str | None, user: str | None) -> _Draft:
+    fields: dict[str, Any] = {"scope": scope, "user": user, "kind": "semantic", **entry.fields}
+    for name, given in entry.fields.items():
+        if name != "value" and not isinstance(given, str):
+            raise InvalidInput(f'"{name}" must be text; put it in quotes')
+    if fields["scope"] is None:
+        raise InvalidInput('this fact has no scope; give it one, or give the import a "scope"')
+    home = stream_name(fields["scope"])
+    if scope is not None and home != scope:
+        raise InvalidInput(f'this fact is for "{home}", but the import is into "{scope}"')
+    text, key, value = fields.get("text", ""), fields.get("key"), fields.get("value")
+    start, end, trust = fields.get("valid_from"), fields.get("valid_until"), fields.get("trust")
+    author = fields["user"] and check_label("user", fields["user"])
+    kind, expires = fields["kind"].lower(), fields.get("expires")
+    write = drafted(text, key, value, kind, start, end, expires, trust and trust.lower(), author)
+    begins = parse_time(start) if start else 0
+    if end and parse_time(end) <= begins:
+        raise InvalidInput("a fact's valid time must end after it begins")
+    said = statement_of(text, key, plain("value", value))
+    return _Draft(home, key, statement_key(said, ()), begins, write)
+
+
+def _problems(file: str, faults: list[Fault]) -> list[Problem]:
+    """A fault that is on many lines is told once, with the first few of them."""
+    lines: dict[str, list[int]] = {}
+    for line, message in faults:
+        lines.setdefault(message, []).append(line)
+    problems = []
+    for message, (first, *others) in list(lines.items())[:MOST_FAULTS]:
+        if others:
+            more = f" and {len(others) - 10:,} more" if len(others) > 10 else ""
+            message += f" (also on line {', '.join(map(str, others[:10]))}{more})"
+        problems.append(Problem(file, first, message))
+    if len(lines) > MOST_FAULTS:
+        problems.append(Problem(file, None, f"and {len(lines) - MOST_FAULTS:,} more faults"))
+    return problems
