@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from wakeful.cli import options
-from wakeful.cli.commands import recourse, reviewing
+from wakeful.cli.commands import importing, recourse, reviewing
 from wakeful.cli.facts import AnyScope, AsAgent, AsUser, Scope, seen_by, show_fact, show_facts
 from wakeful.cli.invocation import Invocation
 from wakeful.cli.reading import json_of, text_of
@@ -165,4 +165,14 @@ def _importable(fact: "Fact") -> dict[str, object]:
     return {name: value for name, value in fields.items() if value is not None}
 
 
-COMMANDS = (add, search, get, history, *reviewing.COMMANDS, recourse.why, recourse.erase, export)
+COMMANDS = (
+    add,
+    search,
+    get,
+    history,
+    *reviewing.COMMANDS,
+    recourse.why,
+    recourse.erase,
+    importing.import_,
+    export,
+)

@@ -1,0 +1,205 @@
+"""Importing a file of facts."""
+
+import io
+import json
+from pathlib import Path
+
+import pytest
+
+from wakeful import Agent
+from wakeful.cli.app import execute
+from wakeful.cli.terminal import Terminal
+from wakeful.errors import InvalidInput, ProjectError
+from wakeful.runtime import importing
+from wakeful.testing import fleet
+
+
+@pytest.fixture
+async def f():
+    async with fleet(None, agents=[Agent(name="a")], now="2027-01-04T00:00Z") as f:
+        yield f
+
+
+@pytest.fixture
+def file(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def save(name, content):
+        if isinstance(content, list):
+            content = "\n".join(map(json.dumps, content))
+        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        return name
+
+    return save
+
+
+async def held(f, scope="fleet"):
+    return (await f.memory.search("", scope=scope, limit=1000))[::-1]
+
+
+async def faults(f, name, **options):
+    with pytest.raises(ProjectError) as caught:
+        await f.import_facts(name, **{"scope": "fleet", **options})
+    return [f"{problem.line}: {problem.message}" for problem in caught.value.problems]
+
+
+async def test_facts_are_added_in_order_and_importing_again_adds_nothing(
+    database_url, file, monkeypatch
+):
+    monkeypatch.setattr(importing, "FACTS_AT_A_TIME", 2)
+    days = [{"key": "day", "text": day} for day in ("Friday", "Monday", "Friday")]
+    rows, heard = [{"text": "one"}, *days, {"text": "two"}, {"text": "one"}], []
+    async with fleet(None, agents=[Agent(name="a")], database_url=database_url) as f:
+
+        async def load(rows):
+            name, tell = file("f.jsonl", rows), lambda stage, done, total: heard.append(done)
+            done = await f.import_facts(name, scope="fleet", progress=tell)
+            return done.added, done.known
+
+        assert (await load(rows), heard) == ((5, 1), [0, 2, 4, 6])
+        assert [fact.text for fact in await held(f)] == ["one", "Friday", "two"]
+        assert await load(rows) == (0, 6)
+        assert await load([*rows, {"key": "day", "text": "Sunday"}]) == (1, 6)
+        history = await f.memory.history("day", scope="fleet")
+        assert [fact.text for fact in history] == ["Friday", "Monday", "Friday", "Sunday"]
+        assert (await f.verify()).ok
+
+
+async def test_importing_again_does_not_bring_back_what_a_person_retracted(f, file):
+    await f.import_facts(name := file("f.md", "wrong\n\nright"), scope="fleet")
+    await f.memory.retract((await held(f))[0].id)
+
+    assert (await f.import_facts(name, scope="fleet")).added == 0
+
+
+async def test_each_field_is_kept(f, file):
+    row = {"scope": "user/ann", "key": "seat", "value": {"row": 3}, "kind": "preference"}
+    row |= {"valid_from": "2027-01-01", "valid_until": "2027-03-01", "expires": "2d"}
+    await f.import_facts(file("f.jsonl", [row | {"trust": "member", "user": "bo"}]))
+
+    [fact] = await held(f, "user/ann")
+    assert (fact.key, fact.value, fact.kind) == ("seat", {"row": 3}, "preference")
+    assert (fact.valid_from.day, fact.valid_until.month, fact.expires_at.day) == (1, 3, 6)
+    assert (fact.trust, fact.author) == ("member", "bo")
+
+
+SAVED = {
+    "plain.csv": 'key,text\na,"Zürich, then ""Bern"""\n,two\n',
+    "excel.csv": '\ufeffsep=;\r\n Key ;TEXT;\r\n;;\r\na;"Zürich, then ""Bern""";\r\n; two ;\r\n',
+    "unicode.TSV": 'text\tkey\nZürich, then "Bern"\ta\ntwo\t\n'.encode("utf-16"),
+    "lines.jsonl": '{"key":"a","text":"Zürich, then \\"Bern\\""}\r\n\r\n{"text":"two","key":null}',
+    "array.json": '[\n {"key": "a",\n  "text": "Zürich, then \\"Bern\\""},\n {"text": "two"}\n]\n',
+}
+
+
+async def test_files_are_read_as_people_and_spreadsheets_save_them(f, file):
+    for name, content in SAVED.items():
+        await f.import_facts(file(name, content), scope=f"team/{name}")
+        read = [(fact.key, fact.text) for fact in await held(f, f"team/{name}")]
+        assert read == [("a", 'Zürich, then "Bern"'), (None, "two")], name
+
+
+NOTES = """---
+title: Notes
+---
+Before any
+heading.
+# Ops
+<!-- a comment -->
+## Deploys
+- On Fridays
+  - not in August
+10. After review
+
+```sh
+# no heading
+
+make deploy
+```
+## People
+| Name | Role |
+|---|---|
+| Ann | lead |
+"""
+
+
+async def test_markdown_gives_a_fact_for_each_block_under_its_headings(f, file):
+    await f.import_facts(file("notes.txt", NOTES), scope="fleet", format="markdown")
+
+    assert [fact.text for fact in await held(f)] == [
+        "Before any heading.",
+        "Ops > Deploys: On Fridays\n  - not in August",
+        "Ops > Deploys: After review",
+        "Ops > Deploys: ```sh\n# no heading\n\nmake deploy\n```",
+        "Ops > People: Name: Ann; Role: lead",
+    ]
+
+
+FAULTY = {
+    '{"text": "fine"}': None,
+    '{"text": "cut': "this is not JSON",
+    '{"txet": "a"}': 'unknown field "txet"; did you mean "text"?',
+    '{"text": "a", "text": "b"}': "a field is given twice",
+    '{"text": "a", "key": 7}': '"key" must be text',
+    '{"value": NaN}': "JSON has no NaN",
+    '{"text": " "}': "1 to 100,000 characters",
+    '"bare"': "must be an object",
+    '{"text": "a", "kind": "fact"}': 'unknown kind "fact"',
+    '{"text": "a", "valid_from": "01/02/2027"}': "is not a time",
+    '{"text": "a", "valid_from": "2027-02-01", "valid_until": "2027-01-01"}': "must end after",
+    '{"text": "a", "scope": "team/x"}': 'but the import is into "fleet"',
+    '{"value": ' + "[" * 100_000: "nests too deeply",
+}
+
+
+async def test_every_fault_is_reported_by_line_and_nothing_is_written(f, file):
+    reported = await faults(f, file("f.jsonl", "\n".join(FAULTY)))
+
+    expected = [(line, cause) for line, cause in enumerate(FAULTY.values(), 1) if cause]
+    for fault, (line, cause) in zip(reported, expected, strict=True):
+        assert fault.startswith(f"{line}: ") and cause in fault
+    assert await held(f) == []
+
+
+async def test_a_table_that_could_be_misread_is_refused(f, file):
+    for content, fault in {
+        "We deploy on Fridays\nAnn leads\n": "1: the first row must name the columns",
+        "text,notes\na,b\n": '1: unknown column "notes"',
+        'text\n"two\nlines"\nred, green\n': "4: a cell has no column",
+        "key,text\nk\n": "2: this row has 1 of the 2 cells",
+        'text\na\n"never closed\nb\n': "3: this row is not CSV",
+        "text\na\ntext\n": "3: this row repeats the names",
+        "text\n": "None: there are no facts",
+        "text\ncafé".encode("cp1252"): "2: this is not UTF-8 text",
+    }.items():
+        [reported] = await faults(f, file("f.csv", content))
+        assert reported.startswith(fault)
+
+    [reported] = await faults(f, file("f.csv", "text\na\nb\nc\n"), scope=None)
+    assert reported.startswith("2: this fact has no scope") and reported.endswith("line 3, 4)")
+    with pytest.raises(InvalidInput, match="give its format"):
+        await f.import_facts(file("facts.xlsx", "text\na"), scope="fleet")
+
+
+def test_the_command_shows_a_bar_only_on_a_terminal_and_says_if_the_model_is_missing(
+    file, monkeypatch
+):
+    def wakeful(*arguments, terminal=False):
+        out, err = io.StringIO(), io.StringIO()
+        err.isatty = lambda: terminal
+        code = execute(["memory", *arguments, "--scope", "fleet"], Terminal(out, err))
+        return code, out.getvalue(), err.getvalue()
+
+    Path("agents").mkdir()
+    file("agents/a.md", "---\nmodel: ollama:m\n---\nHelp.")
+    code, out, err = wakeful("import", file("f.csv", "text\na\nb\n"), terminal=True)
+    assert (code, out, "2/2" in err) == (0, "Added 2 facts.\n", True)
+    assert wakeful("import", "f.csv") == (0, "Added 0 facts; 2 were known.\n", "")
+    assert json.loads(wakeful("import", "f.csv", "--json")[1]) == {"added": 0, "known": 2}
+    code, _, err = wakeful("import", "absent.md")
+    assert (code, err) == (2, "absent.md: the file cannot be read: No such file or directory\n")
+
+    monkeypatch.setenv("WAKEFUL_EMBEDDINGS", "./absent")
+    monkeypatch.setattr("wakeful.memory.meaning.has_extra", lambda: False)
+    code, out, err = wakeful("search", "b")
+    assert (code, out.endswith(" b\n"), err.count("search uses full text")) == (0, True, 1)
