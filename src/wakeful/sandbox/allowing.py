@@ -1,0 +1,138 @@
+"""Whether an allow-list lets a connection through, and the credential that goes with it."""
+
+import asyncio
+import base64
+import ipaddress
+import re
+import socket
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field
+
+from wakeful.errors import InvalidInput, WakefulError
+from wakeful.names import quoted
+from wakeful.sandbox.spec import Allowed, split_place
+
+Resolve = Callable[[str], Awaitable[str]]
+"""Gives a credential's value by its name."""
+
+Lookup = Callable[[str], Awaitable[Sequence[str]]]
+"""Gives a name's addresses."""
+
+_NAT64 = ipaddress.ip_network("64:ff9b::/96")
+
+
+class Refused(WakefulError):
+    code = "network_refused"
+
+
+@dataclass(frozen=True)
+class Attachment:
+    header: str
+    value: str = field(repr=False)
+    # What must not come back: the credential, and the form in which it was sent.
+    secrets: tuple[str, ...] = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Route:
+    """Connect to `addresses`, never to `host`: a second lookup could give another answer."""
+
+    entry: Allowed
+    host: str
+    port: int
+    addresses: tuple[str, ...]
+
+    async def attachment(self, resolve: Resolve, *, tls: bool) -> Attachment | None:
+        entry = self.entry
+        if entry.credential is None:
+            return None
+        local = all(ipaddress.ip_address(each).is_loopback for each in self.addresses)
+        if not (tls or local or entry.plaintext):
+            raise Refused(f'the credential "{entry.credential}" goes to {self.host} by HTTPS only')
+        secret = await resolve(entry.credential)
+        if not re.fullmatch(r"[!-~]([ -~]*[!-~])?", secret):
+            raise Refused(f'the credential "{entry.credential}" is not one line of ASCII')
+        if entry.user is None:
+            return Attachment(entry.header, entry.value.replace("{credential}", secret), (secret,))
+        pair = base64.b64encode(f"{entry.user}:{secret}".encode()).decode()
+        return Attachment(entry.header, f"Basic {pair}", (secret, pair))
+
+
+async def system_lookup(host: str) -> Sequence[str]:
+    found = await asyncio.get_running_loop().getaddrinfo(host, None, type=socket.SOCK_STREAM)
+    return list(dict.fromkeys(str(each[4][0]) for each in found))
+
+
+def listed(network: Sequence[Allowed], host: str, port: int) -> Allowed | None:
+    """The entry for a host and port: its own if it has one, or else the longest pattern."""
+    host = _spelled(host)
+    fitting = [entry for entry in network if _fits(entry, host, port)]
+    return max(fitting, key=_closeness, default=None)
+
+
+async def admit(
+    network: Sequence[Allowed], host: str, port: int, lookup: Lookup = system_lookup
+) -> Route:
+    """Raises `Refused`, or `OSError` if a listed name has no address.
+
+    A name that is not listed is never looked up, since a lookup would itself carry data out.
+    """
+    host = _spelled(host)
+    entry = listed(network, host, port)
+    if entry is None:
+        raise Refused(f"{host}:{port} is not on the sandbox's network allow-list")
+    addresses = (host,) if _is_address(host) else tuple(await lookup(host))
+    for address in addresses:
+        by_name = _names(entry, "localhost") and ipaddress.ip_address(address).is_loopback
+        itself = any(_names(each, address) and _fits(each, address, port) for each in network)
+        if not (_is_public(address) or by_name or itself):
+            raise Refused(
+                f"{host} leads to the private address {address}, which is not itself on the "
+                f"sandbox's network allow-list for port {port}"
+            )
+    return Route(entry, host, port, addresses)
+
+
+def _spelled(host: str) -> str:
+    try:
+        name, port = split_place(f"[{host.strip('[]')}]" if ":" in host else host)
+        if port is None and "*" not in name:
+            return name
+    except InvalidInput:
+        pass
+    raise Refused(f"{quoted(host)} is not a host")
+
+
+def _names(entry: Allowed, host: str) -> bool:
+    return split_place(entry.host)[0] == host
+
+
+def _closeness(entry: Allowed) -> tuple[bool, int, bool]:
+    pattern, port = split_place(entry.host)
+    return "*" not in pattern, len(pattern), port not in (None, "*")
+
+
+def _fits(entry: Allowed, host: str, port: int) -> bool:
+    pattern, ports = split_place(entry.host)
+    if not (port in (80, 443) if ports is None else ports == "*" or int(ports) == port):
+        return False
+    if pattern.startswith("*."):
+        return host.endswith(pattern[1:]) and not _is_address(host)
+    return pattern in ("*", host)
+
+
+def _is_address(host: str) -> bool:
+    try:
+        ipaddress.ip_address(host)
+    except ValueError:
+        return False
+    return True
+
+
+def _is_public(text: str) -> bool:
+    address = ipaddress.ip_address(text)
+    if isinstance(address, ipaddress.IPv6Address):
+        # An IPv6 address may only be a wrapping for an IPv4 one.
+        translated = ipaddress.IPv4Address(address.packed[-4:]) if address in _NAT64 else None
+        address = address.ipv4_mapped or address.sixtofour or translated or address
+    return address.is_global and not address.is_multicast and not address.is_reserved

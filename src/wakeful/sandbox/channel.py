@@ -1,0 +1,103 @@
+"""The host's end of the channel to a supervisor. Nothing that arrives on it is trusted."""
+
+import asyncio
+import contextlib
+import json
+import socket
+from collections.abc import Awaitable, Callable, Mapping
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from wakeful.sandbox.interface import KILLED, Limit, Output
+from wakeful.sandbox.supervisor import CHUNK, HEAD
+
+Serve = Callable[[socket.socket], Awaitable[None]]
+
+MOST_CONNECTIONS = 128
+
+
+class _Report(msgspec.Struct):
+    status: int | None = None
+    limit: Literal["memory", "processes"] | None = None
+
+
+class Channel:
+    def __init__(self, path: Path, output: Output, serve: Serve | None) -> None:
+        self.started = asyncio.Event()
+        self._output, self._serve = output, serve
+        self._connections: dict[int, asyncio.StreamWriter] = {}
+        self._listener = socket.socket(socket.AF_UNIX)
+        self._listener.setblocking(False)
+        self._listener.bind(str(path))
+        self._listener.listen(1)
+
+    def close(self) -> None:
+        self._listener.close()
+
+    async def converse(self, job: Mapping[str, object]) -> tuple[int, Limit | None]:
+        """Hand over the job and serve it until it ends. Cancelling this ends the sandbox."""
+        peer, _ = await asyncio.get_running_loop().sock_accept(self._listener)
+        # The supervisor connects before the command starts, so the command never can.
+        self.close()
+        reader, self._writer = await asyncio.open_connection(sock=peer, limit=4 * CHUNK)
+        self._tasks: set[asyncio.Task[None]] = set()
+        try:
+            await self._send(0, json.dumps(job).encode())
+            return await self._listen(reader)
+        except (OSError, asyncio.IncompleteReadError, msgspec.DecodeError):
+            return KILLED, None
+        finally:
+            self._writer.transport.abort()
+            for task in self._tasks:
+                task.cancel()
+            await asyncio.gather(*self._tasks, return_exceptions=True)
+            for connection in self._connections.values():
+                connection.transport.abort()
+
+    async def _listen(self, reader: asyncio.StreamReader) -> tuple[int, Limit | None]:
+        while True:
+            stream, length = HEAD.unpack(await reader.readexactly(HEAD.size))
+            if length > CHUNK:
+                return KILLED, None
+            data = await reader.readexactly(length)
+            if stream == 0:
+                self.started.set()
+                report = msgspec.json.decode(data, type=_Report)
+                if report.status is not None:
+                    return report.status, report.limit
+            elif stream > 2:
+                await self._deliver(stream, data)
+            elif not self._output.add(stream, data):
+                return KILLED, "output"
+
+    async def _send(self, stream: int, data: bytes) -> None:
+        self._writer.write(HEAD.pack(stream, len(data)) + data)
+        await self._writer.drain()
+
+    async def _deliver(self, stream: int, data: bytes) -> None:
+        if stream not in self._connections:
+            if not data or self._serve is None or len(self._connections) >= MOST_CONNECTIONS:
+                self._writer.write(HEAD.pack(stream, 0))
+                return
+            ours, theirs = socket.socketpair()
+            reader, self._connections[stream] = await asyncio.open_connection(sock=ours)
+            for work in (self._serve(theirs), self._return(stream, reader)):
+                self._tasks.add(task := asyncio.ensure_future(work))
+                task.add_done_callback(self._tasks.discard)
+        connection = self._connections[stream]
+        if not data:
+            # HTTP has no use for half a connection: the client has gone.
+            self._connections.pop(stream).close()
+        elif not connection.is_closing():
+            with contextlib.suppress(OSError):
+                connection.write(data)
+                await connection.drain()
+
+    async def _return(self, stream: int, reader: asyncio.StreamReader) -> None:
+        with contextlib.suppress(OSError):
+            while data := await reader.read(CHUNK):
+                await self._send(stream, data)
+        with contextlib.suppress(OSError):
+            await self._send(stream, b"")

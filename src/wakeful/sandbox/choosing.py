@@ -1,0 +1,57 @@
+"""Finds the weakest back end on this machine that gives the isolation asked for."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Literal
+
+from wakeful.errors import InvalidInput
+from wakeful.sandbox.allowing import Resolve
+from wakeful.sandbox.container import Container
+from wakeful.sandbox.interface import Sandbox, SandboxUnavailable
+from wakeful.sandbox.monty import Monty
+from wakeful.sandbox.spec import TIERS, SandboxSpec, Tier
+
+Need = Literal["python", "shell", "stdio"]
+
+_BACK_ENDS: tuple[type[Sandbox], ...] = (Monty, Container)
+_OFFERING: dict[Need, tuple[Tier, ...]] = {
+    "python": TIERS,
+    "shell": ("container", "gvisor", "microvm"),
+    "stdio": ("container", "gvisor"),
+}
+_working: set[Tier] = set()
+
+
+def candidates(spec: SandboxSpec, need: Need = "python") -> list[Tier]:
+    """The tiers that would do, weakest first, whatever the machine has."""
+    return [tier for tier in TIERS[TIERS.index(spec.tier) :] if tier in _OFFERING[need]]
+
+
+async def probe(tier: Tier) -> str | None:
+    """Why this machine cannot run a tier and what to install, or None if it can."""
+    if tier in _working:
+        return None
+    lack = await _BACK_ENDS[TIERS.index(tier)].lack()
+    if lack is None:
+        _working.add(tier)
+    return lack
+
+
+async def choose(
+    spec: SandboxSpec,
+    need: Need = "python",
+    *,
+    resolve: Resolve | None = None,
+    hidden: Iterable[Path] = (),
+) -> Sandbox:
+    """Raises `SandboxUnavailable`. Pass the project folder and the database as `hidden`."""
+    if spec.credentials and resolve is None:
+        raise InvalidInput("the sandbox's allow-list names credentials, but none can be read here")
+    lacks = []
+    for tier in candidates(spec, need):
+        if (lack := await probe(tier)) is None:
+            return _BACK_ENDS[TIERS.index(tier)](spec, resolve, tuple(hidden))
+        lacks.append(f'the "{tier}" sandbox is not available: {lack}')
+    raise SandboxUnavailable(
+        lacks[0] if lacks else f'the "{spec.tier}" sandbox cannot hold a server; use "gvisor"'
+    )

@@ -1,0 +1,81 @@
+"""The `python` tier: Monty, an interpreter for part of Python that makes no system calls for it."""
+
+import asyncio
+import sys
+from pathlib import Path
+
+from wakeful.sandbox.disk import Quota
+from wakeful.sandbox.interface import WORKSPACE, Limit, Outcome, Output, Sandbox
+
+
+class _OutputFull(Exception):
+    pass
+
+
+class Monty(Sandbox):
+    tier = "python"
+
+    @classmethod
+    async def lack(cls) -> str | None:
+        try:
+            from pydantic_monty import AsyncMonty
+
+            async with AsyncMonty():
+                return None
+        except (ImportError, OSError, RuntimeError) as error:
+            return f"Monty does not start ({error}); reinstall pydantic-monty"
+
+    async def python(self, code: str, workspace: Path) -> Outcome:
+        import pydantic_monty as monty
+
+        output = Output(self.spec.output)
+        quota = await Quota.over([workspace], self.spec.disk)
+        status = 1
+        limit: Limit | None = None
+
+        def printed(stream: str, text: str) -> None:
+            nonlocal limit
+            if not output.add(1 if stream == "stdout" else 2, text.encode(errors="replace")):
+                limit = "output"
+                raise _OutputFull
+
+        limits = monty.ResourceLimits(max_memory=self.spec.memory, max_suspensions=sys.maxsize)
+        with monty.MountDir(
+            host_path=workspace,
+            virtual_path=WORKSPACE,
+            mode="read-write",
+            write_bytes_limit=max(self.spec.disk - quota.at_start, 0),
+            memory_usage_limit=self.spec.memory,
+        ) as mount:
+            try:
+                # A pool for each call: no worker outlives it, or serves two workspaces.
+                async with (
+                    monty.AsyncMonty(max_processes=1) as pool,
+                    pool.checkout(limits=limits) as session,
+                    asyncio.timeout(self.spec.time / 1000),
+                ):
+                    await session.feed_run(code, print_callback=printed, mount=mount)
+                status = 0
+            except TimeoutError:
+                limit = limit or "time"
+            except (monty.MontyRuntimeError, monty.MontySyntaxError) as error:
+                if limit is None:
+                    status, limit = _ending(error.exception())
+                    if status == 1:
+                        output.add(2, f"{error.display()}\n".encode(errors="replace"))
+            except monty.MontyError as error:
+                output.add(2, f"{error}\n".encode(errors="replace"))
+        if limit is None and await quota.exceeded():
+            limit = "disk"
+        return output.outcome(status, limit)
+
+
+def _ending(error: BaseException) -> tuple[int, Limit | None]:
+    match error:
+        case MemoryError():
+            return 1, "memory"
+        case OSError() if "write limit" in str(error):
+            return 1, "disk"
+        case SystemExit() if str(error) in ("", "None") or str(error).isdecimal():
+            return int(str(error)) % 256 if str(error).isdecimal() else 0, None
+    return 1, None
