@@ -1,6 +1,9 @@
 """What is kept of a run that succeeds: its episode, and work for the extractor."""
 
+import json
 from typing import Any
+
+import msgspec
 
 from wakeful.clock import iso
 from wakeful.engine import events as ev
@@ -31,6 +34,8 @@ _INWARD = ("event", "after")
 
 
 def as_text(value: object) -> str:
+    if isinstance(value, msgspec.Raw):  # A workflow's result, which may be a JSON string.
+        value = json.loads(bytes(value))
     return value if isinstance(value, str) else content.encode(value).decode()
 
 
