@@ -22,7 +22,7 @@ LEAK, MISSING, STALE = "a leak", "a missing fact", "a stale read"
 SILENT, CHAIN = "a silent contradiction", "a broken chain"
 
 # The first seed meets all that is expected, and soon trips over each missing safeguard.
-FIRST = 1
+FIRST = 22
 USERS, KEYS, STEPS = ("ann", "bob", None), ("k", "l"), 60
 RULES = {
     "team/a": {"owners": ["agent/w0", "user/ann"]},
