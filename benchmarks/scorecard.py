@@ -7,9 +7,11 @@ negative invariants (what must not) are scored apart, since a store that keeps n
 import asyncio
 import contextlib
 import json
+import logging
 import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
+from unittest import mock
 
 import psycopg
 
@@ -325,7 +327,9 @@ async def score(make_store, database=contextlib.nullcontext):
 
 
 async def main(databases):
-    columns = {name: await score(Governed, fresh) for name, fresh in databases.items()}
+    # A held run fails and raises an alert, as the first scenario means it to.
+    with mock.patch.object(logging.getLogger("wakeful"), "disabled", True):
+        columns = {name: await score(Governed, fresh) for name, fresh in databases.items()}
     columns |= {"Append-only": await score(AppendOnly), "Empty": await score(Empty)}
 
     def row(label, cells):

@@ -167,7 +167,6 @@ async def test_taint_passes_through_facts_and_children_and_never_replaces_a_trus
     assert (await t.memory.get("region", scope=TEAM)).text == "eu-1"
 
 
-@pytest.mark.xfail(strict=True, reason="publish_event passes on only the taint of its input")
 async def test_taint_passes_through_an_event_that_a_run_publishes(team):
     listener = agent("b", triggers=[{"name": "news", "event": "news"}])
     t = await team(agent("a"), listener)
