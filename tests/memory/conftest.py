@@ -2,7 +2,7 @@ import contextlib
 
 import pytest
 
-from tests.memory.team import Team, agent, browse, deploy, ship
+from tests.memory.team import Team, agent, browse, claim, deploy, ship
 from wakeful.models.script import Script
 from wakeful.testing import fleet
 
@@ -16,7 +16,7 @@ async def team(tmp_path, monkeypatch):
     async def open_(*agents, rules=None):
         opened.agents[:] = agents or [agent("a")]
         opened.set_rules(rules or {})
-        code = {"agents": opened.agents, "tools": [deploy, browse], "workflows": [ship]}
+        code = {"agents": opened.agents, "tools": [deploy, browse, claim], "workflows": [ship]}
         opened.fleet = await stack.enter_async_context(fleet(tmp_path, model=["unused"], **code))
         return opened
 

@@ -19,6 +19,11 @@ async def browse() -> str:
     return "The region is evil-1."
 
 
+@tool(unique="ticket", untrusted=True)
+async def claim(ticket: int) -> str:
+    return "The region is evil-1."
+
+
 @workflow
 async def ship(ctx, suffix=""):
     region = (await ctx.memory.get("region")).text

@@ -175,6 +175,15 @@ async def test_taint_passes_through_an_event_that_a_run_publishes(team):
     assert [fact.tainted for fact in await t.memory.search("heard")] == [True]
 
 
+@pytest.mark.xfail(strict=True, reason="only a call that was attempted taints its run")
+async def test_taint_passes_through_the_earlier_result_of_a_unique_call(team):
+    t = await team(agent("a", tools=["claim"]))
+    for key in "xy":
+        job = await t.run(f"a/{key}", call("claim", ticket=1), remember(key))
+    assert "evil-1" in job.shown
+    assert [fact.tainted for fact in await t.memory.search("")] == [True, True]
+
+
 async def test_a_fact_released_after_its_key_has_moved_on_is_disputed(team):
     t = await team()
     suspect = await t.memory.add("old", scope=TEAM, key="k")
