@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from tests.simulator import faults
 from tests.simulator.disk import Disk
 from tests.simulator.features.approvals import Approvals
+from tests.simulator.features.budgets import Budgets
 from tests.simulator.features.chains import Chains
 from tests.simulator.features.children import Children
 from tests.simulator.features.effects import Effects
@@ -20,7 +21,10 @@ from tests.simulator.features.waits import Waits
 from tests.simulator.loop import Violation
 from tests.simulator.simulation import Simulation
 
-FEATURES = (Errands, Effects, Approvals, Waits, Children, Retries, Triggers, Chains, News, Ledger)
+FEATURES = (
+    *(Errands, Effects, Approvals, Waits, Children, Retries),
+    *(Triggers, Chains, News, Budgets, Ledger),
+)
 EXPECTED = (*faults.EXPECTED, *(what for feature in FEATURES for what in feature.expected))
 
 

@@ -5,6 +5,7 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, model_validator
 
+from wakeful.agents.budget import BudgetSpec
 from wakeful.agents.completion.spec import Entry, Gate, Schema
 from wakeful.agents.drift import DriftSpec
 from wakeful.agents.window.spec import ContextSpec
@@ -40,11 +41,6 @@ OPTIONAL_BUILT_INS = (
     *("search_history", "find_tools", "load_skill", "commit_plan", "claim_entry"),
 )
 """Any agent may list these. A project's tool of the same name wins, so adding one breaks nobody."""
-
-
-class BudgetSpec(Spec):
-    max_steps: Count = 100
-    """How many times one run may call its model."""
 
 
 _FOR_MODELS = (
@@ -105,7 +101,7 @@ class Agent(Spec):
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
         if self.workflow is not None:
-            for key in (*_FOR_MODELS, "budget"):
+            for key in _FOR_MODELS:
                 default = type(self).model_fields[key].get_default(call_default_factory=True)
                 if getattr(self, key) != default:
                     raise ValueError(f'"{key}" is for a model agent, and this one has "workflow"')

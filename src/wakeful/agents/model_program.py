@@ -67,8 +67,8 @@ class ModelProgram:
             briefing = REBRIEFING if turn.was_reset else BRIEFING
             step.request(Request(briefing, briefing, {}))
         elif self._judge is None or not self._judge.attend(step, turn):
-            limits = (len(self._models), self._agent.budget.max_steps, self._agent.drift)
-            self._make(step, turn, moves.decide(turn, step.now, *limits))
+            move = moves.decide(turn, step.now, len(self._models), self._agent.drift)
+            self._make(step, turn, move)
 
     def _make(self, step: Step, turn: Turn, move: moves.Move) -> None:
         def account(seq: int) -> str:
@@ -105,8 +105,7 @@ class ModelProgram:
             for request in self._judge.admit(step, seq, requests) if self._judge else requests:
                 step.request(request)
         elif turn.steered:
-            limits = (len(self._models), self._agent.budget.max_steps)
-            self._make(step, turn, moves.next_question(turn, *limits))
+            self._make(step, turn, moves.next_question(turn, len(self._models)))
         elif self._judge is not None:
             self._judge.finish(step, seq, reply.text)
         else:

@@ -17,6 +17,7 @@ from wakeful.agents.window.offer import Offer
 from wakeful.engine.actions import Action, Program, Staleness
 from wakeful.engine.actions import Agent as Authority
 from wakeful.engine.door import Request
+from wakeful.engine.spending import Budget
 from wakeful.engine.state import Session
 from wakeful.engine.step import Step
 from wakeful.ledger.transaction import Stream, Transaction
@@ -45,6 +46,10 @@ class Runnable:
     @property
     def credentials(self) -> Collection[str]:
         return self.definition.credentials
+
+    @functools.cached_property
+    def budget(self) -> Budget:
+        return self.definition.budget.caps(of_workflow=self.definition.workflow is not None)
 
     @functools.cached_property
     def policy(self) -> Policy:

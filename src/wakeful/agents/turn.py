@@ -66,7 +66,6 @@ class Turn(Value, frozen=True):
     steered: bool = False
     briefed: bool = False
     was_reset: bool = False
-    replies: int = 0
     repeats: int = 0
     # Since the last good reply.
     tries: int = 0
@@ -172,8 +171,7 @@ def _answered(turn: Turn, settled: ev.EffectSettled, event: Event) -> Turn:
         ratio = min(max(used.input * 1000 // used.counted, LEAST_RATIO), MOST_RATIO)
         turn = replace(turn, ratio=ratio, size=used.input + used.output)
     if settled.status == "succeeded":
-        replies = turn.replies + 1
-        return replace(turn, reply=event.seq, replies=replies, tries=0, bad_replies=0, resizes=0)
+        return replace(turn, reply=event.seq, tries=0, bad_replies=0, resizes=0)
     if code in (FULL, Trouble.OVERFLOW):
         return replace(turn, crowded=0 if code == FULL else max(used.counted if used else 0, 1))
     return replace(
@@ -258,7 +256,7 @@ class Stop(Struct, frozen=True):
 Move = AskModel | Compact | ActOn | Warn | Rest | Stop
 
 
-def decide(turn: Turn, now: int, models: int, max_steps: int, drift: DriftSpec | None) -> Move:
+def decide(turn: Turn, now: int, models: int, drift: DriftSpec | None) -> Move:
     """The next move of a run that has no effect open."""
     if turn.reply is not None:
         return ActOn(turn.reply)
@@ -270,12 +268,10 @@ def decide(turn: Turn, now: int, models: int, max_steps: int, drift: DriftSpec |
         return Stop("no_progress", f"{turn.futile} steps in a row made no progress")
     if drift is not None and turn.futile >= drift.warn_after and not turn.warned:
         return Warn()
-    return next_question(turn, models, max_steps)
+    return next_question(turn, models)
 
 
-def next_question(turn: Turn, models: int, max_steps: int) -> Move:
-    if turn.replies >= max_steps:
-        return Stop("max_steps", f"the model was not done after {max_steps} steps (max_steps)")
+def next_question(turn: Turn, models: int) -> Move:
     return _ask(turn, turn.tries % models)
 
 

@@ -19,6 +19,7 @@ from wakeful.cli.commands import (
     project,
     recourse,
     serving,
+    spending,
     steering,
     talking,
     triggers,
@@ -33,7 +34,7 @@ INTERRUPTED, PIPE_CLOSED, TERMINATED = 130, 141, 143
 
 Command = Callable[..., Awaitable[int | None]]
 
-_MODULES = (project, serving, talking, steering, looking, deciding, recourse, upkeep)
+_MODULES = (project, serving, talking, steering, looking, spending, deciding, recourse, upkeep)
 _GROUPS = {"triggers": triggers, "memory": memory}
 
 _Folder = Annotated[

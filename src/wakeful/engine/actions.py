@@ -13,6 +13,7 @@ from wakeful.engine.control import Control
 from wakeful.engine.events import EffectClass, Input, Origin, Used, Wait
 from wakeful.engine.knowledge import NOTHING, Knowledge
 from wakeful.engine.sessions import agent_of, effect_id
+from wakeful.engine.spending import Budget
 from wakeful.engine.state import Effect, Session
 from wakeful.ledger.events import Event, Position
 from wakeful.ledger.streams import Head
@@ -194,6 +195,9 @@ class Agent(Protocol):
 
     @property
     def policy(self) -> Policy: ...
+
+    @property
+    def budget(self) -> Budget: ...
 
     @property
     def delegates(self) -> Collection[str]:

@@ -8,13 +8,15 @@ from msgspec import Struct
 from wakeful.clock import Timer
 from wakeful.engine import outcomes, recovery
 from wakeful.engine.actions import Agent, Program
+from wakeful.engine.alerts import block
 from wakeful.engine.control import CONTROL, FLEET, SEE_CONTROL
 from wakeful.engine.flights import Launch
 from wakeful.engine.outcomes import Report
+from wakeful.engine.pools import POOL
 from wakeful.engine.sessions import SESSION
 from wakeful.engine.shift import Shift
 from wakeful.engine.state import Session
-from wakeful.engine.step import Next, Step, block
+from wakeful.engine.step import Next, Step
 from wakeful.errors import StoreError
 from wakeful.ledger.claims import Claim
 from wakeful.ledger.events import Event, Unreadable
@@ -33,12 +35,15 @@ class _Progress(Struct, frozen=True):
     events: list[Event]
     launches: list[Launch]
     timer: int | None = None
+    pools: list[NeedStream] = []
 
 
 class SessionActivation:
     def __init__(self, shift: Shift, claim: Claim) -> None:
         self._shift, self._claim = shift, claim
         self._need = NeedStream(SESSION, claim.name)
+        # The budgets that its calls hold. Asking for them up front saves each step a batch.
+        self._pools: list[NeedStream] = []
         self._reports: list[Report] = []
         self._program: tuple[Agent, Program] | None = None
         self._fault: Exception | None = None
@@ -80,10 +85,10 @@ class SessionActivation:
         self._reports += shift.flights.take_reports(stream)
         with shift.flights.stepping(stream):
             progress = await shift.ledger.write(
-                self._decide, self._need, SEE_CONTROL, actor=shift.worker
+                self._decide, self._need, SEE_CONTROL, *self._pools, actor=shift.worker
             )
         head, self._fault = progress.head, None
-        self._seen = head.seq
+        self._seen, self._pools = head.seq, progress.pools
         shift.flights.recorded(stream, self._reports, head.state)
         self._reports = []
         if self._program is not None:
@@ -121,7 +126,8 @@ class SessionActivation:
         times = [effect.due for effect in session.state.effects.values() if effect.due is not None]
         timer = min((time for time in times if time > tx.now), default=None)
         events = [appended.event for appended in session.appended]
-        return _Progress(next_, session.head, events, step.launches, timer)
+        pools = [NeedStream(POOL, s.name) for s in tx.streams.values() if s.head.kind is POOL]
+        return _Progress(next_, session.head, events, step.launches, timer, pools)
 
     def _program_of(self, agent: Agent) -> Program:
         if self._program is None or self._program[0] is not agent:

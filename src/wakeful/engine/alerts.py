@@ -2,9 +2,11 @@
 
 from typing import Any, Literal
 
-from wakeful.engine.events import Account
+from wakeful.engine.events import Account, RunParked
+from wakeful.engine.state import Session
 from wakeful.ledger import schema
 from wakeful.ledger.events import Event, EventData, event_type
+from wakeful.ledger.ids import public_id
 from wakeful.ledger.streams import Row
 from wakeful.ledger.transaction import Stream
 
@@ -37,6 +39,17 @@ def alert(
     weight: Weight = "passing",
 ) -> None:
     stream.append(AlertRaised(code, run, effect, weight), Account(reason=reason))
+
+
+def block(
+    session: Stream[Session], code: str, reason: str, when: str = "once that is mended"
+) -> None:
+    """Park the open run until a person retries it."""
+    run = session.state.run
+    assert run is not None
+    reason = f"{reason}; {when}, run `wakeful retry {public_id('run', session.id, run.id)}`"
+    session.append(RunParked(run.id, code, blocked=True), Account(reason=reason))
+    alert(session, code, reason, run=run.id)
 
 
 def alert_rows(event: Event) -> list[Row]:

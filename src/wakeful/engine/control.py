@@ -6,11 +6,13 @@ from typing import Any
 from msgspec.structs import replace
 
 from wakeful.engine.events import Value
+from wakeful.engine.spending import Budget, Caps
 from wakeful.errors import NotFound
 from wakeful.ledger.content import fingerprint
 from wakeful.ledger.events import Event, EventData, event_type
 from wakeful.ledger.streams import Kind
 from wakeful.ledger.transaction import NeedStream, Stream, Transaction
+from wakeful.models.prices import Price
 from wakeful.names import unknown
 
 
@@ -21,6 +23,7 @@ class Defined(Value, frozen=True):
     priority: int = 0
     # Whether each run starts with nothing of the session's earlier ones.
     fresh: bool = False
+    budget: Budget = Budget()
 
 
 class Rules(Value, frozen=True):
@@ -31,6 +34,9 @@ class Rules(Value, frozen=True):
     subscribers: dict[str, tuple[str, ...]] = {}  # noqa: RUF012
     # Sections of `wakeful.yaml` as JSON, for the layers that declare them.
     settings: dict[str, str] = {}  # noqa: RUF012
+    # What the whole fleet may spend in a day, and each model's price as it was when applied.
+    budget: Caps = Caps()
+    prices: dict[str, Price] = {}  # noqa: RUF012
 
 
 @event_type("agent.defined")
@@ -132,7 +138,11 @@ def differences(
 
 
 def define(
-    control: Stream[Control], definitions: Mapping[str, Mapping[str, Any]], code: str, rules: Rules
+    control: Stream[Control],
+    definitions: Mapping[str, Mapping[str, Any]],
+    code: str,
+    rules: Rules,
+    budgets: Mapping[str, Budget],
 ) -> None:
     """Make these the current definitions. Applying the same ones again writes nothing."""
     changed, removed = differences(control.state, definitions)
@@ -142,7 +152,7 @@ def define(
         fresh = "workflow" in keys or keys.get("context", {}).get("history") == "run"
         seq = control.append(AgentDefined(name), keys).seq
         defined[name] = Defined(
-            seq, digest, keys.get("concurrency"), keys.get("priority", 0), fresh
+            seq, digest, keys.get("concurrency"), keys.get("priority", 0), fresh, budgets[name]
         )
     if defined or removed or (code, rules) != (control.state.code, control.state.rules):
         control.append(FleetApplied(defined, removed, code, rules))

@@ -1,4 +1,4 @@
-"""The one door for effects: check the arguments, ask policy, commit the intent, and only then act.
+"""The one door for effects: check the arguments, ask policy and budgets, commit the intent, act.
 
 `flights.py` runs what passes, and `outcomes.py` records what comes back.
 """
@@ -9,6 +9,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from wakeful.engine import budgets
 from wakeful.engine import events as ev
 from wakeful.engine.actions import (
     Action,
@@ -21,6 +22,7 @@ from wakeful.engine.actions import (
     Staleness,
 )
 from wakeful.engine.alerts import alert
+from wakeful.engine.budgets import Grant, Shortage
 from wakeful.engine.events import Account, Attempt, Input, Wait
 from wakeful.engine.flights import Launch
 from wakeful.engine.outcomes import conclude, settle
@@ -63,7 +65,7 @@ class _Refuse(Struct, frozen=True):
     stale: Staleness | None = None
 
 
-_Ruling = _Go | Ask | _Refuse
+_Ruling = _Go | Ask | _Refuse | Shortage
 
 
 @dataclass
@@ -88,7 +90,10 @@ class Door:
         arguments, ruling = self._assess_new(action, tool, request)
         attempt = None
         if isinstance(ruling, _Go):
-            attempt = self._attempt(ruling, 1, request.timeout)
+            if isinstance(room := self._room(ruling, request.estimate, request.timeout), Grant):
+                attempt = self._attempt(ruling, 1, room)
+            else:
+                ruling = room
         requested = ev.EffectRequested(
             self.input.run,
             request.step,
@@ -128,8 +133,12 @@ class Door:
             reason = f'the tool "{effect.tool}" has changed since this call was made: {error}'
             ruling = _Refuse("failed", "changed", Account(reason=reason))
         if isinstance(ruling, _Go):
-            attempt = self._attempt(ruling, effect.next_attempt, effect.request.timeout)
-            self.session.append(ev.EffectStarted(effect.id, attempt))
+            room = self._room(ruling, effect.request.estimate, effect.request.timeout)
+            if isinstance(room, Grant):
+                attempt = self._attempt(ruling, effect.next_attempt, room)
+                self.session.append(ev.EffectStarted(effect.id, attempt))
+            else:
+                ruling = room
         elif isinstance(ruling, _Refuse) and ruling.code in ("policy", "unavailable", "changed"):
             id_ = effect_id(self.session.id, effect.id)
             message = f"{id_} was waiting to run, and now cannot: {ruling.account.reason}"
@@ -248,10 +257,15 @@ class Door:
     def _fingerprint(self, tool: str, arguments: dict[str, Any]) -> bytes:
         return fingerprint(self.session.id, self.input.run, tool, arguments)
 
-    def _attempt(self, go: _Go, number: int, timeout: int | None) -> Attempt:
-        length = (timeout or go.action.timeout) if isinstance(go.action, External) else 0
-        deadline = self.tx.now + length
-        return Attempt(number, self.tx.actor, deadline, go.rule, self.revision, go.unique)
+    def _room(self, go: _Go, estimate: ev.Estimate | None, timeout: int | None) -> Grant | Shortage:
+        if not isinstance(go.action, External):
+            return Grant(0)
+        own, length = self.authorities[0].budget.run, timeout or go.action.timeout
+        return budgets.admit(self.tx, self.session, own, estimate, length)
+
+    def _attempt(self, go: _Go, number: int, grant: Grant) -> Attempt:
+        intent = (number, self.tx.actor, self.tx.now + grant.length, go.rule, self.revision)
+        return Attempt(*intent, go.unique, grant.granted, grant.hold)
 
     def _carry_out(self, id_: int, ruling: _Ruling, arguments: dict[str, Any]) -> None:
         session, effect = self.session, self.session.state.effects[id_]
@@ -262,6 +276,8 @@ class Door:
                 circumstances = (self.authorities, session.state.knowledge)
                 call = Call(session.name, session.id, effect, self.input, arguments, *circumstances)
                 self._begin(action, call)
+            case Shortage():
+                budgets.hold_back(self.tx, session, effect, ruling)
             case Ask(rule, expires):
                 mark = self._fingerprint(effect.tool, arguments)
                 session.append(ev.ApprovalRequested(id_, rule, self.tx.now + expires, mark))
@@ -281,6 +297,9 @@ class Door:
             result = Failed(str(error), error.code)
         if isinstance(result, Wait):
             self.session.append(ev.EffectWaiting(call.effect.id, result))
+            if result.on == "child":
+                own = self.authorities[0].budget.run
+                budgets.hand_down(self.tx, self.session, own, result.name)
         else:
             conclude(self.tx, self.session, call.effect.id, result)
 

@@ -83,6 +83,10 @@ class Input(Value, frozen=True):
     began: int | None = None
     # The effects that a retry has it make again.
     redo: tuple[int, ...] = ()
+    # The runs above it whose budgets it spends, each as its session and number.
+    within: tuple[tuple[str, int], ...] = ()
+    # Agents whose days it counts against, besides its own and its lineage.
+    on_behalf: tuple[str, ...] = ()
 
 
 class Identity(Value, frozen=True):
@@ -113,6 +117,16 @@ class Used(Value, frozen=True):
     counted: int = 0
 
 
+class Hold(Value, frozen=True):
+    """An attempt's claim on budgets. One that only counts towards its own run's steps has none."""
+
+    usd: int = 0
+    # The pools that it draws on, besides its own run's.
+    pools: tuple[str, ...] = ()
+    # Its deadline is a budget's, and comes before its own timeout.
+    cut_short: bool = False
+
+
 class Attempt(Value, frozen=True):
     """An intent: who is about to act, until when, and under which rule of which revision."""
 
@@ -124,6 +138,7 @@ class Attempt(Value, frozen=True):
     unique: str | None = None
     # What a budget has set aside for a model call, which must keep within it.
     granted: Estimate | None = None
+    hold: Hold | None = None
 
 
 class Wait(Value, frozen=True):
@@ -250,6 +265,10 @@ class EffectDeferred(EventData, frozen=True):
     effect: int
     until: int
     cause: Literal["failed", "interrupted", "not_done"]
+    # As when it settles.
+    used: Used | None = None
+    usd: int | None = None
+    unreported: bool = False
 
 
 @event_type("effect.waiting")
@@ -285,6 +304,10 @@ class EffectSettled(EventData, frozen=True):
     learnt: Knowledge | None = None
     used: Used | None = None
     mark: int | None = None
+    # A model call's cost in micro-dollars, if its model has a price.
+    usd: int | None = None
+    # Nobody knows what it used, so it is charged what it had reserved.
+    unreported: bool = False
 
 
 @event_type("effect.late")
@@ -294,6 +317,33 @@ class EffectLate(EventData, frozen=True):
     effect: int
     attempt: int
     succeeded: bool
+
+
+@event_type("budget.awaited")
+class BudgetAwaited(EventData, frozen=True):
+    """A call has no room in the budgets of this revision. With no time, it waits for a `retry`."""
+
+    effect: int
+    reason: str
+    revision: int
+    until: int | None = None
+
+
+@event_type("budget.eased")
+class BudgetEased(EventData, frozen=True):
+    """There may be room now for the calls that wait."""
+
+
+@event_type("budget.shared")
+class BudgetShared(EventData, frozen=True):
+    """From here on the open run's count is kept in a pool, which its children spend too."""
+
+
+@event_type("budget.inherited")
+class BudgetInherited(EventData, frozen=True):
+    run: int
+    within: tuple[tuple[str, int], ...] = ()
+    on_behalf: tuple[str, ...] = ()
 
 
 @event_type("approval.requested")

@@ -7,6 +7,7 @@ from wakeful.durations import MINUTE, SECOND
 from wakeful.engine import events as ev
 from wakeful.engine.actions import Failed, NotDone, Outcome, Succeeded, Unsure
 from wakeful.engine.alerts import alert
+from wakeful.engine.charging import priced, unanswered
 from wakeful.engine.events import Account
 from wakeful.engine.marks import result_mark
 from wakeful.engine.sessions import effect_id
@@ -52,7 +53,7 @@ def settle(
     encoded = content.encode(account)
     if effect.request.mark is not None:
         settled = replace(settled, mark=result_mark(encoded))
-    event = session.append(settled, encoded, causes=causes)
+    event = session.append(priced(tx, effect, settled, settled.code), encoded, causes=causes)
     if effect.attempt is not None and effect.attempt.unique is not None:
         value = tx.open(UNIQUE, effect.attempt.unique)
         if value.state == Holder(session.name, effect.id):
@@ -88,12 +89,19 @@ def record(tx: Transaction, session: Stream[Session], report: Report) -> None:
         case Unsure(reason, code, lingers) if effect.effect == "once":
             check_at = tx.now + GRACE * (code == "timeout") if report.reconciles else None
             mark_unknown(session, effect, reason, check_at, tx.actor if lingers else None)
+        case Unsure(reason, "timeout") if _was_cut_short(effect):
+            # The door then finds the budget spent, and does as `on_spent` says.
+            try_again(tx, session, effect, f"{reason}, which was all its budget had", lost=True)
         case Unsure(reason, code):
             if effect.effect == "idempotent":
                 reason += "; it may have taken effect"
-            _fail_or_defer(tx, session, effect, Failed(reason, code))
+            _fail_or_defer(tx, session, effect, Failed(reason, code, used=unanswered(effect)))
         case Failed() as failure:
             _fail_or_defer(tx, session, effect, failure)
+
+
+def _was_cut_short(effect: Effect) -> bool:
+    return bool(effect.attempt and effect.attempt.hold and effect.attempt.hold.cut_short)
 
 
 def _fail_or_defer(
@@ -101,18 +109,25 @@ def _fail_or_defer(
 ) -> None:
     if effect.failures < effect.request.retries and session.state.owns(effect):
         until = tx.now + backoff(effect.failures, effect.token)
-        deferred = ev.EffectDeferred(effect.id, until, "failed")
-        session.append(deferred, Account(reason=failure.reason))
+        deferred = ev.EffectDeferred(effect.id, until, "failed", failure.used)
+        session.append(priced(tx, effect, deferred, failure.code), Account(reason=failure.reason))
     else:
         conclude(tx, session, effect.id, failure)
 
 
-def try_again(tx: Transaction, session: Stream[Session], effect: Effect, reason: str) -> None:
-    """Send an effect back to the door, once repeating it is known to be safe."""
+def try_again(
+    tx: Transaction, session: Stream[Session], effect: Effect, reason: str, *, lost: bool = False
+) -> None:
+    """Send an effect back to the door, once repeating it is known to be safe.
+
+    An attempt that was `lost` may have been carried out, and is paid for.
+    """
     once, count = effect.effect == "once", effect.interruptions
     until = tx.now + (backoff(count - 2, effect.token) if count >= 2 else 0)
+    used = unanswered(effect) if lost else None
+    deferred = ev.EffectDeferred(effect.id, until, "not_done" if once else "interrupted", used)
     session.append(
-        ev.EffectDeferred(effect.id, until, "not_done" if once else "interrupted"),
+        priced(tx, effect, deferred, None),
         Account(reason=reason),
         key=_judged_not_done(effect) if once else None,
     )
@@ -155,6 +170,8 @@ def _record_late(
             session.append(ev.EffectUnknown(effect.id, effect.due, then.attempt.worker))
         return
     succeeded = isinstance(outcome, Succeeded)
+    if then.request.estimate is not None and then.attempt.hold is not None:
+        effect = None  # It has been charged, and its step may have gone to another run.
     # Each attempt that was judged not done adds an interruption, and only then can another begin.
     latest = effect is not None and effect.interruptions + effect.failures == (
         then.interruptions + then.failures

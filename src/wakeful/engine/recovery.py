@@ -15,7 +15,7 @@ def recover(tx: Transaction, session: Stream[Session], effect: Effect, shift: Sh
     attempt = effect.attempt
     assert attempt is not None
     if effect.effect != "once":
-        try_again(tx, session, effect, "its worker stopped")
+        try_again(tx, session, effect, "its worker stopped", lost=True)
         return
     action, check_at = shift.catalog.tool(effect.tool), None
     if isinstance(action, External) and action.reconciles:

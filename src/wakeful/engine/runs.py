@@ -6,6 +6,7 @@ from wakeful.clock import iso
 from wakeful.engine import events as ev
 from wakeful.engine import topics
 from wakeful.engine.alerts import alert
+from wakeful.engine.charging import unanswered
 from wakeful.engine.control import control_of
 from wakeful.engine.events import Account, Delivery, Input, RunStatus
 from wakeful.engine.knowledge import NOTHING
@@ -63,7 +64,14 @@ def signal(session: Stream[Session], name: str, value: object, key: bytes | None
     session.append(ev.SignalReceived(name), Account(value), key=key)
 
 
-def end(tx: Transaction, session: Stream[Session], ended: ev.RunEnded, account: Account) -> None:
+def end(
+    tx: Transaction,
+    session: Stream[Session],
+    ended: ev.RunEnded,
+    account: Account,
+    *,
+    alerted: bool = False,
+) -> None:
     """End an open or queued run, with everything that it waits for, and tell its parent."""
     input_ = session.state.input_of(ended.run)
     assert input_ is not None
@@ -89,7 +97,7 @@ def end(tx: Transaction, session: Stream[Session], ended: ev.RunEnded, account: 
     _announce(tx, session, replace(input_, origin=origin), ended, account, (session.id, event.seq))
     if waiter is not None:
         _tell_parent(tx, session, *waiter, ended, account, (session.id, event.seq))
-    elif ended.status is RunStatus.FAILED and input_.task not in UNLISTED_TASKS:
+    elif ended.status is RunStatus.FAILED and input_.task not in UNLISTED_TASKS and not alerted:
         message = f"{run_id(session.id, ended.run)} failed: {account.reason}"
         alert(session, "run_failed", message, run=ended.run)
 
@@ -149,7 +157,7 @@ def _may_be_under_way(effect: Effect) -> bool:
 
 
 def _drop(tx: Transaction, session: Stream[Session], effect: Effect) -> None:
-    cancelled = ev.EffectSettled(effect.id, "cancelled", "cancelled")
+    cancelled = ev.EffectSettled(effect.id, "cancelled", "cancelled", used=unanswered(effect))
     settle(tx, session, cancelled, Account(reason="its run ended first"))
     if effect.wait is None or effect.wait.on != "child":
         return

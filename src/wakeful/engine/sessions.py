@@ -2,11 +2,14 @@
 
 from collections.abc import Iterator
 
+from msgspec.structs import asdict
+
 from wakeful.engine import events as ev
 from wakeful.engine.alerts import AlertCleared, AlertRaised, alert_rows
 from wakeful.engine.events import Input, RunStatus
 from wakeful.engine.state import Effect, Session, reduce, wake_at
 from wakeful.ledger import schema
+from wakeful.ledger.content import fingerprint
 from wakeful.ledger.events import Event
 from wakeful.ledger.ids import public_id
 from wakeful.ledger.streams import Kind, Row, Standing
@@ -59,10 +62,21 @@ def _project(agent: str, before: Session, after: Session, event: Event) -> Itera
                 if open_effect is not before.effects.get(open_effect.id):
                     yield from _effect_row(open_effect)
 
+    if after.meter is not before.meter:
+        yield from _usage_rows(agent, before, after)
+
     now, then = after.run, before.run
     if now and (not then or now.status is not then.status or now.parked_at != then.parked_at):
         on = now.parked.on if now.parked else None
         yield from _run_row(agent, now.input, now.status, on, now.parked_at)
+
+
+def _usage_rows(agent: str, before: Session, after: Session) -> Iterator[Row]:
+    day = after.meter.day
+    for model, usage in after.meter.models.items():
+        if usage is not before.meter.models.get(model):
+            values = {"agent": agent, "model": model, "day": day, **asdict(usage)}
+            yield Row(schema.usage, day.to_bytes(3) + fingerprint(model)[:8], values)
 
 
 def _run_row(

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from wakeful.engine import events as ev
 from wakeful.engine.events import Attempt, EffectClass, Input, RunStatus, Value, Verdict, Wait
 from wakeful.engine.knowledge import NOTHING, TAINT, Knowledge
+from wakeful.engine.spending import UNUSED, Amount, Meter, Tally, reservation, usage_of
 from wakeful.ledger.events import Event
 
 MOST_ACTS_KEPT = 10
@@ -36,6 +37,9 @@ class Effect(Value, frozen=True):
     approval: Approval | None = None
     wait: Wait | None = None
     lingers_in: str | None = None
+    # Why it waits for a budget, and how often in a row it has.
+    awaits: ev.BudgetAwaited | None = None
+    held_back: int = 0
 
     @property
     def tool(self) -> str:
@@ -52,6 +56,13 @@ class Effect(Value, frozen=True):
     @property
     def in_flight(self) -> bool:
         return self.status in ("running", "checking")
+
+    @property
+    def reserved(self) -> Amount | None:
+        """What budgets have set aside for the attempt that is running, if any counts it."""
+        if self.attempt is None or self.status != "running":
+            return None
+        return reservation(self.attempt, of_model=self.request.estimate is not None)
 
     @property
     def next_attempt(self) -> int:
@@ -78,6 +89,9 @@ class Run(Value, frozen=True):
     # How often it has been told that facts went stale, and the event that last did.
     holds: int = 0
     held_at: int = 0
+    # What its own calls have spent. Once it is `pooled`, the count that binds it is the pool's.
+    tally: Tally = Tally()
+    pooled: bool = False
 
     @property
     def id(self) -> int:
@@ -97,6 +111,7 @@ class Session(Value, frozen=True):
     paused: bool = False
     # A model sees its session's earlier runs, so this outlasts a run unless the next is `fresh`.
     knowledge: Knowledge = NOTHING
+    meter: Meter = Meter()
 
     def owns(self, effect: Effect) -> bool:
         """Whether the open run is waiting for this effect."""
@@ -138,9 +153,13 @@ def reduce(session: Session, event: Event) -> Session:
             effect = Effect(event.seq, event.id, event.at, data, due=event.at)
             if data.attempt is not None:
                 effect = replace(effect, status="running", due=None, attempt=data.attempt)
-            return _put(session, effect, event, RunStatus.RUNNING)
+            return _reserve(_put(session, effect, event, RunStatus.RUNNING), event.seq, event)
         case ev.EffectSettled():
-            return _settle(session, data, event)
+            return _settle(_release(session, data.effect, event), data, event)
+        case ev.EffectStarted():
+            return _reserve(_reduce_effect(session, event), data.effect, event)
+        case ev.EffectDeferred() | ev.EffectUnknown():
+            return _reduce_effect(_release(session, data.effect, event), event)
         case ev.InputReceived():
             return replace(session, queue=(*session.queue, data.as_input(event)))
         case ev.SignalReceived(name):
@@ -152,9 +171,11 @@ def reduce(session: Session, event: Event) -> Session:
         case ev.SessionPaused() | ev.SessionResumed():
             return replace(session, paused=isinstance(data, ev.SessionPaused))
         case ev.SessionForked():
-            return replace(session, paused=True)
+            return replace(_apart(session), paused=True)
         case ev.RunStarted() | ev.RunParked() | ev.RunUnblocked() | ev.RunRetried() | ev.RunEnded():
             return _reduce_run(session, event)
+        case ev.BudgetEased() | ev.BudgetShared() | ev.BudgetInherited():
+            return _reduce_budget(session, event)
     return _reduce_effect(session, event)
 
 
@@ -179,6 +200,7 @@ def _reduce_run(session: Session, event: Event) -> Session:
                 started=event.seq,
                 requested=0,
                 settled=0,
+                tally=run.tally.afresh(event.at),
             )
         case ev.RunRetried(retried):
             return replace(session, queue=(retried, *session.queue))
@@ -195,9 +217,11 @@ def _reduce_effect(session: Session, event: Event) -> Session:
 
     match event.data:
         case ev.EffectStarted(id_, attempt):
-            return change(
-                id_, RunStatus.RUNNING, status="running", due=None, attempt=attempt, lingers_in=None
-            )
+            cleared = {"due": None, "lingers_in": None, "awaits": None, "held_back": 0}
+            return change(id_, RunStatus.RUNNING, status="running", attempt=attempt, **cleared)
+        case ev.BudgetAwaited(id_, _, _, until) as awaits:
+            times = session.effects[id_].held_back + 1
+            return change(id_, None, due=until, awaits=awaits, held_back=times)
         case ev.EffectChecking(id_, attempt):
             return change(id_, RunStatus.RUNNING, status="checking", due=None, attempt=attempt)
         case ev.EffectDeferred(id_, until, cause):
@@ -221,7 +245,7 @@ def _reduce_effect(session: Session, event: Event) -> Session:
             )
         case ev.ApprovalRequested(id_, _, expires_at, fingerprint):
             asked = Approval(expires_at, fingerprint)
-            return change(id_, None, status="asking", due=expires_at, approval=asked)
+            return change(id_, None, status="asking", due=expires_at, approval=asked, awaits=None)
         case ev.ApprovalDecided(id_, verdict) if approval := session.effects[id_].approval:
             decided = replace(approval, verdict=verdict, by=event.actor, decided=event.seq)
             return change(id_, RunStatus.QUEUED, status="ready", due=event.at, approval=decided)
@@ -255,7 +279,73 @@ def _settle(session: Session, data: ev.EffectSettled, event: Event) -> Session:
             if other.wait and other.wait.on == "signal" and other.wait.name == effect.wait.name:
                 effects[other.id] = replace(other, due=event.at)
                 break
-    return Session(run, session.queue, effects, signals, session.paused, known)
+    return Session(run, session.queue, effects, signals, session.paused, known, session.meter)
+
+
+def _reserve(session: Session, id_: int, event: Event) -> Session:
+    effect, run = session.effects[id_], session.run
+    if (amount := effect.reserved) is None or run is None or effect.attempt is None:
+        return session
+    tally = run.tally.reserve(amount, effect.attempt.deadline, event.at)
+    return replace(session, run=replace(run, tally=tally))
+
+
+def _release(session: Session, id_: int, event: Event) -> Session:
+    """Count an attempt that this event ends."""
+    effect, run, meter = session.effects[id_], session.run, session.meter
+    amount, estimate, usage = effect.reserved, effect.request.estimate, UNUSED
+    if effect.attempt is None or (amount is None and estimate is None):
+        return session
+    if estimate is not None:
+        usage = usage_of(effect.attempt, event.data)
+        if usage != UNUSED and not _is_copy(event):
+            meter = meter.plus(estimate.model, usage, event.at)
+    if run is not None and session.owns(effect):
+        if amount is not None:
+            tally = run.tally.release(amount, usage.amount, event.at)
+        else:
+            tally = replace(run.tally, spent=run.tally.spent.plus(usage.amount))
+        run = replace(run, tally=tally)
+    return replace(session, run=run, meter=meter)
+
+
+def _is_copy(event: Event) -> bool:
+    """A fork's history was paid for by its source."""
+    causes = event.causes
+    return len(causes) == 1 and causes[0][1] == event.seq and causes[0][0] != event.stream
+
+
+def _reduce_budget(session: Session, event: Event) -> Session:
+    match event.data:
+        case ev.BudgetEased():
+            for effect in session.effects.values():
+                if effect.awaits is not None:
+                    eased = replace(effect, due=event.at, awaits=None, held_back=0)
+                    session = _put(session, eased, event, RunStatus.QUEUED)
+        case ev.BudgetShared() if session.run is not None:
+            return replace(session, run=replace(session.run, pooled=True))
+        case ev.BudgetInherited(run, within, on_behalf):
+            queue = (
+                replace(each, within=within, on_behalf=on_behalf) if each.run == run else each
+                for each in session.queue
+            )
+            return replace(session, queue=tuple(queue))
+    return session
+
+
+def _apart(fork: Session) -> Session:
+    """What its source has set aside, and the pools of the source's runs, stay the source's."""
+    effects = dict(fork.effects)
+    for id_, effect in fork.effects.items():
+        if effect.attempt is not None:
+            effects[id_] = replace(effect, attempt=replace(effect.attempt, granted=None, hold=None))
+        elif effect.awaits is not None:
+            effects[id_] = replace(effect, due=effect.at, awaits=None)
+    if (run := fork.run) is not None:
+        input_, tally = replace(run.input, within=()), Tally(run.tally.spent)
+        run = replace(run, input=input_, tally=tally, pooled=False)
+    queue = tuple(replace(each, within=()) for each in fork.queue)
+    return replace(fork, run=run, queue=queue, effects=effects)
 
 
 def _put(session: Session, effect: Effect, event: Event, run_is: RunStatus | None) -> Session:

@@ -8,13 +8,14 @@ from msgspec import Struct
 from wakeful.engine import events as ev
 from wakeful.engine import recovery, runs, waits
 from wakeful.engine.actions import Agent, Program
-from wakeful.engine.alerts import alert
+from wakeful.engine.alerts import block
+from wakeful.engine.budgets import Spent
 from wakeful.engine.control import control_of
 from wakeful.engine.door import Door, Request
 from wakeful.engine.events import Account, RunStatus
 from wakeful.engine.flights import Launch
 from wakeful.engine.outcomes import alert_unknown
-from wakeful.engine.sessions import agent_of, run_id
+from wakeful.engine.sessions import agent_of
 from wakeful.engine.shift import Shift
 from wakeful.engine.state import Effect, Run, Session
 from wakeful.ledger.events import Erased
@@ -72,6 +73,7 @@ class Step:
         return self.run.requested - self.run.settled < MOST_OPEN_EFFECTS
 
     def request(self, request: Request) -> int:
+        """Raises `Spent`, which a program lets pass, if a budget ends the run instead."""
         assert self._door is not None
         return self._door.request(request)
 
@@ -106,7 +108,12 @@ class Step:
             before = session.head.seq
             self._recover_lost_attempts()
             if not paused:
-                self._advance()
+                try:
+                    self._advance()
+                except Spent as spent:
+                    ended = ev.RunEnded(self.run.id, RunStatus.FAILED, spent.code)
+                    account = Account(reason=spent.reason)
+                    runs.end(self.tx, session, ended, account, alerted=spent.alerted)
             if self._behind:
                 return Next.CATCH_UP
             if session.head.seq == before:
@@ -190,18 +197,33 @@ class Step:
         program.decide(self)
 
     def _attend_to_due_effects(self) -> None:
-        session, now = self.session, self.now
-        due = [e for e in session.state.effects.values() if e.due is not None and e.due <= now]
+        session, now, revision = self.session, self.now, self._control.state.revision
+        due = [
+            e
+            for e in session.state.effects.values()
+            if (e.due is not None and e.due <= now) or (e.awaits and e.awaits.revision < revision)
+        ]
         if not due:
             return
         session.preload([effect.id for effect in due if effect.status in ("ready", "unknown")])
-        for effect in sorted(due, key=lambda effect: (effect.due, effect.id)):
+        for effect in sorted(due, key=lambda effect: (effect.due or now, effect.id)):
             if effect.status == "unknown":
                 self.launches += recovery.check(self.tx, session, effect, self._shift)
             elif effect.status != "ready":
                 waits.end_wait(self.tx, session, effect)
-            elif self._door is not None:
+            elif self._door is not None and session.state.run is not None:
                 self._door.resume(effect)
+
+    def _has_new_shortage(self) -> bool:
+        """Whether a call that waited for a budget now waits for another reason."""
+        before = self.session.first.state.effects
+        return any(
+            effect.awaits
+            and (earlier := before.get(id_))
+            and earlier.awaits
+            and earlier.awaits.reason != effect.awaits.reason
+            for id_, effect in self.session.state.effects.items()
+        )
 
     def _park(self, paused: bool) -> None:
         state = self.session.state
@@ -216,17 +238,8 @@ class Step:
         else:
             on, reason = waits.describe_waiting(self.session, effects)
             parked = ev.RunParked(run.id, on)
-        if parked != run.parked:
+        if parked != run.parked or self._has_new_shortage():
             self.session.append(parked, Account(reason=reason))
             for effect in effects if paused else ():
                 if effect.status == "unknown" and effect.due is not None:
                     alert_unknown(self.session, effect, "a pause holds up its reconcile")
-
-
-def block(session: Stream[Session], code: str, reason: str) -> None:
-    """Park the open run until a person mends the cause and retries it."""
-    run = session.state.run
-    assert run is not None
-    reason = f"{reason}; once that is mended, run `wakeful retry {run_id(session.id, run.id)}`"
-    session.append(ev.RunParked(run.id, code, blocked=True), Account(reason=reason))
-    alert(session, code, reason, run=run.id)

@@ -36,7 +36,7 @@ def end_wait(tx: Transaction, session: Stream[Session], effect: Effect) -> None:
 
 def describe_waiting(session: Stream[Session], effects: list[Effect]) -> tuple[str, str]:
     """What a run is parked on, as a code and a sentence. What needs a person comes first."""
-    order = ("unknown", "approval", "child", "signal", "timer")
+    order = ("unknown", "approval", "budget", "child", "signal", "timer")
     described = [_describe(session.id, effect) for effect in effects]
     on, reason = min(described, key=lambda pair: order.index(pair[0]))
     return on, reason + (f", and {len(effects) - 1} more" if len(effects) > 1 else "")
@@ -48,6 +48,8 @@ def _describe(stream: int, effect: Effect) -> tuple[str, str]:
         return "unknown", f'the outcome of "{effect.tool}" is unknown ({id_})'
     if effect.status == "asking":
         return "approval", f'waiting for approval of "{effect.tool}" ({id_})'
+    if effect.awaits is not None:
+        return "budget", effect.awaits.reason
     if wait is None:
         return "timer", f'"{effect.tool}" will be tried again at {iso(effect.due or 0)}'
     if wait.on == "child":

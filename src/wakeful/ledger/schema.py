@@ -177,6 +177,20 @@ alerts = _by_stream(
     Index("wakeful_alerts_by_time", "fleet", "at"),
 )
 
+# One row for each session, UTC day and model.
+usage = _by_stream(
+    "wakeful_usage",
+    _required("fleet"),
+    _required("agent", Text),
+    _required("model", Text),
+    _required("day"),
+    *map(_required, ("steps", "input", "output", "cache_read", "cache_write", "usd")),
+    *map(_required, ("unpriced", "unreported")),
+    Index("wakeful_usage_by_day", "fleet", "day"),
+    key="key",
+)
+usage.info["fixed"] = ("fleet", "agent", "model", "day")
+
 facts = _by_stream(
     "wakeful_facts",
     _required("fleet"),
@@ -224,4 +238,4 @@ fact_vectors = Table(
     PrimaryKeyConstraint("stream", "seq", "model"),
 )
 
-PROJECTIONS = (keys, runs, effects, alerts, facts, links, fact_words)
+PROJECTIONS = (keys, runs, effects, alerts, usage, facts, links, fact_words)

@@ -15,7 +15,8 @@ from wakeful.project.checks import Checks, warnings_for
 from wakeful.project.code import Code, load_code
 from wakeful.project.loop_checks import check_loop
 from wakeful.project.origin import Origin, collecting
-from wakeful.project.settings import Settings, existing_folder, read_settings
+from wakeful.project.pricing import check_prices
+from wakeful.project.settings import Settings, existing_folder, model_origin, read_settings
 from wakeful.project.trigger_checks import check_triggers
 from wakeful.tools.function import Tool
 
@@ -60,7 +61,7 @@ def load_project(
     problems += _clashes(names)
     checks = Checks(root or Path.cwd(), code, dict(names))
     if settings.model is not None:
-        problems += checks.model(settings.model, settings_origin, "model")
+        problems += checks.model(settings.model, model_origin(settings_origin), "model")
     for name, path in files:
         with collecting(problems):
             defined.append(read_agent(name, path))
@@ -78,6 +79,9 @@ def load_project(
         raise ProjectError(dict.fromkeys(problems))
 
     complete = {agent.name: _with_model(agent, settings.model) for agent, _ in defined}
+    placed = [(complete[agent.name], origin) for agent, origin in defined]
+    if problems := list(check_prices(placed, settings, settings_origin)):
+        raise ProjectError(problems)
     for agent, origin in defined:
         warnings += warnings_for(complete[agent.name], origin, complete)
     return Project(root, settings, dict(sorted(complete.items())), code, tuple(warnings))

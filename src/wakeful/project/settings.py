@@ -11,9 +11,11 @@ from dotenv import load_dotenv
 from dotenv.parser import parse_stream
 from pydantic import AfterValidator, Field
 
+from wakeful.agents.budget import DayBudget
 from wakeful.documents import parse_yaml, read_text
 from wakeful.errors import Problem, ProjectError
 from wakeful.memory.spec import MemorySettings
+from wakeful.models.prices import Price, Rates, micro
 from wakeful.names import check_name
 from wakeful.policy.credentials import Credential
 from wakeful.project.origin import Origin, collecting
@@ -22,9 +24,31 @@ from wakeful.spec import Count, Spec
 MODEL_VARIABLE = "WAKEFUL_MODEL"
 
 
-class Limits(Spec):
+class Limits(DayBudget):
     concurrency: Count | None = None
     """How many runs of the fleet may be at work at once, across all workers."""
+
+
+_Rate = Annotated[float, Field(ge=0, le=10**6, strict=True)]
+
+
+class PriceSpec(Spec):
+    """Dollars for a million tokens. Cached tokens cost as much as other input by default."""
+
+    input: _Rate
+    output: _Rate
+    cache_read: _Rate | None = None
+    cache_write: _Rate | None = None
+
+    def price(self) -> Price:
+        rates = (self.input, self.output, self.cache_read, self.cache_write)
+        return (Rates(*(micro(self.input if rate is None else rate) for rate in rates)),)
+
+
+def _check_priced(prices: dict[str, PriceSpec]) -> dict[str, PriceSpec]:
+    for name in (name for name in prices if ":" not in name):
+        raise ValueError(f'write "{name[:80]}" as an agent does, such as "ollama:qwen3"')
+    return prices
 
 
 class Settings(Spec):
@@ -35,6 +59,9 @@ class Settings(Spec):
     """The model of each agent that names neither a model nor a workflow."""
     credentials: dict[str, Credential] = Field(default_factory=dict)
     limits: Limits = Limits()
+    prices: Annotated[dict[str, PriceSpec], AfterValidator(_check_priced)] = Field(
+        default_factory=dict
+    )
     memory: MemorySettings = MemorySettings()
 
 
@@ -51,7 +78,7 @@ def existing_folder(folder: Path | str) -> Path:
 
 
 def read_settings(folder: Path | None) -> tuple[Settings, Origin]:
-    """The settings, and where their `model` is written."""
+    """The settings, and the file that they are from."""
     settings, origin = Settings(), Origin("wakeful.yaml")
     problems: list[Problem] = []
     if folder is not None:
@@ -64,8 +91,13 @@ def read_settings(folder: Path | None) -> tuple[Settings, Origin]:
     if problems:
         raise ProjectError(problems)
     if model := os.environ.get(MODEL_VARIABLE, "").strip():
-        return settings.model_copy(update={"model": model}), Origin(MODEL_VARIABLE)
+        return settings.model_copy(update={"model": model}), origin
     return settings, origin
+
+
+def model_origin(file: Origin) -> Origin:
+    """Where the default model is written."""
+    return Origin(MODEL_VARIABLE) if os.environ.get(MODEL_VARIABLE, "").strip() else file
 
 
 def _settings_file(folder: Path) -> Path | None:

@@ -9,10 +9,13 @@ from sqlalchemy import select
 
 from wakeful.agents.definition import Agent
 from wakeful.agents.runnable import allowed_tools
+from wakeful.clock import to_datetime
+from wakeful.engine import charging
 from wakeful.engine.control import (
     CONTROL,
     FLEET,
     LOCK_CONTROL,
+    SEE_CONTROL,
     Control,
     Rules,
     control_of,
@@ -24,7 +27,9 @@ from wakeful.engine.sessions import SESSION, run_id
 from wakeful.ledger.schema import effects, runs, streams
 from wakeful.ledger.store import Ledger
 from wakeful.ledger.transaction import NeedStream, Transaction, for_each
+from wakeful.models.prices import Price
 from wakeful.project import Project
+from wakeful.project.pricing import models_of, price_of
 from wakeful.runtime.commands import OPERATOR
 from wakeful.runtime.records import Plan, Touched
 from wakeful.triggers import wakeups
@@ -41,7 +46,13 @@ async def apply(ledger: Ledger, project: Project, *, plan_only: bool) -> Plan:
 
     triggers = {f"{n}:{t.name}": t for n, agent in project.agents.items() for t in agent.triggers}
     sections = {"memory": project.settings.memory.model_dump_json(exclude_defaults=True)}
-    rules = Rules(project.settings.limits.concurrency, subscribers(triggers), sections)
+    limits = project.settings.limits
+    rules = Rules(limits.concurrency, subscribers(triggers), sections, limits.day_caps())
+    prices = await asyncio.to_thread(_prices, project, ledger.clock.now())
+    budgets = {
+        name: agent.budget.caps(of_workflow=agent.workflow is not None)
+        for name, agent in project.agents.items()
+    }
 
     def decide(tx: Transaction) -> Control:
         control = tx.open(CONTROL, FLEET)
@@ -57,7 +68,10 @@ async def apply(ledger: Ledger, project: Project, *, plan_only: bool) -> Plan:
         wanted = {f"{n}:{spec.name}": spec for n in changed for spec in project.agents[n].triggers}
         arm(tx, wanted, earlier)
         for_each(removed, lambda agent: wakeups.cancel_all(tx, agent))
-        define(control, definitions, project.code.digest, rules)
+        # An open run may still use a model that no agent names any more.
+        known = {name: price for name, price in (before.rules.prices | prices).items() if price}
+        define(control, definitions, project.code.digest, replace(rules, prices=known), budgets)
+        charging.revise(tx, before, control.state)
         return before
 
     if plan_only:
@@ -71,15 +85,51 @@ async def apply(ledger: Ledger, project: Project, *, plan_only: bool) -> Plan:
         touched = await _touched(ledger, project.agents, {*changed, *removed}, code_changed)
     if not plan_only:
         await _end_orphans(ledger, project.agents)
+        await _ask_budgets_again(ledger)
+    # A model that is new to the fleet shows as its agent's change.
+    old = before.rules.prices
+    repriced = any(old.get(n) != price and (n in old or not changed) for n, price in prices.items())
     return Plan(
         added=[name for name in changed if name not in before.agents],
         changed=[name for name in changed if name in before.agents],
         removed=list(removed),
         code_changed=code_changed,
         limits_changed=bool(before.agents)
-        and replace(before.rules, subscribers=rules.subscribers) != rules,
+        and (repriced or replace(before.rules, subscribers=rules.subscribers, prices={}) != rules),
         open_runs=touched,
         warnings=list(map(str, project.warnings)),
+    )
+
+
+def _prices(project: Project, now: int) -> dict[str, Price | None]:
+    models = {model for agent in project.agents.values() for model in models_of(agent)}
+    return {model: price_of(model, project.settings, to_datetime(now)) for model in sorted(models)}
+
+
+async def _ask_budgets_again(ledger: Ledger) -> None:
+    """Every apply looks, so that one which died after its commit leaves no run waiting."""
+
+    def ask(tx: Transaction, name: str) -> None:
+        charging.ask_again(tx.open(SESSION, name), control_of(tx).state.revision)
+
+    waiting = select(streams.c.name).where(
+        streams.c.fleet == ledger.fleet,
+        streams.c.id.in_(
+            select(runs.c.stream).where(
+                runs.c.fleet == ledger.fleet,
+                runs.c.ended_at.is_(None),
+                runs.c.status == "parked",
+                runs.c.code == "budget",
+            )
+        ),
+    )
+    await asyncio.gather(
+        *(
+            ledger.write(
+                partial(ask, name=name), NeedStream(SESSION, name), SEE_CONTROL, actor=OPERATOR
+            )
+            for (name,) in await ledger.database.fetch(waiting)
+        )
     )
 
 

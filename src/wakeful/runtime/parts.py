@@ -19,11 +19,13 @@ from wakeful.agents.workflow import Workflow
 from wakeful.artifacts import workspace
 from wakeful.clock import Clock, SystemClock
 from wakeful.durations import SECOND
+from wakeful.engine import charging
 from wakeful.engine.actions import Call
 from wakeful.engine.activation import SessionActivation
 from wakeful.engine.alerts import AlertRaised
 from wakeful.engine.control import CONTROL, FLEET, Control
 from wakeful.engine.events import Account
+from wakeful.engine.pools import POOL
 from wakeful.engine.presence import LockFiles, Presence
 from wakeful.engine.sessions import SESSION, run_id
 from wakeful.engine.shift import Activate, Focus
@@ -59,9 +61,9 @@ DATABASE_VARIABLE = "WAKEFUL_DATABASE_URL"
 OWN_FLEET = "local"
 
 FOLDS = Folds(
-    [CONTROL, SESSION, UNIQUE, TOPIC, TRIGGER, WAKEUPS, MEMORY],
+    [CONTROL, SESSION, UNIQUE, POOL, TOPIC, TRIGGER, WAKEUPS, MEMORY],
     [TURN, PROGRESS, workspace.WORKSPACE],
-    [*endings.REACTIONS, *workspace.REACTIONS],
+    [*charging.REACTIONS, *endings.REACTIONS, *workspace.REACTIONS],
 )
 ACTIVATE: dict[str, Activate] = {
     SESSION.name: SessionActivation,

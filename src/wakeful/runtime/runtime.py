@@ -24,6 +24,7 @@ from wakeful.runtime.memory import Memory
 from wakeful.runtime.parts import Parts, Source, World
 from wakeful.runtime.recourse import Recourse
 from wakeful.runtime.triggers import Triggers
+from wakeful.runtime.usage import GROUPS, Since, Usage, report
 from wakeful.runtime.working import Working
 from wakeful.tools.function import Tool
 
@@ -291,6 +292,12 @@ class Runtime(Recourse):
                 raise InvalidInput(unknown("status", status, RunStatus))
             filters.append(runs.c.status == str(status))
         return await listings.list_runs(ledger, *filters, limit=limit)
+
+    async def usage(
+        self, *, by: str | Sequence[str] = GROUPS, since: Since | None = None
+    ) -> list[Usage]:
+        """What model calls have used, from the start of the UTC day that `since` falls in."""
+        return await report(self._parts.ledger, by, since)
 
     async def log(self, session: str, *, after: int = 0, limit: int = 1000) -> list[r.LogEntry]:
         ledger = self._parts.ledger

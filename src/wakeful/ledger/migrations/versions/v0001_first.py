@@ -73,6 +73,14 @@ CREATE TABLE wakeful_alerts (
     PRIMARY KEY (stream, seq)) {clustered};
 CREATE INDEX wakeful_alerts_by_time ON wakeful_alerts (fleet, at);
 
+CREATE TABLE wakeful_usage (
+    stream {int} NOT NULL, key {bytes} NOT NULL, fleet {int} NOT NULL, agent TEXT NOT NULL,
+    model TEXT NOT NULL, day {int} NOT NULL, steps {int} NOT NULL, input {int} NOT NULL,
+    output {int} NOT NULL, cache_read {int} NOT NULL, cache_write {int} NOT NULL,
+    usd {int} NOT NULL, unpriced {int} NOT NULL, unreported {int} NOT NULL,
+    PRIMARY KEY (stream, key)) {clustered};
+CREATE INDEX wakeful_usage_by_day ON wakeful_usage (fleet, day);
+
 CREATE TABLE wakeful_facts (
     stream {int} NOT NULL, seq {int} NOT NULL, fleet {int} NOT NULL, status TEXT NOT NULL,
     kind TEXT NOT NULL, line {bytes}, rank {int} NOT NULL, needs TEXT, for_user TEXT,

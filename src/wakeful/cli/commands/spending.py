@@ -1,0 +1,49 @@
+"""What has been spent."""
+
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from wakeful.cli.invocation import Invocation
+from wakeful.cli.wording import counted
+
+if TYPE_CHECKING:
+    from wakeful.runtime.usage import Usage
+
+
+async def usage(
+    cli: Invocation,
+    by: Annotated[
+        str, Option("--by", metavar="LIST", help="Any of agent, model and day, with commas.")
+    ] = "agent,model,day",
+    since: Annotated[
+        str | None, Option("--since", metavar="WHEN", help="A UTC day, such as 2027-01-31, or 7d.")
+    ] = None,
+) -> None:
+    """Show the tokens and dollars that models have used."""
+    async with cli.runtime() as runtime:
+        found = await runtime.usage(by=by, since=since)
+    groups = list(dict.fromkeys(by.replace(",", " ").split()))
+    rows = [[*(getattr(each, group) for group in groups), *_sums([each])] for each in found]
+    if len(found) > 1:
+        rows.append(["total", *[""] * (len(groups) - 1), *_sums(found)])
+    headings = " ".join([*groups, "steps input cached output usd"]).upper()
+    cli.listing(found, headings, rows, empty="No model calls" + (" then." if since else " yet."))
+    if cli.json:
+        return
+    if unpriced := sum(each.unpriced_calls for each in found):
+        cli.err.prose(f'USD leaves out {counted(unpriced, "call")} with no price under "prices".')
+    if unreported := sum(each.unreported_calls for each in found):
+        calls = counted(unreported, "interrupted call")
+        cli.err.prose(f"For {calls}, what a budget had set aside stands in for the real usage.")
+
+
+def _sums(rows: "list[Usage]") -> list[str]:
+    counts = ("steps", "input_tokens", "cache_read_tokens", "output_tokens")
+    usd = sum(each.usd for each in rows)
+    unknown = not usd and all(each.unpriced_calls for each in rows)
+    totals = (sum(getattr(each, name) for each in rows) for name in counts)
+    return [*(f"{total:,}" for total in totals), "-" if unknown else f"{usd:,.4f}"]
+
+
+COMMANDS = (usage,)

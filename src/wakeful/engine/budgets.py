@@ -1,0 +1,234 @@
+"""The door's question to the budgets: is there room for this call, and how much?
+
+`charging.py` keeps the counts that the answer rests on.
+"""
+
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from wakeful.clock import iso
+from wakeful.durations import DAY, SECOND, format_duration
+from wakeful.engine import events as ev
+from wakeful.engine.alerts import alert, block
+from wakeful.engine.control import Control, control_of
+from wakeful.engine.events import Estimate, Hold
+from wakeful.engine.pools import FLEET_POOL, POOL, Opened, day_pool, run_pool
+from wakeful.engine.sessions import SESSION, agent_of
+from wakeful.engine.spending import Amount, Caps, Measure, Tally
+from wakeful.engine.state import Effect, Run, Session
+from wakeful.ledger.transaction import Stream, Transaction
+from wakeful.models.prices import MILLION, Rates, format_usd, rates_for
+
+# What a reply may take where the agent's settings give no limit, and the least worth asking for.
+USUAL_OUTPUT = 8192
+LEAST_OUTPUT = 256
+LEAST_TIME = SECOND
+# The pauses of a call that waits for others to give back what they have set aside.
+FIRST_PAUSE, LONGEST_PAUSE = 125, 8 * SECOND
+
+
+class Payer(Struct, frozen=True):
+    """One of the budgets that a run's calls count against."""
+
+    caps: Caps
+    # None for a run with no children, whose session keeps the count.
+    pool: str | None
+    # The session whose run it belongs to, or the agent whose day it is. With neither, the fleet's.
+    session: str | None = None
+    agent: str | None = None
+
+    def key(self, measure: Measure) -> str:
+        return f"max_{measure}" if self.session else f"{measure}_per_day"
+
+    def describe(self, measure: Measure, asker: str) -> str:
+        most: int = getattr(self.caps.most, measure)
+        size = {"usd": format_usd(most), "active": format_duration(most)}.get(measure)
+        size = size or f"{most:,} {measure if most > 1 else measure[:-1]}"
+        if self.session is None:
+            whose = f'"{self.agent}"' if self.agent else "the fleet"
+            return f"the day's budget of {size} for {whose} ({self.key(measure)})"
+        whose = "the run's" if self.session == asker else f"{self.session}'s"
+        return f"{whose} budget of {size} ({self.key(measure)})"
+
+
+class Grant(Struct, frozen=True):
+    length: int
+    granted: Estimate | None = None
+    hold: Hold | None = None
+
+
+class Shortage(Struct, frozen=True):
+    payer: Payer
+    measure: Measure
+    # False if there would be room but for what other calls have set aside.
+    spent: bool = True
+
+
+class Spent(Exception):
+    """The run must fail. The call that it asked for has not been made."""
+
+    def __init__(self, code: str, reason: str, *, alerted: bool = False) -> None:
+        self.code, self.reason, self.alerted = code, reason, alerted
+
+
+def payers(
+    tx: Transaction, control: Control, session: Stream[Session], run: Run, own: Caps
+) -> Iterator[Payer]:
+    """The budgets of the runs above it, its own, their agents' days, and the fleet's."""
+    for name, above in run.input.within:
+        if (defined := control.agents.get(agent_of(name))) and defined.budget.run:
+            yield Payer(defined.budget.run, run_pool(tx.id_of(SESSION, name), above), name)
+    if own:
+        yield Payer(own, run_pool(session.id, run.id) if run.pooled else None, session.name)
+    for agent in _agents(session, run):
+        if (defined := control.agents.get(agent)) and defined.budget.day:
+            yield Payer(defined.budget.day, day_pool(agent), agent=agent)
+    if control.rules.budget:
+        yield Payer(control.rules.budget, FLEET_POOL)
+
+
+def _agents(session: Stream[Session], run: Run) -> tuple[str, ...]:
+    if (parent := run.input.parent) is None:
+        return (session.head.agent,)
+    return tuple(dict.fromkeys((session.head.agent, *parent.lineage, *run.input.on_behalf)))
+
+
+def admit(
+    tx: Transaction, session: Stream[Session], own: Caps, estimate: Estimate | None, length: int
+) -> Grant | Shortage:
+    """Room for a call that asks for `length` ms, or why it must wait. Raises `Spent`."""
+    run, control = session.state.run, control_of(tx).state
+    assert run is not None
+    liable = [p for p in payers(tx, control, session, run, own) if estimate or p.caps.most.active]
+    if not liable:
+        return Grant(length)
+    rates = _rates(control, liable, estimate, session.name) if estimate else None
+    pools = tx.open_all(POOL, [payer.pool for payer in liable if payer.pool])
+    tallies = {pool.name: pool.state.as_of(tx.now).tally for pool in pools}
+    counts = [(payer, tallies[payer.pool] if payer.pool else run.tally) for payer in liable]
+
+    answer = _fit(counts, tx.now, estimate, rates, length)
+    if isinstance(answer, Grant):
+        others = tuple(p.pool for p in liable if p.pool and p.session != session.name)
+        if answer.hold is None and not pools:
+            return answer
+        hold = answer.hold or Hold()
+        return Grant(answer.length, answer.granted, Hold(hold.usd, others, hold.cut_short))
+    if answer.spent:
+        _announce(tx, session, answer)
+    return answer
+
+
+def _rates(control: Control, liable: list[Payer], estimate: Estimate, asker: str) -> Rates | None:
+    if (price := control.rules.prices.get(estimate.model)) is not None:
+        return rates_for(price, estimate.input).dearest
+    for payer in liable:
+        if payer.caps.most.usd:
+            reason = f'"{estimate.model}" has no price, so {payer.describe("usd", asker)} cannot'
+            raise Spent("unpriced", f'{reason} be kept; add it to "prices" in wakeful.yaml')
+    return None
+
+
+def _fit(
+    counts: list[tuple[Payer, Tally]],
+    now: int,
+    estimate: Estimate | None,
+    rates: Rates | None,
+    asked: int,
+) -> Grant | Shortage:
+    """What is spent may shrink a call. What others have set aside only makes it wait."""
+    length, timed, sized = asked, False, False
+    output = (estimate.output or USUAL_OUTPUT) if estimate else 0
+    least = min(output, LEAST_OUTPUT)
+    for payer, tally in counts:
+        most = payer.caps.most
+        left = most.minus(tally.spent_by(now))
+        if most.active:
+            if left.active < min(LEAST_TIME, most.active):
+                return Shortage(payer, "active")
+            length, timed = min(length, left.active), True
+        if estimate is None:
+            continue
+        if most.steps and not left.steps:
+            return Shortage(payer, "steps")
+        if most.tokens and (output := min(output, left.tokens - estimate.input)) < least:
+            return Shortage(payer, "tokens")
+        if most.usd and rates is not None:
+            if rates.cost(estimate.input, least) > left.usd:
+                return Shortage(payer, "usd")
+            if rates.output:
+                after_input = left.usd * MILLION - estimate.input * rates.input
+                output = min(output, after_input // rates.output)
+        sized = sized or bool(most.tokens or most.usd)
+
+    granted, need = None, Amount(steps=int(estimate is not None))
+    if estimate is not None and sized:
+        granted = Estimate(estimate.model, estimate.input, output)
+        need = Amount(
+            1, estimate.input + output, rates.cost(estimate.input, output) if rates else 0
+        )
+    for payer, tally in counts if estimate else ():
+        if tally.running:
+            total = tally.spent.plus(tally.held).plus(need)
+            for measure in ("steps", "tokens", "usd"):
+                if 0 < getattr(payer.caps.most, measure) < getattr(total, measure):
+                    return Shortage(payer, measure, spent=False)
+    return Grant(length, granted, Hold(need.usd, (), length < asked) if sized or timed else None)
+
+
+def _announce(tx: Transaction, session: Stream[Session], shortage: Shortage) -> None:
+    """A day's budget has one alert, however many runs it stops."""
+    payer = shortage.payer
+    reason = f"{payer.describe(shortage.measure, session.name)} is spent"
+    if daily := payer.session is None:
+        assert payer.pool is not None
+        if (pool := tx.open(POOL, payer.pool)).state.as_of(tx.now).alert is None:
+            fate = "wait" if payer.caps.parks else "fail"
+            until = f"until {iso(_tomorrow(tx.now))}, or until it is raised and applied"
+            alert(pool, "budget", f"{reason}; runs that need it will {fate} {until}")
+    if not payer.caps.parks:
+        raise Spent(payer.key(shortage.measure), reason, alerted=daily)
+
+
+def hold_back(
+    tx: Transaction, session: Stream[Session], effect: Effect, shortage: Shortage
+) -> None:
+    payer, until = shortage.payer, None
+    budget = payer.describe(shortage.measure, session.name)
+    if not shortage.spent:
+        pause = min(FIRST_PAUSE << min(effect.held_back, 16), LONGEST_PAUSE)
+        until = tx.now + pause + pause * effect.token[effect.held_back % len(effect.token)] // 512
+        reason = f"waiting for other calls to leave room in {budget}"
+    elif payer.session is None:
+        until = _tomorrow(tx.now)
+        reason = f"{budget} is spent; waiting until {iso(until)}"
+    else:
+        reason = f"{budget} is spent"
+    session.append(ev.BudgetAwaited(effect.id, reason, control_of(tx).state.revision, until))
+    if shortage.spent and payer.session is not None:
+        # The run whose budget it is takes the `retry`, and its children wait for that.
+        owner = tx.open(SESSION, payer.session)
+        if owner.state.run is not None and not owner.state.run.blocked:
+            reason = f"{payer.describe(shortage.measure, owner.name)} is spent"
+            block(owner, payer.key(shortage.measure), reason, "to grant as much again")
+
+
+def _tomorrow(now: int) -> int:
+    return (now // DAY + 1) * DAY
+
+
+def hand_down(tx: Transaction, session: Stream[Session], own: Caps, child_name: str) -> None:
+    """Put a child that has just been queued within every budget that its parent is within."""
+    run, child = session.state.run, tx.open(SESSION, child_name)
+    assert run is not None
+    if own and not run.pooled:
+        tx.open_new(POOL, run_pool(session.id, run.id)).append(Opened(run.tally))
+        session.append(ev.BudgetShared())
+    within = (*run.input.within, *([(session.name, run.id)] if own or run.pooled else ()))
+    for queued in child.state.queue:
+        if queued.parent is not None and queued.parent.session == session.name:
+            known = (child.head.agent, *queued.parent.lineage)
+            on_behalf = tuple(agent for agent in _agents(session, run) if agent not in known)
+            if (within, on_behalf) != (queued.within, queued.on_behalf):
+                child.append(ev.BudgetInherited(queued.run, within, on_behalf))

@@ -1,0 +1,156 @@
+"""Keeps the budgets' counts. A pool moves in the commit that begins or ends an attempt."""
+
+from typing import Any, TypeVar
+
+from msgspec.structs import replace
+
+from wakeful.engine import events as ev
+from wakeful.engine import signals
+from wakeful.engine.alerts import AlertCleared
+from wakeful.engine.budgets import payers
+from wakeful.engine.control import Control, control_of
+from wakeful.engine.pools import (
+    FLEET_POOL,
+    POOL,
+    Released,
+    Renewed,
+    Reserved,
+    day_pool,
+    run_pool,
+)
+from wakeful.engine.sessions import SESSION
+from wakeful.engine.spending import MEASURES, ZERO, Amount, Caps, usage_of
+from wakeful.engine.state import Effect, Session
+from wakeful.ledger.events import Event, EventData
+from wakeful.ledger.streams import Head, Reaction
+from wakeful.ledger.transaction import Stream, Transaction
+from wakeful.models.messages import Trouble
+from wakeful.models.prices import rates_for
+
+End = TypeVar("End", ev.EffectSettled, ev.EffectDeferred)
+
+BURN_PERCENT = 80
+# A provider that answers with an error does not bill for it.
+_UNBILLED = frozenset(Trouble) - {Trouble.CUT_OFF, Trouble.MALFORMED}
+
+
+def unanswered(effect: Effect) -> ev.Used | None:
+    """The usage of a model call that may have reached its provider, and gave no word."""
+    estimate = effect.request.estimate
+    return ev.Used(estimate.model) if estimate and effect.in_flight else None
+
+
+def priced(tx: Transaction, effect: Effect, end: End, code: str | None) -> End:
+    """Add what a model call cost, so that a later change of price changes no count."""
+    used, estimate, attempt = end.used, effect.request.estimate, effect.attempt
+    if used is None or estimate is None or attempt is None:
+        return end
+    price = control_of(tx).state.rules.prices.get(estimate.model)
+    if used.input or used.output:
+        tokens = (used.input, used.output, used.cache_read, used.cache_write)
+        return replace(end, usd=rates_for(price, used.input).cost(*tokens)) if price else end
+    if code in _UNBILLED:
+        return end
+    reserved = attempt.hold.usd if attempt.hold else 0
+    return replace(end, usd=reserved if price or reserved else None, unreported=True)
+
+
+def _on_intent(tx: Transaction, before: Head[Session], event: Event) -> None:
+    data = event.data
+    assert isinstance(data, ev.EffectRequested | ev.EffectStarted)
+    if (attempt := data.attempt) is None or attempt.hold is None:
+        return
+    id_ = data.effect if isinstance(data, ev.EffectStarted) else event.seq
+    effect = tx.open(SESSION, before.name).state.effects[id_]
+    _move(tx, before, effect, Reserved(attempt.deadline, effect.reserved or ZERO))
+
+
+def _on_end(tx: Transaction, before: Head[Session], event: Event) -> None:
+    data = event.data
+    assert isinstance(data, ev.EffectSettled | ev.EffectDeferred | ev.EffectUnknown)
+    effect = before.state.effects[data.effect]
+    if (reserved := effect.reserved) is not None and effect.attempt is not None:
+        charge = usage_of(effect.attempt, data).amount if effect.request.estimate else ZERO
+        _move(tx, before, effect, Released(reserved, charge))
+
+
+def _move(tx: Transaction, before: Head[Session], effect: Effect, move: EventData) -> None:
+    assert effect.attempt is not None
+    session, hold = tx.open(SESSION, before.name), effect.attempt.hold
+    then, now = before.state.run, session.state.run
+    names = list(hold.pools if hold else ())
+    changes: dict[str | None, tuple[Amount, Amount]] = {}
+    if then and now and session.state.owns(effect):
+        changes[None] = (then.tally.spent, now.tally.spent)
+        if now.pooled:
+            names.append(run_pool(session.id, now.id))
+    for pool in tx.open_all(POOL, names) if names else ():
+        spent = pool.state.as_of(tx.now).tally.spent
+        pool.append(move)
+        changes[pool.name] = (spent, pool.state.tally.spent)
+    _notice_burn(tx, session, changes)
+
+
+def _notice_burn(
+    tx: Transaction, session: Stream[Session], changes: dict[str | None, tuple[Amount, Amount]]
+) -> None:
+    """A count only grows, so just one move takes it past the mark."""
+    if (run := session.state.run) is None:
+        return
+    control = control_of(tx).state
+    defined = control.agents.get(session.head.agent)
+    own = defined.budget.run if defined and run.input.task is None else Caps()
+    for payer in payers(tx, control, session, run, own):
+        then, now = changes.get(payer.pool, (ZERO, ZERO))
+        for measure in MEASURES:
+            mark = getattr(payer.caps.most, measure) * BURN_PERCENT
+            if mark and getattr(then, measure) * 100 < mark <= getattr(now, measure) * 100:
+                detail = f"{BURN_PERCENT}% of {payer.describe(measure, session.name)} is spent"
+                signals.notice(tx, session, "budget_burn", detail)
+
+
+def _on_unblocked(tx: Transaction, before: Head[Session], event: Event) -> None:
+    session = tx.open(SESSION, before.name)
+    if (run := session.state.run) is not None and run.pooled:
+        tx.open(POOL, run_pool(session.id, run.id)).append(Renewed())
+    generation = [session]
+    while generation:
+        for each in generation:
+            ask_again(each)
+        children = [name for each in generation for name in each.state.children()]
+        generation = tx.open_all(SESSION, children) if run and run.pooled else []
+
+
+def ask_again(session: Stream[Session], before_revision: int | None = None) -> None:
+    """Send the calls that wait for a budget back to the door."""
+    waits = (effect.awaits for effect in session.state.effects.values() if effect.awaits)
+    if any(before_revision is None or wait.revision < before_revision for wait in waits):
+        session.append(ev.BudgetEased())
+
+
+def revise(tx: Transaction, before: Control, after: Control) -> None:
+    """Withdraw the alert of each day's budget that an apply changes.
+
+    Its lock also means that a run which parked under the old budget is on record by now.
+    """
+    changed = [
+        day_pool(name)
+        for name, defined in before.agents.items()
+        if defined.budget.day
+        and (name not in after.agents or after.agents[name].budget.day != defined.budget.day)
+    ]
+    if before.rules.budget and before.rules.budget != after.rules.budget:
+        changed.append(FLEET_POOL)
+    for pool in tx.open_all(POOL, changed):
+        if pool.state.alert is not None:
+            pool.append(AlertCleared(pool.state.alert))
+
+
+REACTIONS: tuple[tuple[type[Any], Reaction], ...] = (
+    (ev.EffectRequested, _on_intent),
+    (ev.EffectStarted, _on_intent),
+    (ev.EffectSettled, _on_end),
+    (ev.EffectDeferred, _on_end),
+    (ev.EffectUnknown, _on_end),
+    (ev.RunUnblocked, _on_unblocked),
+)

@@ -1,0 +1,82 @@
+"""A budget that several sessions spend: an agent's day, the fleet's, or a run's with children.
+
+Each is a stream, so those who spend it take turns under its lock.
+"""
+
+from msgspec.structs import replace
+
+from wakeful.durations import DAY
+from wakeful.engine.alerts import AlertCleared, AlertRaised, alert_rows
+from wakeful.engine.events import Value
+from wakeful.engine.sessions import run_id
+from wakeful.engine.spending import ZERO, Amount, Tally
+from wakeful.ledger.events import Event, EventData, event_type
+from wakeful.ledger.streams import Kind
+
+FLEET_POOL = "budget"
+
+
+def day_pool(agent: str) -> str:
+    return f"budget/{agent}"
+
+
+def run_pool(stream: int, run: int) -> str:
+    return f"budget/run/{run_id(stream, run)}"
+
+
+@event_type("budget.opened")
+class Opened(EventData, frozen=True):
+    """A run has its first child. Until now its session has kept the count."""
+
+    tally: Tally
+
+
+@event_type("budget.reserved")
+class Reserved(EventData, frozen=True):
+    deadline: int
+    amount: Amount = ZERO
+
+
+@event_type("budget.released")
+class Released(EventData, frozen=True):
+    amount: Amount = ZERO
+    charge: Amount = ZERO
+
+
+@event_type("budget.renewed")
+class Renewed(EventData, frozen=True):
+    pass
+
+
+class Pool(Value, frozen=True):
+    tally: Tally = Tally()
+    # The UTC day that it counts. A run's pool has none.
+    day: int | None = 0
+    # The alert that says it is spent.
+    alert: int | None = None
+
+    def as_of(self, now: int) -> "Pool":
+        if self.day is None or (today := now // DAY) <= self.day:
+            return self
+        return Pool(self.tally.afresh(today * DAY), today)
+
+
+def _reduce(pool: Pool, event: Event) -> Pool:
+    pool = pool.as_of(event.at)
+    match event.data:
+        case Reserved(deadline, amount):
+            return replace(pool, tally=pool.tally.reserve(amount, deadline, event.at))
+        case Released(amount, charge):
+            return replace(pool, tally=pool.tally.release(amount, charge, event.at))
+        case Opened(tally):
+            return Pool(tally, day=None)
+        case Renewed():
+            return replace(pool, tally=pool.tally.afresh(event.at))
+        case AlertRaised():
+            return replace(pool, alert=event.seq)
+        case AlertCleared():
+            return replace(pool, alert=None)
+    return pool
+
+
+POOL = Kind("budget", Pool(), _reduce, project=lambda agent, before, after, e: alert_rows(e))

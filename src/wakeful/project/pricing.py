@@ -1,0 +1,61 @@
+"""The prices of a project's models, and the check that every dollar budget can be kept."""
+
+import functools
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
+
+from wakeful.agents.definition import Agent
+from wakeful.clock import SystemClock, to_datetime
+from wakeful.errors import Problem
+from wakeful.models.prices import FREE, Price, listed_price
+from wakeful.project.origin import Origin
+from wakeful.project.settings import Settings
+
+# The test kit's stand-in for a real model.
+_DOUBLE = "test:"
+
+
+def models_of(agent: Agent) -> list[str]:
+    extractor = agent.memory.extract.model if agent.memory.extract else None
+    names = [agent.model, *agent.fallback, agent.context.summary_model, extractor]
+    names += [gate.categories.model for _, gate in agent.gates() if gate.categories]
+    return list(dict.fromkeys(filter(None, names)))
+
+
+def price_of(model: str, settings: Settings, day: datetime) -> Price | None:
+    """Slow the first time that it needs the library, so not for the event loop."""
+    if (own := settings.prices.get(model)) is not None:
+        return own.price()
+    return FREE if model.startswith(_DOUBLE) else listed_price(model, day)
+
+
+def check_prices(
+    defined: Sequence[tuple[Agent, Origin]], settings: Settings, origin: Origin
+) -> Iterator[Problem]:
+    agents, today = {agent.name: agent for agent, _ in defined}, to_datetime(SystemClock().now())
+    is_priced = functools.cache(lambda model: price_of(model, settings, today) is not None)
+
+    def faults(key: str, covered: list[str], asker: str | None) -> Iterator[str]:
+        users = {model: name for name in reversed(covered) for model in models_of(agents[name])}
+        for model, name in users.items():
+            if not is_priced(model):
+                whose = "" if name == asker else f' (used by "{name}")'
+                yield (
+                    f'"{key}" needs a price for the model "{model}"{whose}; '
+                    'add it under "prices" in wakeful.yaml'
+                )
+
+    if settings.limits.usd_per_day is not None:
+        for fault in faults("usd_per_day", list(agents), None):
+            yield origin.problem(fault, "limits", "usd_per_day")
+    for agent, place in defined:
+        keys = [key for key in ("max_usd", "usd_per_day") if getattr(agent.budget, key)]
+        for fault in faults(keys[0], _with_delegates(agent, agents), agent.name) if keys else ():
+            yield place.problem(fault, "budget", keys[0])
+
+
+def _with_delegates(agent: Agent, agents: Mapping[str, Agent]) -> list[str]:
+    found = [agent.name]
+    for name in found:
+        found += [each for each in agents[name].delegates if each not in found]
+    return found

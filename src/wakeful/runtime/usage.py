@@ -1,0 +1,80 @@
+"""`usage`: what model calls have come to, by agent, model and UTC day."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import date, datetime, timedelta
+
+from sqlalchemy import func, select
+
+from wakeful.clock import to_datetime
+from wakeful.durations import DAY, parse_duration, parse_time
+from wakeful.engine import spending
+from wakeful.errors import InvalidInput
+from wakeful.ledger.schema import usage
+from wakeful.ledger.store import Ledger
+from wakeful.models.prices import MILLION
+from wakeful.names import unknown
+
+GROUPS = ("agent", "model", "day")
+
+Since = str | date | datetime | timedelta
+
+
+@dataclass(frozen=True)
+class Usage:
+    """`agent`, `model` and `day` are None where they are not grouped by."""
+
+    agent: str | None
+    model: str | None
+    day: str | None
+    steps: int
+    input_tokens: int
+    """It includes the tokens read from and written to a cache."""
+    output_tokens: int
+    cache_read_tokens: int
+    cache_write_tokens: int
+    usd: float
+    unpriced_calls: int
+    """These have added nothing to `usd`."""
+    unreported_calls: int
+    """These were interrupted, and count as whatever a budget had set aside for them."""
+
+
+async def report(ledger: Ledger, by: str | Sequence[str], since: Since | None) -> list[Usage]:
+    names = dict.fromkeys(by.replace(",", " ").split() if isinstance(by, str) else by)
+    for name in names:
+        if name not in GROUPS:
+            raise InvalidInput(unknown("grouping", name, GROUPS))
+    groups = [usage.c[name] for name in names]
+    sums = [func.sum(usage.c[name]).label(name) for name in spending.Usage.__struct_fields__]
+    first = 0 if since is None else _time(since, ledger.clock.now()) // DAY
+    query = select(*groups, *sums).where(usage.c.fleet == ledger.fleet, usage.c.day >= first)
+    rows = await ledger.database.fetch(query.group_by(*groups))
+    # Sorted here, because the two databases collate differently.
+    return [
+        Usage(
+            row.agent if "agent" in names else None,
+            row.model if "model" in names else None,
+            to_datetime(row.day * DAY).date().isoformat() if "day" in names else None,
+            *(int(row.steps), int(row.input), int(row.output)),
+            *(int(row.cache_read), int(row.cache_write)),
+            int(row.usd) / MILLION,
+            *(int(row.unpriced), int(row.unreported)),
+        )
+        for row in sorted(rows, key=tuple)
+        if row.steps is not None
+    ]
+
+
+def _time(since: Since, now: int) -> int:
+    if isinstance(since, date) or re.match(r"\s*\d{4}[-/.]\d", str(since)):
+        return parse_time(since)
+    if since in ("today", "yesterday"):
+        return now - DAY * (since == "yesterday")
+    try:
+        return now - parse_duration(since)
+    except InvalidInput:
+        raise InvalidInput(
+            f'"since" must be like "2027-01-31", "7d" or "today", not "{str(since)[:60]}"'
+        ) from None

@@ -1,0 +1,88 @@
+"""Sessions that want more than their agent's day allows, until the operator raises it."""
+
+import asyncio
+
+from tests.simulator.feature import Feature
+from wakeful.engine import events as ev
+from wakeful.engine.pools import POOL, day_pool
+from wakeful.engine.spending import ZERO
+from wakeful.models.messages import Reply, Text, Usage
+
+WITHIN = "a provider never bills more than the budget"
+
+SPEND = "spend"
+BUDGET, LONGEST_REPLY = 4000, 600
+
+
+class Budgets(Feature):
+    expected = (
+        "a call waited for another's reservation",
+        "a run parked on a spent budget",
+        "a lost call was charged",
+    )
+
+    def __init__(self, sim):
+        super().__init__(sim)
+        self._other_model, sim.model = sim.model, self
+        self._budget, self._billed = BUDGET, 0
+        # Two seeds in three are left to the other features.
+        self._sessions = self.random.choice((0, 0, 4))
+
+    def define(self, agents):
+        agents["spender"] = {
+            "model": "ollama:unused",
+            "settings": {"max_tokens": LONGEST_REPLY},
+            "budget": {"tokens_per_day": self._budget},
+        }
+        if self._sessions:
+            # Never spent, so that cancels, children and tools' attempts all pass through a pool.
+            agents["model"]["budget"] = {"active_per_day": "20h"}
+
+    async def reply(self, request, on_text):
+        if request.message != SPEND:
+            return await self._other_model.reply(request, on_text)
+        usage = Usage(600, request.settings["max_tokens"])
+        # It bills whether or not anybody hears its answer.
+        self._billed += usage.input + usage.output
+        self.require(self._billed <= self._budget, WITHIN, f"{self._billed} of {self._budget}")
+        await asyncio.sleep(self.random.choice((0.01, 3)))
+        return Reply((Text("done"),), "ollama:unused", usage)
+
+    async def drive(self):
+        for number in range(self._sessions):
+            self.sim.act(self._send(f"s{number}"))
+            await asyncio.sleep(self.random.choice((0, 0, 2)))
+
+    async def _send(self, key):
+        await self.sim.cluster.insist(
+            lambda runtime: runtime.send("spender", SPEND, session=key, idempotency_key=key)
+        )
+
+    async def tend(self):
+        if self._sessions and self._budget == BUDGET:
+            self._budget *= 100
+            await self.sim.apply()
+
+    def on_entry(self, entry):
+        match entry.data:
+            case ev.BudgetAwaited(reason=reason) if "is spent" in reason:
+                self.sim.count("a run parked on a spent budget")
+            case ev.BudgetAwaited():
+                self.sim.count("a call waited for another's reservation")
+            case ev.EffectDeferred(unreported=True) if entry.stream.startswith("spender/"):
+                self.sim.count("a lost call was charged")
+
+    async def check(self):
+        for agent in ("spender", "model") if self._sessions else ():
+            tally = await self._tally(agent)
+            detail = f"{agent} ended with {tally}"
+            idle = (tally.held, tally.running) == (ZERO, 0)
+            self.require(idle, "every reservation is given back", detail)
+            if agent == "spender":
+                self.require(self._billed <= tally.spent.tokens, "every call is charged", detail)
+
+    async def _tally(self, agent):
+        head = await self.sim.cluster.insist(
+            lambda runtime: runtime._parts.ledger.head(POOL, day_pool(agent))
+        )
+        return head.state.tally
