@@ -175,7 +175,6 @@ async def test_taint_passes_through_an_event_that_a_run_publishes(team):
     assert [fact.tainted for fact in await t.memory.search("heard")] == [True]
 
 
-@pytest.mark.xfail(strict=True, reason="only a call that was attempted taints its run")
 async def test_taint_passes_through_the_earlier_result_of_a_unique_call(team):
     t = await team(agent("a", tools=["claim"]))
     for key in "xy":

@@ -146,7 +146,6 @@ async def test_memory_events_tell_nothing_that_their_listener_could_not_recall(t
     ]
 
 
-@pytest.mark.xfail(strict=True, reason="a run does not count its trigger's payload as read")
 async def test_a_fact_heard_as_an_event_counts_as_read(team):
     t = await team(agent("a"), listener(WIDE | {"auto_save": True}, HR))
     t.jobs["*"] = t.job("salaries")

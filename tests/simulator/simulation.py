@@ -61,7 +61,6 @@ class Simulation(logging.Handler):
             mock.patch("wakeful.ledger.store.database_at", self._open_database),
             mock.patch("wakeful.project.settings.Settings", lambda: SETTINGS),
             mock.patch("wakeful.ledger.sqlite.SLOW", math.inf),
-            mock.patch("wakeful.engine.worker.SLOW_POLL", BEAT + 0.5),
             mock.patch("wakeful.engine.lease.Heartbeat.interval", BEAT),
             mock.patch.multiple(log, handlers=[self], propagate=False),
         ):

@@ -9,16 +9,17 @@ from wakeful.engine.shift import Shift
 from wakeful.errors import StoreError
 from wakeful.ledger.claims import Claim
 from wakeful.ledger.events import Unreadable
-from wakeful.ledger.transaction import NeedStream, Transaction
+from wakeful.ledger.transaction import Need, NeedStream, Transaction
 
 
 class Chore(ABC):
     def __init__(self, shift: Shift, claim: Claim) -> None:
         self.ledger, self.claim, self._worker = shift.ledger, claim, shift.worker
         self._need = NeedStream(shift.ledger.folds.kinds[claim.kind], claim.name)
+        self.needs: list[Need] = []
 
     async def prepare(self) -> None:  # noqa: B027
-        """Read whatever the decision cannot ask for."""
+        """Read whatever the decision cannot ask for, or add to `needs` what it will."""
 
     @abstractmethod
     def attend(self, tx: Transaction) -> None: ...
@@ -29,8 +30,9 @@ class Chore(ABC):
     async def run(self) -> None:
         while True:
             try:
+                self.needs = [self._need, SEE_CONTROL]
                 await self.prepare()
-                await self.ledger.write(self._decide, self._need, SEE_CONTROL, actor=self._worker)
+                await self.ledger.write(self._decide, *self.needs, actor=self._worker)
                 return
             except Unreadable:
                 raise

@@ -265,7 +265,8 @@ def _settle(session: Session, data: ev.EffectSettled, event: Event) -> Session:
             known = known.plus(data.learnt, event.seq, keep_older=acting)
             if data.learnt.gone:
                 run = replace(run, holds=run.holds + 1, held_at=event.seq)
-        if effect.request.untrusted and effect.attempt is not None:
+        # A `unique` duplicate succeeds with an earlier call's result, and no attempt.
+        if effect.request.untrusted and (effect.attempt is not None or data.status == "succeeded"):
             known = known.plus(TAINT)
         if run.parked and not run.blocked:
             run = _awake(run, event, RunStatus.QUEUED)

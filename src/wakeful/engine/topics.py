@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from wakeful.engine.control import control_of
 from wakeful.engine.events import Origin, Value
+from wakeful.engine.knowledge import Knowledge
 from wakeful.errors import InvalidInput
 from wakeful.ledger.events import Event, EventData, Position, event_type
 from wakeful.ledger.streams import Kind, Standing
@@ -27,6 +28,8 @@ class Published(EventData, frozen=True):
     origin: Origin = Origin()
     # The slot of the run that it tells of.
     slot: int | None = None
+    # The fact that it tells of, which counts as read by whoever hears it.
+    knew: Knowledge | None = None
 
 
 @event_type("topic.delivered")

@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from wakeful.clock import Timer
 from wakeful.durations import MINUTE
 from wakeful.engine.actions import Catalog
+from wakeful.engine.activation import PATIENCE
 from wakeful.engine.control import CONTROL, FLEET, Control
 from wakeful.engine.flights import Flights
 from wakeful.engine.lease import Heartbeat
@@ -27,8 +28,6 @@ log = logging.getLogger("wakeful")
 MOST_AT_ONCE = 4096
 MOST_ABANDONED_THREADS = 64
 DECLINE_FOR = MINUTE
-# Seconds between looks when nothing prompts one. Hints from the database can be lost.
-SLOW_POLL = 1.0
 # The least seconds between looks that other processes prompt, however busy they are.
 QUICKEST_POLL = 0.005
 
@@ -126,13 +125,13 @@ class Worker:
             except Exception as error:  # Whatever it is, a worker that stops looking is worse.
                 self._outside_news = True
                 self._note_trouble(error)
-                await asyncio.sleep(SLOW_POLL)
+                await asyncio.sleep(PATIENCE)
                 continue
             if not self._work and not self._nudged.is_set():
                 for idler in idlers:
                     if not idler.done():
                         idler.set_result(None)
-            await self._sleep()
+            await self._nudged.wait()
 
     async def _look(self) -> None:
         if self._outside_news:
@@ -190,13 +189,6 @@ class Worker:
             ranked=self._ranked,
         )
 
-    async def _sleep(self) -> None:
-        poll = asyncio.get_running_loop().call_later(SLOW_POLL, self._hear_from_outside)
-        try:
-            await self._nudged.wait()
-        finally:
-            poll.cancel()
-
     def _set_alarm(self, at: int | None) -> None:
         """One stays set between looks, or a test's clock could step over what is due."""
         if self._alarm is not None:
@@ -216,7 +208,7 @@ class Worker:
                 await self._heartbeat.beat()
             except Exception as error:
                 self._note_trouble(error)
-            self._hear_from_outside()
+            self._hear_from_outside()  # Hints from the database can be lost.
 
     def _hear_from_outside(self) -> None:
         self._outside_news = True

@@ -24,7 +24,7 @@ from wakeful.ledger.database import HEAD_COLUMNS, LOCK_WAIT, THREADS, Database, 
 
 T = TypeVar("T")
 
-POLL = 0.02
+POLL = 0.03
 # Statements that spend this many seconds off the processor are reading from a slow disk.
 SLOW = 0.05
 ROWS_PER_STATEMENT = 256
@@ -120,12 +120,23 @@ class Sqlite(Database):
         return None
 
     async def changes_elsewhere(self) -> AsyncIterator[None]:
-        seen = None
-        while True:
-            await asyncio.sleep(POLL)
+        # A plain timer: this is most of what an idle worker costs, and a task's switch doubles it.
+        loop, changed, seen = asyncio.get_running_loop(), asyncio.Event(), None
+
+        def look() -> None:
+            nonlocal seen, timer
+            timer = loop.call_later(POLL, look)
             if (version := self._link.data_version()) != seen:
                 seen = version
+                changed.set()
+
+        timer = loop.call_later(POLL, look)
+        try:
+            while await changed.wait():
+                changed.clear()
                 yield
+        finally:
+            timer.cancel()
 
 
 def _code(error: BaseException) -> int:

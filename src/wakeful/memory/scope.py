@@ -2,13 +2,14 @@
 
 import functools
 import json
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from msgspec.structs import replace
 
 from wakeful.engine import topics
 from wakeful.engine.control import control_of
 from wakeful.engine.events import Account, Origin
+from wakeful.engine.knowledge import Knowledge, Sighting
 from wakeful.errors import Conflict, InvalidInput
 from wakeful.ledger.events import Position
 from wakeful.ledger.transaction import Transaction, for_each
@@ -209,13 +210,16 @@ class Scope:
         # If its key is written meanwhile, releasing it must not undo that unseen.
         self._change(fact, replace(self.record(fact), basis=fact))
 
-    def restore(self, fact: int) -> bool:
-        """Bring back a superseded fact, unless another has taken its key meanwhile."""
+    def restore(self, fact: int, beside: Collection[int] = ()) -> bool:
+        """Bring back a superseded fact, unless another has taken its key meanwhile.
+
+        Those that come back `beside` it were in dispute with it, and are so again.
+        """
         record, now = self.record(fact), self._tx.now
         if record.status != "superseded" or record.original:
             return False
         live = self.live_of(record.line)
-        if any(contradict(record, other, now) for other in live.values()):
+        if any(contradict(record, its, now) for other, its in live.items() if other not in beside):
             return False
         self._change(fact, replace(record, status="live", spans=(*record.spans, now)))
         self._line_up(record.line, (*live, fact))
@@ -331,9 +335,13 @@ class Scope:
         if not topics.subscribers(self._tx, topic) or (record := self.record(fact)).needs:
             return
         told = brief(self.fact(fact))
+        seen = Sighting(self.name, fact, record.line, record.until)
+        knew = Knowledge((seen,) * (record.status == "live"), (self.name,))
         if record.status != "live":
             kept = ("id", "scope") if record.status == "erased" else ("id", "scope", "key")
             told = {name: told.get(name) for name in kept}
         origin = replace(self._origin, tainted=record.tainted)
         payload, cause = {"key": None, **told, "change": change}, (self.stream.id, fact)
-        topics.publish(self._tx, topic, payload, topics.Published(origin), causes=(cause,))
+        topics.publish(
+            self._tx, topic, payload, topics.Published(origin, knew=knew), causes=(cause,)
+        )

@@ -83,7 +83,9 @@ def _revert(tx: Transaction, facts: Sequence[tuple[str, int]]) -> Reverted:
         # Of a superseded one, what superseded it is either bad too, or someone else's word.
         if before[name, fact] != "superseded":
             scope = Scope(tx, name)
-            restored.extend(scope.fact(old) for old in _replaced(scope, fact) if scope.restore(old))
+            earlier = list(_replaced(scope, fact))
+            back = [old for old in earlier if scope.restore(old, earlier)]
+            restored.extend(map(scope.fact, back))
 
     for_each(facts, lambda place: note(*place))
     for_each(facts, lambda place: retract(*place))

@@ -81,6 +81,10 @@ class Doubles(Source):
         return agent.model_copy(update={"model": name, "fallback": ()})
 
 
+async def _undo_nothing() -> None:
+    pass
+
+
 def _replaced(tool: Tool[..., Any], double: Callable[..., Any] | None) -> Tool[..., Any]:
     """A plain function keeps the tool's schema and options, and gets the arguments it names."""
     if double is None or isinstance(double, Tool):
@@ -98,6 +102,6 @@ def _replaced(tool: Tool[..., Any], double: Callable[..., Any] | None) -> Tool[.
 
     replaced = copy.copy(tool)
     replaced.function = coroutine if inspect.iscoroutinefunction(double) else function
-    # The real one would look at the real world, where the double did nothing.
-    replaced.reconcile = None
+    # The real ones would reach the real world, where the double did nothing.
+    replaced.reconcile, replaced.undo = None, tool.undo and _undo_nothing
     return replaced

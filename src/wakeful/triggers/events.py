@@ -3,6 +3,7 @@
 from typing import Any, Literal
 
 from wakeful.engine.events import Origin, RunStatus, Value
+from wakeful.engine.knowledge import Knowledge
 from wakeful.ledger.events import EventData, event_type
 
 Hold = Literal["debounce", "pause", "condition", "overlap"]
@@ -17,6 +18,7 @@ class Occurrence(Value, frozen=True):
     tag: str = ""
     # It runs whatever the filter and the condition say.
     forced: bool = False
+    knew: Knowledge | None = None
     # The events that hold its payload, and its condition's value.
     received: int | None = None
     checked: int | None = None

@@ -60,7 +60,9 @@ def fire(
     if changes and baseline is not None and baseline.value == occurrence.value:
         return skip(trigger, occurrence, "unchanged", "the run before it dealt with this value")
     session, owner = tx.open(SESSION, occurrence.session), trigger.state.owner
-    received = InputReceived(spec.name, occurrence.slot, origin=occurrence.origin)
+    received = InputReceived(
+        spec.name, occurrence.slot, origin=occurrence.origin, knew=occurrence.knew
+    )
     sources = (occurrence.received, occurrence.checked, trigger.state.armed if owner else None)
     causes = tuple((trigger.id, seq) for seq in (trigger.next_seq, *sources) if seq)
     user = owner.user if owner else None

@@ -39,9 +39,8 @@ def _hear(tx: Transaction, topic: str, trigger: Stream[Trigger], news: Event) ->
         return
     if topic.startswith(topics.RUNS) and payload["status"] == joins.SKIPPED:
         return
-    occurrence = Occurrence(
-        news.at, Origin("event", source.depth + 1, source.tainted), str(news.seq)
-    )
+    origin = Origin("event", source.depth + 1, source.tainted)
+    occurrence = Occurrence(news.at, origin, str(news.seq), knew=news.data.knew)
     if source.depth < DEEPEST:
         receive(tx, trigger, spec, occurrence, Payload(payload), causes=((news.stream, news.seq),))
         return
