@@ -53,3 +53,27 @@ async def test_a_real_models_call_waits_for_approval_across_a_restart(local_mode
         assert run.status == "succeeded" and "42" in run.output, run
         assert (await runtime.verify()).ok
     assert calls.read_text() == "17+25\n"
+
+
+GATED = """\
+---
+model: {model}
+settings: {{temperature: 0, max_tokens: 20}}
+policy:
+  deny: [remember, recall, write_artifact, read_artifact, search_artifacts, list_artifacts]
+done_when: {{if: 'value.contains("Paris")'}}
+max_gate_failures: 1
+---
+Answer briefly.
+"""
+
+
+async def test_a_gate_decides_whether_a_real_model_is_done(local_model, tmp_path):
+    os.environ.update(local_model.environment)
+    (tmp_path / "agents").mkdir()
+    (tmp_path / "agents" / "guide.md").write_text(GATED.format(model=local_model.name))
+    async with Runtime(tmp_path) as runtime:
+        for country, code in (("France", None), ("Japan", "gate_failed")):
+            question = f"What is the capital of {country}?"
+            run = await (await runtime.send("guide", question, session=country)).wait()
+            assert run.status.ended and run.code == code, run

@@ -8,6 +8,7 @@ from wakeful.agents.completion.checklist import ClaimEntry, CommitPlan
 from wakeful.agents.completion.verifying import Check, Verify
 from wakeful.agents.definition import Agent
 from wakeful.agents.records import RECORDS
+from wakeful.agents.reflection import ProposeProcedure, WithProcedure
 from wakeful.agents.skills import LoadSkill
 from wakeful.agents.window.asking import ModelAccess
 from wakeful.agents.window.compacting import Promote
@@ -49,6 +50,7 @@ def tools_for(
         *(artifacts.SearchArtifacts(ledger), artifacts.ListArtifacts()),
         *(SearchHistory(ledger), FindTools(own), LoadSkill(access.project, agent.skills or ())),
         *(CommitPlan(agent.checklist, own), ClaimEntry(agent.checklist)),
+        ProposeProcedure(current.reflect),
     ]
 
 
@@ -72,5 +74,7 @@ def steps_for(
     )
     again = Briefing(ledger, search, agent.memory.model_copy(update={"auto_load": loading}))
     again.name = REBRIEFING
-    first = [Briefing(ledger, search, agent.memory)] * Briefing.is_needed(agent.memory)
-    return [*steps, *first, again, Promote(shared=agent.memory.auto_save), Verify()]
+    needed = Briefing.is_needed(agent.memory) or agent.reflect is not None
+    briefings = [*[Briefing(ledger, search, agent.memory)] * needed, again]
+    told = [WithProcedure(ledger, each) if agent.reflect else each for each in briefings]
+    return [*steps, *told, Promote(shared=agent.memory.auto_save), Verify()]

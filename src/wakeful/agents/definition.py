@@ -8,6 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, model_va
 from wakeful.agents.budget import BudgetSpec
 from wakeful.agents.completion.spec import Entry, Gate, Schema
 from wakeful.agents.drift import DriftSpec
+from wakeful.agents.reflection import PROPOSE, ReflectSpec
 from wakeful.agents.window.spec import ContextSpec
 from wakeful.memory.spec import MemorySpec
 from wakeful.names import check_name
@@ -37,6 +38,7 @@ OPTIONAL_BUILT_INS = (
     "edit_block",
     "note_decision",
     "flag_conflict",
+    PROPOSE,
     *ARTIFACT_TOOLS,
     *("search_history", "find_tools", "load_skill", "commit_plan", "claim_entry"),
 )
@@ -45,7 +47,7 @@ OPTIONAL_BUILT_INS = (
 
 _FOR_MODELS = (
     *("model", "fallback", "settings", "delegates", "context", "skills", "output", "done_when"),
-    *("after_call", "checklist", "plan", "max_gate_failures", "drift"),
+    *("after_call", "checklist", "plan", "max_gate_failures", "drift", "reflect"),
 )
 
 
@@ -81,6 +83,7 @@ class Agent(Spec):
     plan: bool = False
     max_gate_failures: Count = 3
     drift: Switch[DriftSpec] = DriftSpec()
+    reflect: Switch[ReflectSpec] = None
     concurrency: Count | None = None
     priority: Annotated[int, Field(ge=-1000, le=1000, strict=True)] = 0
     max_wakeups: Annotated[int, Field(gt=0, le=10_000, strict=True)] = 100

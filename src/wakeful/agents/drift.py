@@ -22,6 +22,7 @@ WARNING = (
 )
 
 _LONGEST_REWORDED = 2000
+_CODE = re.compile(r"[=<>*/|{}\[\]]|\s--?[a-z]")
 
 
 class DriftSpec(Spec):
@@ -39,10 +40,21 @@ class DriftSpec(Spec):
 
 def call_mark(tool: str, arguments: Mapping[str, Any] | str, action: Action | None) -> int | None:
     """The same for calls that differ only in case, punctuation, small words or word order."""
-    if tool in WAITS:
+    if tool in WAITS and _would_wait(arguments, action):
         return None
     reads = action is not None and action.effect == "read"
-    return mark_of(content.encode([tool, _gist(arguments, reads)]))
+    gist = arguments if tool == "write_artifact" else _gist(arguments, reads)
+    return mark_of(content.encode([tool, gist]))
+
+
+def _would_wait(arguments: Mapping[str, Any] | str, action: Action | None) -> bool:
+    if action is None or isinstance(arguments, str):
+        return False
+    try:
+        action.check(arguments)
+    except InvalidInput:
+        return False
+    return True
 
 
 def _gist(value: object, reads: bool) -> object:
@@ -53,7 +65,7 @@ def _gist(value: object, reads: bool) -> object:
     if not isinstance(value, str) or len(value) > _LONGEST_REWORDED:
         return value
     words = set(re.findall(r"\w+", value.lower()))
-    if reads and len(value.split()) > 2:
-        # In a phrase, a number that changes is most likely a count of attempts. In an id it is not.
+    if reads and len(value.split()) > 2 and not _CODE.search(value):
+        # In a phrase, a number that changes is most likely a count of attempts. In code it is not.
         words = {word for word in words if not word.isdecimal()}
     return sorted(words - SMALL_WORDS or words) or value

@@ -6,6 +6,7 @@ from typing import Any
 from wakeful.agents.completion.verifying import check_gates
 from wakeful.agents.context import Context
 from wakeful.agents.definition import Agent
+from wakeful.agents.reflection import PROPOSE, REFLECT_TASK, REFLECTING
 from wakeful.agents.workflow import Workflow, workflow
 from wakeful.engine.sessions import GATES
 from wakeful.memory.saving import EXTRACT_TASK
@@ -73,8 +74,20 @@ def _extractor(agent: Agent) -> dict[str, Any]:
         "memory": MemorySpec(read=memory.read, write=memory.write, auto_load=AutoLoad()),
         "budget": agent.budget.model_copy(update={"max_steps": 10}),
         "workflow": None,
+        "reflect": None,
         **UNGATED,
         **own_model,
+    }
+
+
+def _reflector(agent: Agent) -> dict[str, Any]:
+    return {
+        "instructions": REFLECTING + agent.instructions,
+        "model": (agent.reflect and agent.reflect.model) or agent.model,
+        "tools": (PROPOSE,) if agent.reflect else (),
+        "memory": MemorySpec(),
+        "budget": agent.budget.model_copy(update={"max_steps": 5}),
+        **UNGATED,
     }
 
 
@@ -83,6 +96,7 @@ TASKS: dict[str, Callable[[Agent], dict[str, Any]]] = {
     probes.TASK: _checker,
     EXTRACT_TASK: _extractor,
     GATES: _gatekeeper,
+    REFLECT_TASK: _reflector,
     UNDO_TASK: _undoer,
 }
 WORKFLOWS: dict[str, Workflow[..., Any]] = {

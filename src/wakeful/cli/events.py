@@ -79,6 +79,16 @@ class EventLines:
                 return _joined(tool if status == "succeeded" else f"{tool} {status}", said)
             case "effect.unknown" | "effect.late":
                 return _joined(tool, said)
+            case "plan.introduced" | "plan.shelved":
+                return f"entries passed: {data['progress'].get('passed', 0)}"
+            case "plan.claimed":
+                return f"entry {data['entry']}"
+            case "gates.judged":
+                on, _, number = data["subject"].partition(":")
+                on = f"entry {number}" if on == "entry" else on
+                return _joined(f"{on} {'passed' if data['passed'] else 'failed'}", said)
+            case "self.noticed":
+                return _joined(data["signal"], said)
             case "approval.requested":
                 return f"{tool}, until {_time(data['expires_at'])}"
             case "approval.decided":

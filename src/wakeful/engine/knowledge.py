@@ -20,6 +20,8 @@ class Sighting(Struct, frozen=True, omit_defaults=True):
     at: int = 0
     # The run wrote it in place of a version that it had read.
     revised: bool = False
+    # If it was disputed, the latest fact of that dispute.
+    dispute: int = 0
 
 
 class Knowledge(Struct, frozen=True, omit_defaults=True):

@@ -5,7 +5,13 @@ import zlib
 
 # Times and ids differ on every call, and are no sign of progress.
 _VOLATILE = re.compile(
-    rb"\d{4}-\d\d-\d\d[T ][\d:.]+|\b\d\d:\d\d:\d\d\b|\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+    rb"\d{4}-\d\d-\d\d[T ][\d:.]+|\d\d:\d\d:\d\d(?:\.\d+)?"
+    rb"|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+    # How long the call took.
+    rb"|(?<![\d.])(?:\d+\.\d+ ?(?:s|secs?|seconds)|[\d.]+ ?ms)\b"
+    rb'|"(?:elapsed|duration|took|latency)\w*":[\d.e-]+'
+    # Writing an artifact again raises its version, even if the text is the same.
+    rb'|"version":\d+(?=,"characters")'
 )
 # Longer results are marked as they are, which is quicker.
 _LONGEST_CLEANED = 8192

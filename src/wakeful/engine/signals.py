@@ -8,12 +8,17 @@ from wakeful.engine import topics
 from wakeful.engine.events import Account
 from wakeful.engine.sessions import run_id
 from wakeful.engine.state import Session
-from wakeful.ledger.events import EventData, event_type
+from wakeful.ledger.content import fingerprint
+from wakeful.ledger.events import Event, EventData, event_type
 from wakeful.ledger.transaction import Stream, Transaction
 
 Signal = Literal[
     "context_pressure", "gate_failures", "drift", "disputed_memory", "tools_changed", "budget_burn"
 ]
+# These say that a run is going badly.
+FAILURES = ("gate_failures", "drift")
+
+LONGEST_DETAIL = 2000
 
 
 @event_type("self.noticed")
@@ -22,18 +27,43 @@ class Noticed(EventData, frozen=True):
     signal: Signal
 
 
-def notice(tx: Transaction, session: Stream[Session], signal: Signal, detail: str) -> None:
-    """About the session's open run."""
-    run, agent = session.state.run, session.head.agent
+def note(
+    session: Stream[Session], signal: Signal, detail: str, *, about: object = None
+) -> Event | None:
+    """Record something of the session's open run, unless it is a repeat.
+
+    `about` names a matter that outlasts the run, and that concerns no one user.
+    """
+    run = session.state.run
     assert run is not None
-    event = session.append(Noticed(run.id, signal), Account(reason=detail))
-    payload = {
-        "signal": signal,
-        "agent": agent,
-        "session": session.name,
-        "run": run_id(session.id, run.id),
-        "detail": detail,
-    }
+    # The details of a failure are content, and differ each time.
+    key = fingerprint(signal, about or (run.started, signal in FAILURES or detail))
+    if session.find(key) is not None:
+        return None
+    account, user = Account(reason=detail[:LONGEST_DETAIL]), None if about else run.input.user
+    return session.append(Noticed(run.id, signal), account, user=user, key=key)
+
+
+def notice(
+    tx: Transaction, session: Stream[Session], signal: Signal, detail: str, *, about: object = None
+) -> None:
+    """Note it and publish it. Of the sessions that note the same `about`, only the first does."""
+    run, agent, detail = session.state.run, session.head.agent, detail[:LONGEST_DETAIL]
+    if run is None or (event := note(session, signal, detail, about=about)) is None:
+        return
     origin = replace(run.input.origin, tainted=session.state.knowledge.tainted)
-    cause = (session.id, event.seq)
-    topics.publish(tx, topics.SELF + agent, payload, topics.Published(origin), causes=(cause,))
+    topics.publish(
+        tx,
+        topics.SELF + agent,
+        payload(signal, agent, detail, session.name, run_id(session.id, run.id)),
+        topics.Published(origin),
+        user=event.user,
+        key=event.key if about else None,
+        causes=((session.id, event.seq),),
+    )
+
+
+def payload(
+    signal: Signal, agent: str, detail: str, session: str | None = None, run: str | None = None
+) -> dict[str, object]:
+    return {"signal": signal, "agent": agent, "session": session, "run": run, "detail": detail}

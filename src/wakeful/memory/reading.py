@@ -249,8 +249,14 @@ def check_limit(limit: int) -> int:
     return limit
 
 
+def _sighting(found: Found) -> Sighting:
+    fact, record = found.position[1], found.record
+    dispute = max(fact, *record.disputed_with) if record.disputed_with else 0
+    return Sighting(found.fact.scope, fact, record.line, record.until, dispute=dispute)
+
+
 def learnt_from(found: Collection[Found], absent: Sequence[Sighting] = ()) -> Knowledge | None:
-    seen = [Sighting(f.fact.scope, f.position[1], f.record.line, f.record.until) for f in found]
+    seen = list(map(_sighting, found))
     # What a derived fact needs goes on to whatever is derived from it.
     scopes = {need: None for each in found for need in (each.fact.scope, *each.record.needs)}
     tainted = any(each.record.tainted for each in found)

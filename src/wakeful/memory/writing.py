@@ -93,7 +93,8 @@ def _outcome(scope: Scope, seq: int, asked: Record, reader: Reader, *, had_read:
     seen = [replace(each, line=None) for each in learnt.seen]
     if record.line is not None and record.holds(asked.at):
         revised, line = had_read and not record.rivals, None if record.rivals else record.line
-        seen.append(Sighting(scope.name, seq, line, record.until, not revised, revised=revised))
+        own = Sighting(scope.name, seq, line, record.until, not revised, revised=revised)
+        seen.append(replace(own, dispute=max(seq, *record.rivals)) if record.rivals else own)
     learnt = replace(learnt, seen=tuple(seen))
     return Succeeded(told, learnt=learnt, sources=tuple(rival.position for rival in rivals))
 

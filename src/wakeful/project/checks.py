@@ -46,6 +46,8 @@ class Checks:
             problems += self.model(agent.memory.extract.model, origin, "memory", "extract", "model")
         if agent.context.summary_model:
             problems += self.model(agent.context.summary_model, origin, "context", "summary_model")
+        if agent.reflect and agent.reflect.model:
+            problems += self.model(agent.reflect.model, origin, "reflect", "model")
         for path, gate in agent.gates():
             if gate.categories and gate.categories.model:
                 problems += self.model(gate.categories.model, origin, *path, "categories", "model")

@@ -1,23 +1,37 @@
 """Checks on a model agent's gates, and that its fixed text leaves room in its window."""
 
 from collections.abc import Iterator
+from typing import Any
 
+from wakeful.agents.completion import classifying
+from wakeful.agents.completion.spec import Gate
 from wakeful.agents.definition import Agent
+from wakeful.agents.reflection import PROPOSE
+from wakeful.agents.runnable import allowed_tools
 from wakeful.agents.window.offer import instructions_of
-from wakeful.errors import Problem
+from wakeful.conditions import check_template, map_strings
+from wakeful.errors import InvalidInput, Problem
+from wakeful.models.messages import as_text
 from wakeful.names import unknown
 from wakeful.project.code import Code
 from wakeful.project.origin import Origin
 from wakeful.tokens import estimate
+from wakeful.tools.function import Tool
 
 
 def check_loop(agent: Agent, origin: Origin, code: Code) -> Iterator[Problem]:
+    if PROPOSE in agent.tools and agent.reflect is None:
+        yield origin.problem(f'"{PROPOSE}" needs "reflect"', "tools", agent.tools.index(PROPOSE))
     if agent.workflow is not None:
         return
+    for path, gate in agent.gates():
+        if gate.classifier and not classifying.has_extra():
+            yield origin.problem(classifying.NO_EXTRA, *path, "classifier")
     for section, text in instructions_of(agent).items():
         size, budget = estimate(text), agent.context.budget(section)
         if section == "blocks":
             size += sum(b.max_tokens for b in agent.memory.blocks.values() if b.stored_in)
+            size += agent.reflect.max_tokens if agent.reflect else 0
         if size > budget:
             message = (
                 f'"{section}" needs about {size:,} tokens and its budget is {budget:,}; '
@@ -29,8 +43,8 @@ def check_loop(agent: Agent, origin: Origin, code: Code) -> Iterator[Problem]:
 
 
 def _gate_tools(agent: Agent, origin: Origin, code: Code) -> Iterator[Problem]:
-    for gated in agent.after_call.keys() - {*agent.tools, "write_artifact", "delegate"}:
-        yield origin.problem(unknown("tool", gated, agent.tools), "after_call", gated)
+    for gated in sorted(agent.after_call.keys() - {*allowed_tools(agent)}):
+        yield origin.problem(unknown("tool", gated, allowed_tools(agent)), "after_call", gated)
     for path, gate in agent.gates():
         for key, name in (("tool", gate.tool), ("function", gate.function)):
             if name is None:
@@ -42,3 +56,19 @@ def _gate_tools(agent: Agent, origin: Origin, code: Code) -> Iterator[Problem]:
                 yield origin.problem(message, *path, key)
             elif key == "function" and not tool.arguments.names:
                 yield origin.problem(f'"{name}" must take the value to check', *path, key)
+            elif key == "tool" and (
+                fault := _misfit(gate, tool, templated=path[0] == "after_call")
+            ):
+                yield origin.problem(f'the "args" do not fit "{name}": {fault}', *path, key)
+
+
+def _misfit(gate: Gate, tool: Tool[..., Any], *, templated: bool) -> InvalidInput | None:
+    try:
+        if "{{" not in as_text(gate.args):
+            tool.arguments.check(gate.args)
+        elif not templated:
+            raise InvalidInput('only a gate under "after_call" can fill in "{{ }}"')
+        map_strings(gate.args, lambda text: check_template(text, ("args",)))
+    except InvalidInput as error:
+        return error
+    return None

@@ -4,7 +4,7 @@ import graphlib
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from wakeful.agents.definition import Agent
-from wakeful.engine.topics import FACTS, RUNS
+from wakeful.engine.topics import FACTS, RUNS, SELF
 from wakeful.errors import InvalidInput, Problem
 from wakeful.names import unknown
 from wakeful.project.code import Code
@@ -39,7 +39,7 @@ def check_triggers(
 
 def _topic(agent: Agent, spec: TriggerSpec, names: Collection[str]) -> Iterator[_Fault]:
     topic = spec.event or ""
-    if topic.startswith(RUNS) and (name := topic.removeprefix(RUNS)) not in names:
+    if topic.startswith((RUNS, SELF)) and (name := topic.partition("/")[2]) not in names:
         yield unknown("agent", name, names), ("event",)
     if topic.startswith(FACTS):
         scope = topic.removeprefix(FACTS)

@@ -10,8 +10,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from wakeful.agents import perception, reflection
 from wakeful.agents.catalog import Catalog
-from wakeful.agents.completion.checklist import PROGRESS
+from wakeful.agents.completion import progress
 from wakeful.agents.definition import Agent
 from wakeful.agents.turn import TURN
 from wakeful.agents.window.asking import ModelAccess
@@ -62,8 +63,15 @@ OWN_FLEET = "local"
 
 FOLDS = Folds(
     [CONTROL, SESSION, UNIQUE, POOL, TOPIC, TRIGGER, WAKEUPS, MEMORY],
-    [TURN, PROGRESS, workspace.WORKSPACE],
-    [*charging.REACTIONS, *endings.REACTIONS, *workspace.REACTIONS],
+    [TURN, progress.PROGRESS, perception.LAST_RUN, workspace.WORKSPACE],
+    [
+        *charging.REACTIONS,
+        *endings.REACTIONS,
+        *workspace.REACTIONS,
+        *progress.REACTIONS,
+        *perception.REACTIONS,
+        *reflection.REACTIONS,
+    ],
 )
 ACTIVATE: dict[str, Activate] = {
     SESSION.name: SessionActivation,

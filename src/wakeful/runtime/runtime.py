@@ -16,7 +16,17 @@ from wakeful.errors import InvalidInput, WakefulError
 from wakeful.ledger import audit, schema
 from wakeful.ledger.audit import Audit
 from wakeful.names import check_label, check_name, unknown
-from wakeful.runtime import applying, commands, doctor, following, forking, health, listings, lookup
+from wakeful.runtime import (
+    applying,
+    commands,
+    doctor,
+    following,
+    forking,
+    gating,
+    health,
+    listings,
+    lookup,
+)
 from wakeful.runtime import records as r
 from wakeful.runtime.importing import Imported, Progress, import_file
 from wakeful.runtime.lookup import Place
@@ -213,6 +223,10 @@ class Runtime(Recourse):
     async def get_run(self, run: str) -> r.Run:
         place = await lookup.locate(self._parts.ledger, "run", run, lookup.no_run)
         return await commands.get_run(self._parts.ledger, place, run)
+
+    async def checklist(self, run: str) -> gating.Checklist:
+        """A run's checklist, and every verdict of its gates."""
+        return await gating.checklist(self._parts.ledger, run)
 
     async def cancel(self, run: str, *, user: str | None = None) -> r.Run:
         """End a run and its children, and close its approvals. Actions under way finish."""

@@ -5,15 +5,16 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from wakeful.agents.completion.checklist import (
+from wakeful.agents.completion.checklist import entries_of
+from wakeful.agents.completion.checks import as_json
+from wakeful.agents.completion.progress import (
     PROGRESS,
     VERIFY,
     GatesJudged,
     PlanIntroduced,
-    entries_of,
+    resumed,
 )
-from wakeful.agents.completion.checks import as_json
-from wakeful.agents.completion.spec import Gate
+from wakeful.agents.completion.spec import Entry, Gate
 from wakeful.agents.definition import Agent
 from wakeful.agents.turn import Turn
 from wakeful.agents.window.events import Noted
@@ -22,33 +23,39 @@ from wakeful.engine.actions import Action
 from wakeful.engine.door import Request
 from wakeful.engine.events import Account, EffectSettled
 from wakeful.engine.step import Step
+from wakeful.errors import InvalidInput
+from wakeful.ledger.content import fingerprint
 
 Check = dict[str, Any]
 
 PLAN_FIRST = "call commit_plan first, with a gate for each entry"
-# Failures in a row that count as a sign of trouble.
+ONE_AT_A_TIME = "its gates compare before and after, so make it in a reply of its own"
+# Failures of one gate that count as a sign of trouble.
 REPEATED = 2
 
 
 class Judge:
     def __init__(self, agent: Agent, actions: Mapping[str, Action]) -> None:
         self._agent, self._actions = agent, actions
-        typed = [Gate.model_validate({"schema": agent.output})] if agent.output is not None else []
+        typed = [] if agent.output is None else [Gate.model_construct(json_schema=agent.output)]
         self._final = [*typed, *agent.done_when]
+        self._digest = fingerprint(agent.output, [(p, g.describe()) for p, g in agent.gates()])
 
     def attend(self, step: Step, turn: Turn) -> bool:
         """Do what must come before the model is next asked. False if there is nothing."""
-        progress = step.session.facet(PROGRESS)
-        if progress.verdict is not None:
-            self._take_verdict(step, turn, *progress.verdict)
-        elif not progress.introduced:
-            step.session.append(PlanIntroduced())
+        session, progress = step.session, step.session.facet(PROGRESS)
+        if progress.gates != self._digest:
+            session.append(
+                PlanIntroduced(resumed(session, self._digest, (*self._agent.after_call,)))
+            )
             if description := self.describe(step):
-                step.session.append(Noted(step.run.id, "plan"), description)
-        elif checks := self._unjudged_calls(step, turn):
-            self._verify(step, f"calls:{turn.acted}", checks)
+                session.append(Noted(step.run.id, "plan"), description)
+        elif progress.verdict is not None:
+            self._take_verdict(step, turn, *progress.verdict)
+        elif progress.unjudged:
+            self._verify_calls(step)
         elif progress.claimed:
-            self._verify_entry(step)
+            self._verify_entry(step, session.event(progress.claimed).read()["result"])
         else:
             entry = (f"entry:{progress.passed + 1}", self._entry_gates(step))
             return any(
@@ -60,11 +67,20 @@ class Judge:
     def admit(self, step: Step, reply: int, requests: list[Request]) -> list[Request]:
         """The calls of a reply. There are none yet, while their gates look at how things stand."""
         if self._agent.plan and step.session.facet(PROGRESS).plan is None:
-            return [
+            requests = [
                 replace(r, refusal=PLAN_FIRST) if self._is_work(r.tool) else r for r in requests
             ]
-        checks = [c for r in requests for c in self._call_checks(int(r.step), r.tool, r.arguments)]
-        return [] if self._look_before(step, f"calls:{reply}", checks) else requests
+        looks = {index: found for index, r in enumerate(requests) if (found := self._looks(r))}
+        if not looks:
+            return requests
+        first, *others = looks
+        if self._look_before(step, f"calls:{reply}", looks[first]):
+            return []
+        refusals = dict.fromkeys(others, ONE_AT_A_TIME)
+        for seen in self._seen_before(step, "calls").values():
+            if "error" in seen:
+                refusals[first] = f"its gates could not look at how things stand: {seen['error']}"
+        return [replace(r, refusal=refusals.get(i, r.refusal)) for i, r in enumerate(requests)]
 
     def finish(self, step: Step, reply: int, text: str) -> None:
         """The model says that it is done, which is a claim on whatever is still open."""
@@ -73,68 +89,82 @@ class Judge:
             self._fail(step, GatesJudged(subject, False, progress.owed), [PLAN_FIRST])
         elif progress.owed:
             reasons = [f'your last call of "{tool}" failed its gates' for tool in progress.owed]
-            self._fail(step, GatesJudged(subject, False, progress.owed), reasons)
+            self._fail(step, GatesJudged(f"calls:{reply}", False, progress.owed), reasons)
         elif self._entry_gates(step):
             self._verify_entry(step, text)
-        elif self._final and progress.accepted != subject:
-            self._verify(step, subject, _checks(self._final, value=text), before="answer")
+        elif progress.accepted != subject and (gates := [*self._final, *self._disturbed(step)]):
+            self._verify(step, subject, _checks(gates, value=text))
         elif self._agent.output is not None:
             step.succeed(as_json(text))
         else:
             step.succeed(text, stored_at=reply)
 
     def describe(self, step: Step) -> str:
+        """What matters most comes first, since the end of a long one is cut."""
         progress, lines = step.session.facet(PROGRESS), []
-        if entries := entries_of(step.session, self._agent.checklist):
-            lines.append("Your checklist. Do one entry at a time, then call claim_entry.")
-        for index, entry in enumerate(entries):
-            gates = " ".join(gate.describe() for gate in entry.gates)
-            state = "(done)" if index < progress.passed else f"Gates: {gates}"
-            lines.append(f"{index + 1}. {entry.task} {state}")
         if self._agent.plan and progress.plan is None:
             lines.append(f"Before you change anything, {PLAN_FIRST}.")
         if self._agent.done_when:
             gates = " ".join(gate.describe() for gate in self._agent.done_when)
             lines.append(f"The run is done only when these gates pass: {gates}")
+        if entries := list(enumerate(self._entries(step), 1)):
+            lines.append("Your checklist. Do one entry at a time, then call claim_entry.")
+        lines += (_described(*entry) for entry in entries[progress.passed :])
+        lines += (f"{number}. {entry.task} (done)" for number, entry in entries[: progress.passed])
         return "\n".join(lines)
 
     def _is_work(self, tool: str) -> bool:
         action = self._actions.get(tool)
         return tool in ("write_artifact", "delegate") or bool(action and action.effect != "read")
 
+    def _entries(self, step: Step) -> list[Entry]:
+        return entries_of(step.session, self._agent.checklist)
+
     def _entry_gates(self, step: Step) -> Sequence[Gate]:
-        entries = entries_of(step.session, self._agent.checklist)
-        passed = step.session.facet(PROGRESS).passed
+        entries, passed = self._entries(step), step.session.facet(PROGRESS).passed
         return entries[passed].gates if passed < len(entries) else ()
 
-    def _verify_entry(self, step: Step, answer: str = "") -> None:
+    def _disturbed(self, step: Step) -> list[Gate]:
+        """Gates that passed an artifact which has been written again since."""
+        rewritten, from_file = step.session.facet(PROGRESS).rewritten, self._agent.checklist
+        return [
+            gate
+            for index, entry in enumerate(self._entries(step))
+            for gate in entry.gates
+            if rewritten.get(gate.artifact or "", 0) > index
+            # The operator may take one artifact through stages. A plan may not undo its own gates.
+            and all(g.artifact != gate.artifact for e in from_file[index + 1 :] for g in e.gates)
+        ]
+
+    def _verify_entry(self, step: Step, answer: str) -> None:
         subject = f"entry:{step.session.facet(PROGRESS).passed + 1}"
         self._verify(step, subject, _checks(self._entry_gates(step), value=answer))
 
-    def _call_checks(self, index: int, tool: str, arguments: object, **more: object) -> list[Check]:
-        gates = self._agent.after_call.get(tool, ())
-        return _checks(gates, f"{index}.", call=tool, args=arguments, **more)
-
-    def _unjudged_calls(self, step: Step, turn: Turn) -> list[Check]:
-        gated = [
-            (index, made, made.result)
-            for index, made in enumerate(turn.made)
-            if made.result and made.tool in self._agent.after_call
-        ]
-        if not gated or step.session.facet(PROGRESS).judged == f"calls:{turn.acted}":
+    def _looks(self, request: Request) -> list[Check]:
+        """The checks that must look before a call. One that the door will refuse has none."""
+        gates, action = self._agent.after_call.get(request.tool), self._actions.get(request.tool)
+        if not gates or not action or request.refusal or isinstance(request.arguments, str):
             return []
-        event = step.session.event
-        step.session.preload([seq for _, made, result in gated for seq in (made.effect, result)])
-        return [
-            check
-            for index, made, result in gated
-            for check in self._call_checks(
-                index,
-                made.tool,
-                event(made.effect).read() or {},
-                value=event(result).read(Account).value,
+        try:
+            arguments = action.check(request.arguments)
+        except InvalidInput:
+            return []
+        checks = _checks(gates, f"{request.step}.", call=request.tool, args=arguments)
+        return [check for check in checks if check["compares"]]
+
+    def _verify_calls(self, step: Step) -> None:
+        session, checks = step.session, list[Check]()
+        calls = [(call, call.result) for call in session.facet(PROGRESS).unjudged if call.result]
+        session.preload([seq for call, result in calls for seq in (call.effect, result)])
+        for call, result in calls:
+            checks += _checks(
+                self._agent.after_call[call.tool],
+                f"{call.step}.",
+                call=call.tool,
+                args=session.event(call.effect).read() or {},
+                value=session.event(result).read(Account).value,
             )
-        ]
+        self._verify(step, f"calls:{calls[0][0].effect}", checks)
 
     def _look_before(self, step: Step, subject: str, checks: list[Check]) -> bool:
         comparing = [check for check in checks if check["compares"]]
@@ -143,10 +173,17 @@ class Judge:
         step.request(Request(f"before {subject}", VERIFY, {"checks": comparing, "look": True}))
         return True
 
-    def _verify(self, step: Step, subject: str, checks: list[Check], before: str = "") -> None:
-        if seq := step.session.facet(PROGRESS).before.get(before or subject):
-            seen = step.session.event(seq).read(Account).value
-            checks = [check | {"before": seen.get(check["id"])} for check in checks]
+    def _seen_before(self, step: Step, kind: str) -> dict[str, Any]:
+        """Only the latest look is kept for each kind of subject."""
+        before = step.session.facet(PROGRESS).before
+        seq = next((seq for subject, seq in before.items() if subject.startswith(kind)), None)
+        return {} if seq is None else dict(step.session.event(seq).read(Account).value)
+
+    def _verify(self, step: Step, subject: str, checks: list[Check]) -> None:
+        if comparing := [check for check in checks if check["compares"]]:
+            seen = self._seen_before(step, subject.partition(":")[0])
+            for check in comparing:
+                check["before"] = seen[check["id"]]["value"]
         step.request(Request(f"check {subject}", VERIFY, {"checks": checks, "look": False}))
 
     def _take_verdict(self, step: Step, turn: Turn, seq: int, subject: str) -> None:
@@ -156,40 +193,43 @@ class Judge:
             step.fail("gate_error", f"its gates could not be checked: {event.read(Account).reason}")
             return
         failed: list[Check] = event.read(Account).value
-        owed = progress.owed
+        owed, answered = progress.owed, turn.reply is not None
         if subject.startswith("calls"):
-            called = {made.tool for made in turn.made if made.result}
+            called = {call.tool for call in progress.unjudged}
             failing = dict.fromkeys(each["call"] for each in failed)
             owed = (*(tool for tool in owed if tool not in called), *failing)
         judged = GatesJudged(subject, not failed, owed)
         if failed:
-            answered = turn.reply is not None
             self._fail(step, judged, [each["reason"] for each in failed], answered=answered)
             return
         step.session.append(judged)
-        if subject.startswith("entry") and turn.reply is None:
-            entries = entries_of(step.session, self._agent.checklist)[progress.passed + 1 :]
-            after = (
-                f"Next, {progress.passed + 2}: {entries[0].task}" if entries else "None is left."
-            )
-            step.session.append(
-                Noted(step.run.id, "plan"), f"Entry {progress.passed + 1} passed. {after}"
-            )
+        if judged.kind == "entry" and not answered:
+            number, entries = progress.passed + 1, self._entries(step)
+            left = number < len(entries)
+            after = f"Next: {_described(number + 1, entries[number])}" if left else "None is left."
+            step.session.append(Noted(step.run.id, "plan"), f"Entry {number} passed. {after}")
 
     def _fail(
         self, step: Step, judged: GatesJudged, reasons: list[str], *, answered: bool = True
     ) -> None:
-        session, reason = step.session, "; ".join(reasons)
+        session, reason, most = step.session, "; ".join(reasons), self._agent.max_gate_failures
         session.append(judged, Account(reason=reason))
-        failures = session.facet(PROGRESS).failures
-        kind, _, number = judged.subject.partition(":")
-        what = {"entry": f"Entry {number} is", "calls": "Your call is"}.get(kind, "You are")
+        failures, number = (
+            session.facet(PROGRESS).failures[judged.kind],
+            judged.subject.partition(":")[2],
+        )
+        what = {"entry": f"Entry {number} is", "calls": "Your call is"}.get(judged.kind, "You are")
         note = f"{what} not done, because a gate failed: {reason}"
         session.append(Noted(step.run.id, "answer" if answered else "gates"), note)
-        if failures == min(REPEATED, self._agent.max_gate_failures):
+        if failures == min(REPEATED, most):
             signals.notice(step.tx, session, "gate_failures", reason)
-        if failures >= self._agent.max_gate_failures:
-            step.fail("gate_failed", f"a gate failed {failures} times: {reason}")
+        if failures >= most:
+            times = "" if failures == 1 else f" {failures} times"
+            step.fail("gate_failed", f"a gate failed{times}: {reason}")
+
+
+def _described(number: int, entry: Entry) -> str:
+    return f"{number}. {entry.task} Gates: {' '.join(gate.describe() for gate in entry.gates)}"
 
 
 def _checks(gates: Sequence[Gate], prefix: str = "", **circumstances: object) -> list[Check]:

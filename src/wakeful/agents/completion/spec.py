@@ -19,6 +19,8 @@ def check_schema(schema: Any) -> Any:
     if not isinstance(schema, str):
         import jsonschema
 
+        if not isinstance(schema.get("$schema", ""), str):
+            raise InvalidInput('this is not a JSON Schema: "$schema" must be text')
         try:
             jsonschema.validators.validator_for(schema).check_schema(schema)
         except jsonschema.SchemaError as error:
@@ -27,6 +29,7 @@ def check_schema(schema: Any) -> Any:
 
 
 Schema = Annotated[dict[str, JsonValue] | str, AfterValidator(check_schema)]
+Text = Annotated[str, Field(min_length=1)]
 Test = Annotated[str, AfterValidator(lambda t: check_expression(t, ("value", "before", "args")))]
 
 
@@ -37,7 +40,7 @@ class PlannedGate(Spec):
     """
 
     artifact: Annotated[str, AfterValidator(check_artifact_name)] | None = None
-    tool: str | None = None
+    tool: Text | None = None
     args: dict[str, JsonValue] = Field(default_factory=dict)
 
     status: Many[int] = ()
@@ -60,7 +63,7 @@ class PlannedGate(Spec):
             raise InvalidInput('a gate looks at "artifact" or at "tool", and not at both')
         if (self.compares or self.args) and not self.tool:
             raise InvalidInput('"args", "changed" and "before" need a "tool" to ask')
-        if not self.model_dump(exclude_defaults=True).keys() - {"tool", "args"}:
+        if not self.model_dump(exclude_defaults=True).keys() - {"tool", "args", "timeout"}:
             raise InvalidInput('this gate checks nothing; add "if", "schema" or another check')
         return self
 
@@ -72,12 +75,34 @@ class Categories(Spec):
     failing: Annotated[Many[str], Field(min_length=1)] = Field(alias="fail")
     model: str | None = None
 
+    @model_validator(mode="after")
+    def _are_distinct(self) -> Self:
+        names = [name.casefold() for name in (*self.passing, *self.failing)]
+        if len(set(names)) < len(names):
+            raise InvalidInput("a category is listed twice")
+        return self
+
+
+class Classifier(Spec):
+    """The text must score at least `threshold` for the label, or with `reject` less than that."""
+
+    model: Text
+    label: Text
+    threshold: Annotated[float, Field(gt=0, lt=1)] = 0.5
+    reject: bool = False
+
 
 class Gate(PlannedGate):
-    function: str | None = None
-    command: str | None = None
+    function: Text | None = None
+    command: Text | None = None
+    classifier: Classifier | None = None
     timeout: Annotated[Duration, Field(gt=0)] = 5 * MINUTE
     categories: Categories | None = None
+
+    @property
+    def reads_the_answer(self) -> bool:
+        checks = (self.status, self.xml, self.test, self.function, self.classifier)
+        return not (self.artifact or self.tool) and (any(checks) or self.json_schema is not None)
 
 
 class PlannedEntry(Spec):
@@ -86,5 +111,5 @@ class PlannedEntry(Spec):
 
 
 class Entry(Spec):
-    task: Annotated[str, Field(min_length=1)]
+    task: Text
     gates: Annotated[Many[Gate], Field(min_length=1)]

@@ -1,12 +1,11 @@
 """Gates are checked by a child of the run, so each tool that they ask goes through the door."""
 
-import asyncio
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from wakeful.agents.completion import categorising, checks, commands
-from wakeful.agents.completion.checklist import VERIFY
+from wakeful.agents.completion import categorising, checks, classifying, commands
+from wakeful.agents.completion.progress import VERIFY
 from wakeful.agents.completion.spec import Gate
 from wakeful.agents.context import Context, StepFailed
 from wakeful.agents.external import ExternalBuiltIn
@@ -16,14 +15,16 @@ from wakeful.artifacts.workspace import WORKSPACE, Artifact
 from wakeful.conditions import fill
 from wakeful.durations import MINUTE, format_duration
 from wakeful.engine import runs
-from wakeful.engine.actions import Authority, Call, Failed, Outcome, Succeeded
+from wakeful.engine.actions import Authority, Call, Outcome, Succeeded
 from wakeful.engine.arguments import InternalBuiltIn
 from wakeful.engine.events import Delivery, InputReceived, Parent, Wait
 from wakeful.engine.sessions import GATES, OWN_KEY, SESSION
 from wakeful.errors import InvalidInput
 from wakeful.ledger.store import Ledger
 from wakeful.ledger.transaction import Transaction
+from wakeful.models.messages import as_text
 from wakeful.tools.function import LONGEST_TIMEOUT
+from wakeful.tools.threads import in_thread
 from wakeful.tools.values import to_json
 
 CHECK = "(check)"
@@ -35,7 +36,8 @@ class Verify(InternalBuiltIn):
 
     def perform(self, tx: Transaction, call: Call, checks: list[Any], look: bool) -> Wait:
         child = tx.open_new(SESSION, f"{call.agent}/{OWN_KEY}{GATES}-{call.id}")
-        # The gates are the operator's, so no agent above this one has a say in them.
+        # A file's gates are the operator's, so no agent above this one has a say in them.
+        # For a plan's gates, `commit_plan` has asked them all.
         parent = Parent(call.session, call.effect.id, ())
         runs.enqueue(
             child,
@@ -51,35 +53,50 @@ class Verify(InternalBuiltIn):
 async def check_gates(ctx: Context, task: dict[str, Any]) -> Any:
     """The checks that failed, or with `look` what each one's tool says now."""
     if task["look"]:
-        return {check["id"]: await _ask_tool(ctx, check) for check in task["checks"]}
+        return {check["id"]: await _look(ctx, check) for check in task["checks"]}
     failed = []
     for check in task["checks"]:
         gate = Gate.model_validate(check["gate"])
-        try:
-            reason = await _check(ctx, gate, check)
-        except (StepFailed, InvalidInput) as error:
-            reason = str(error)
-        if reason:
+        if reason := await _check(ctx, gate, check):
             what = gate.artifact or gate.tool or check.get("call") or "your answer"
             failed.append({"call": check.get("call"), "reason": f"{what}: {reason}"})
     return failed
 
 
+async def _look(ctx: Context, check: Mapping[str, Any]) -> dict[str, Any]:
+    try:
+        return {"value": await _ask_tool(ctx, check)}
+    except (StepFailed, InvalidInput) as error:
+        if "call" not in check:
+            raise
+        # The model's own arguments may be the cause, so this stops the call and not the run.
+        return {"error": str(error)}
+
+
 async def _ask_tool(ctx: Context, check: Mapping[str, Any]) -> Any:
     gate = check["gate"]
-    arguments = fill(gate.get("args", {}), {"args": check.get("args")})
+    arguments = gate.get("args", {})
+    if "call" in check:
+        arguments = fill(arguments, {"args": check["args"]})
     return to_json(await ctx.call(gate["tool"], **arguments))
 
 
 async def _check(ctx: Context, gate: Gate, check: dict[str, Any]) -> str | None:
+    """A tool or function that raises has judged the work. Any other fault is not the agent's."""
     if gate.tool is not None:
-        check = check | {"value": await _ask_tool(ctx, check)}
+        try:
+            check = check | {"value": await _ask_tool(ctx, check)}
+        except (StepFailed, InvalidInput) as error:
+            return str(error)
     timed = ctx.options(timeout=format_duration(min(gate.timeout + MINUTE, LONGEST_TIMEOUT)))
     found = await timed.call(CHECK, check=check)
     if found["faults"]:
         return "; ".join(found["faults"])
     if gate.function is not None:
-        verdict = await ctx.call(gate.function, found["value"])
+        try:
+            verdict = await ctx.call(gate.function, found["value"])
+        except (StepFailed, InvalidInput) as error:
+            return str(error)
         if verdict is not True:
             return (
                 verdict if isinstance(verdict, str) and verdict else f"{gate.function} refused it"
@@ -106,10 +123,14 @@ class Check(ExternalBuiltIn):
         written = await self._written(session)
         if gate.artifact is not None:
             if gate.artifact not in written:
-                return Failed("it has not been written in this run", "gate")
+                return Succeeded({"faults": ["it has not been written in this run"]})
             value = await workspace.text_of(self._ledger, session, written[gate.artifact])
         found = checks.faults(gate, value, check.get("before"), check.get("args"))
-        faults = await asyncio.to_thread(list, found)
+        faults = await in_thread(lambda: list(found))
+        if (classifier := gate.classifier) is not None and not faults:
+            faults = await in_thread(
+                lambda: classifying.faults(classifier, as_text(value), self._project)
+            )
         if gate.command is not None and not faults:
             files = {
                 n: await workspace.text_of(self._ledger, session, a) for n, a in written.items()
