@@ -120,8 +120,9 @@ class Sqlite(Database):
         return None
 
     async def changes_elsewhere(self) -> AsyncIterator[None]:
-        # A plain timer: this is most of what an idle worker costs, and a task's switch doubles it.
+        # A plain timer: this is most of what an idle worker costs, and a task's switch adds to it.
         loop, changed, seen = asyncio.get_running_loop(), asyncio.Event(), None
+        timer: asyncio.TimerHandle
 
         def look() -> None:
             nonlocal seen, timer
