@@ -88,7 +88,7 @@ async def measure(url, folder, count, embeddings):
         return f"{time.perf_counter() - started:.0f} | {await reads(runtime, count)}"
 
 
-async def main(databases, count=FACTS, embeddings=(False, True)):
+async def main(databases, count=FACTS, embeddings=(False,)):
     print(f"{READS} queries of 2 to 8 words; the commonest word is in two of three facts.\n")
     print(
         "| Search | Database | Import s | Search, median ms | p95 | By key, median ms | p95"
@@ -107,7 +107,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m benchmarks.memory", description=__doc__)
     parser.add_argument("--database", choices=("sqlite", "postgres"), help="by default, both")
     parser.add_argument("--facts", type=int, default=FACTS)
-    parser.add_argument("--no-embeddings", action="store_true", help="which take minutes to make")
+    parser.add_argument("--embeddings", action="store_true", help="also with them; takes minutes")
     options = parser.parse_args()
     with available(options.database) as databases:
-        asyncio.run(main(databases, options.facts, (False, True)[: 2 - options.no_embeddings]))
+        asyncio.run(main(databases, options.facts, (False, True)[: 1 + options.embeddings]))

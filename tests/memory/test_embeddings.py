@@ -13,10 +13,8 @@ from sqlalchemy import text
 
 from wakeful import Agent, Runtime
 from wakeful.errors import InvalidInput, ProjectError
-from wakeful.ledger.ids import parse_id
 from wakeful.memory import meaning, sketches
 from wakeful.memory.embedding_choice import DEFAULT_MODEL
-from wakeful.memory.scope import Scope
 from wakeful.testing import fleet
 
 TOPICS = ["dog puppy", "car vehicle", "soup meal"]
@@ -82,11 +80,6 @@ async def found(runtime, query, **options):
     return [fact.text for fact in await runtime.memory.search(query, scope="fleet", **options)]
 
 
-async def erase(runtime, fact):
-    seq = parse_id("fact", fact.id)[1]
-    await runtime._parts.ledger.write(lambda tx: Scope(tx, fact.scope).erase([seq]), actor="ann")
-
-
 async def scalar(runtime, query):
     return (await runtime._parts.ledger.database.fetch(text(query)))[0][0]
 
@@ -136,7 +129,7 @@ async def test_erasing_takes_the_vector_from_the_database_and_from_every_process
         secret, _ = await add(one, "secret dog", "plain dog")
         assert len(await found(one, "puppy")) == len(await found(other, "puppy")) == 2
 
-        await erase(one, secret)
+        await one.erase(secret.id)
         assert await vectors(one) == 1
         assert await found(other, "puppy") == ["plain dog"]
         if database_url.startswith("sqlite"):
@@ -152,7 +145,7 @@ async def test_a_fact_erased_while_it_is_being_embedded_leaves_no_vector(
         [secret] = await add(runtime, "secret dog")
         searching = asyncio.create_task(found(runtime, "puppy"))
         await asyncio.to_thread(provider.held.wait)
-        await erase(runtime, secret)
+        await runtime.erase(secret.id)
         provider.free.set()
 
         assert (await searching, await vectors(runtime)) == ([], 0)

@@ -87,6 +87,7 @@ SAVED = {
     "plain.csv": 'key,text\na,"Zürich, then ""Bern"""\n,two\n',
     "excel.csv": '\ufeffsep=;\r\n Key ;TEXT;\r\n;;\r\na;"Zürich, then ""Bern""";\r\n; two ;\r\n',
     "unicode.TSV": 'text\tkey\nZürich, then "Bern"\ta\ntwo\t\n'.encode("utf-16"),
+    "pasted.csv": '```csv\nkey,text\na,"Zürich, then ""Bern"""\n,two\n```\n',
     "lines.jsonl": '{"key":"a","text":"Zürich, then \\"Bern\\""}\r\n\r\n{"text":"two","key":null}',
     "array.json": '[\n {"key": "a",\n  "text": "Zürich, then \\"Bern\\""},\n {"text": "two"}\n]\n',
 }
@@ -106,7 +107,7 @@ Before any
 heading.
 # Ops
 <!-- a comment -->
-## Deploys
+##\xa0Deploys
 - On Fridays
   - not in August
 10. After review
@@ -141,8 +142,9 @@ FAULTY = {
     '{"txet": "a"}': 'unknown field "txet"; did you mean "text"?',
     '{"text": "a", "text": "b"}': "a field is given twice",
     '{"text": "a", "key": 7}': '"key" must be text',
-    '{"value": NaN}': "JSON has no NaN",
+    '{"value": NaN}': "NaN is not allowed",
     '{"text": " "}': "1 to 100,000 characters",
+    '{"key": "k"}': 'this fact has no "text"',
     '"bare"': "must be an object",
     '{"text": "a", "kind": "fact"}': 'unknown kind "fact"',
     '{"text": "a", "valid_from": "01/02/2027"}': "is not a time",
@@ -164,6 +166,7 @@ async def test_every_fault_is_reported_by_line_and_nothing_is_written(f, file):
 async def test_a_table_that_could_be_misread_is_refused(f, file):
     for content, fault in {
         "We deploy on Fridays\nAnn leads\n": "1: the first row must name the columns",
+        "Our facts\n\nkey;text\n": "3: the columns seem to be named here",
         "text,notes\na,b\n": '1: unknown column "notes"',
         'text\n"two\nlines"\nred, green\n': "4: a cell has no column",
         "key,text\nk\n": "2: this row has 1 of the 2 cells",

@@ -19,6 +19,8 @@ FIELDS = (
 )
 
 _SEPARATORS = ",;\t|"
+_HEADER = re.compile(r"""(?im)^(.*[,;\t|])? *"?(text|value) *"? *([,;\t|].*)?$""")
+_FENCED = re.compile(r"(\s*)```\w*(\n.*\n)```\s*", re.DOTALL)
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n[\w-]+:.*?\n(---|\.\.\.)[ \t]*(\n|\Z)", re.DOTALL)
 
 
@@ -43,7 +45,11 @@ def read_facts(path: Path, format: str | None) -> Reading:
         )
     if format not in _READERS:
         raise InvalidInput(unknown("format", str(format), _READERS))
-    return _READERS[format](read_text(path, str(path), largest=LARGEST_FILE))
+    text = read_text(path, str(path), largest=LARGEST_FILE)
+    # As it is when copied from a chat.
+    if format != "markdown" and (fenced := _FENCED.fullmatch(text)):
+        text = fenced[1] + fenced[2]
+    return _READERS[format](text)
 
 
 def _field_name(written: str) -> str:
@@ -63,7 +69,7 @@ def _json_lines(text: str) -> Reading:
     """Also objects that span lines, and an array of them, which is how JSON is often saved."""
 
     def refuse(constant: str) -> NoReturn:
-        raise InvalidInput(f"JSON has no {constant}")
+        raise InvalidInput(f"{constant} is not allowed")
 
     def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         if len(fields := dict(pairs)) < len(pairs):
@@ -97,11 +103,16 @@ def _json_lines(text: str) -> Reading:
 def _csv(text: str) -> Reading:
     # Excel may say on the first line what separates the cells.
     text = re.sub(r'\A"?sep=."?\n', "\n", text)
-    line, header = next(
-        ((n, each) for n, each in enumerate(io.StringIO(text), 1) if re.search(r"\w", each)),
-        (1, ""),
-    )
-    separator = max(_SEPARATORS, key=header.count)
+    header = _HEADER.search(text)
+    if header is None:
+        if re.search(r"\w", text):
+            yield Fault(1, 'the first row must name the columns, one of them "text"')
+        return
+    if re.search(r"\w", above := text[: header.start()]):
+        line = above.count("\n") + 1
+        yield Fault(line, "the columns seem to be named here; remove the rows above")
+        return
+    separator = max(_SEPARATORS, key=header[0].count)
     # The library's own limit on a cell is above the longest fact.
     rows = csv.reader(io.StringIO(text), delimiter=separator, strict=True, skipinitialspace=True)
     names: list[str] | None = None
@@ -115,9 +126,6 @@ def _csv(text: str) -> Reading:
                 yield _row(line, names, cells, separator)
                 continue
             names = list(map(_field_name, cells))
-            if not {"text", "value"} & set(names):
-                yield Fault(line, 'the first row must name the columns, one of them "text"')
-                return
             if strays := list(_strays("column", list(filter(None, cells)))):
                 yield from (Fault(line, message) for message in strays)
                 return
@@ -140,6 +148,8 @@ def _markdown(text: str) -> Reading:
     """Each paragraph, list item, table row, quotation and block of code, under its headings."""
     from markdown_it import MarkdownIt
 
+    # Text pasted from a page has no-break spaces, after which "#" and "-" would mean nothing.
+    text = text.replace("\xa0", " ")
     if front := _FRONT_MATTER.match(text):
         text = "\n" * front[0].count("\n") + text[front.end() :]
     lines, tokens = text.split("\n"), MarkdownIt("commonmark").enable("table").parse(text)

@@ -8,7 +8,7 @@ import itertools
 import json
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -24,20 +24,24 @@ from sqlalchemy import (
     literal_column,
     select,
     table,
+    text,
 )
 
 from wakeful.ledger.events import Position
 from wakeful.ledger.schema import fact_words
 from wakeful.memory.reading import Filter, remembered
 
-# So many of the latest events are read outright. They are all there is in most scopes, and in a
-# larger one they are the sample that shows how common a word is.
-LATEST = 1000
+# Scopes of up to so many events in all are read whole, which is most of them.
+WHOLE = 1500
+# Of larger ones so many of the latest are read, as a sample that shows how common a word is.
+LATEST = 300
 MOST_SCOPES_READ = 16
 # So many older facts are taken from the index, in equal shares for the query's words.
-OLDER = 1500
+OLDER = 800
 LEAST_SHARE = 50
 MOST_COMMON_WORDS = 5
+# In so many of the latest facts, a word is likely to be common, and is sure to be.
+SEVERAL, PLENTY = 5, 30
 
 # With no statistics yet, as after an import, the planner would sooner read the whole table.
 _USE_INDEXES = "SELECT set_config('enable_seqscan', 'off', true), set_config('jit', 'off', true)"
@@ -48,6 +52,8 @@ _ZERO, _COMMA = literal_column("0", BigInteger), literal_column("','", Text)
 
 Match = tuple[int, int]
 """A fact's length, and a number whose bit N is set if it has the query's term N."""
+Wish = tuple[Sequence[Sequence[str]], int]
+"""Up to so many facts that have all the terms of any one group."""
 
 
 @dataclass
@@ -79,31 +85,65 @@ def match(
             del unread[stream]
     facts += sum(itertools.islice(heads.values(), MOST_SCOPES_READ, None))
     found = {place: each for place, each in sample.items() if each[1]}
-    sampled, common = _tally(found, len(terms)), set[int]()
-    scale = facts / max(len(sample), 1)
+    sampled, scale = _tally(found, len(terms)), facts / max(len(sample), 1)
+    # Half at most, since the latest facts may all be about one thing.
+    guesses = [min(count * scale, facts / 2) for count in sampled]
+    common: dict[int, float] = {}
     if unread:
         share = max(OLDER // len(terms), LEAST_SHARE, limit)
-        for number, term in enumerate(terms):
-            # The latest facts have enough of a very common word, and no list would be complete.
-            if sampled[number] < max(limit, 10) or sampled[number] * scale < 2 * share:
-                found |= (older := lister.having([[term]], list(unread), share))
-                if len(older) < share:
-                    continue
-            common.add(number)
-        rarest = sorted(common, key=lambda number: (sampled[number], number))[:MOST_COMMON_WORDS]
-        found |= lister.having_most([terms[n] for n in rarest], list(unread), share, limit)
-    counts: list[float] = [*_tally(found, len(terms))]
-    for number in common:
-        # Half at most, since the latest facts may all be about one thing.
-        counts[number] = max(share, min(sampled[number] * scale, facts / 2))
+        wanted = _to_list(sampled, share, limit)
+        lists = lister.having([([[terms[n]]], most) for n, most in wanted.items()], list(unread))
+        common = {n: guesses[n] for n in range(len(terms)) if n not in wanted}
+        for (number, most), older in zip(wanted.items(), lists, strict=True):
+            found |= older
+            if len(older) == most:
+                common[number] = max(guesses[number], most)
+        rarest = sorted(common, key=lambda number: (common[number], number))[:MOST_COMMON_WORDS]
+        counts = {terms[number]: common[number] for number in rarest}
+        found |= _having_most(lister, counts, max(facts, 1), list(unread), share, limit)
+    tally = [common.get(number, count) for number, count in enumerate(_tally(found, len(terms)))]
     lengths = [length for length, _ in (sample or found).values()] or [1]
-    return Matches(found, max(facts, len(found)), math.fsum(lengths) / len(lengths), counts)
+    return Matches(found, max(facts, len(found)), math.fsum(lengths) / len(lengths), tally)
+
+
+def _to_list(sampled: Sequence[int], share: int, limit: int) -> dict[int, int]:
+    """How many facts to list for each term. No list of a common one would be complete."""
+    return {
+        number: share if count < SEVERAL else max(LEAST_SHARE, limit)
+        for number, count in enumerate(sampled)
+        if count < max(PLENTY, limit)
+    }
+
+
+def _having_most(
+    lister: "_Lister",
+    counts: Mapping[str, float],
+    facts: float,
+    scopes: list[int],
+    most: int,
+    enough: int,
+) -> dict[Position, Match]:
+    """The facts that have the most of some terms, each of which is in too many to list."""
+
+    def expected(size: int) -> float:
+        groups = itertools.combinations(counts.values(), size)
+        return facts * sum(math.prod(count / facts for count in group) for group in groups)
+
+    sizes, found = list(range(2, len(counts) + 1)), dict[Position, Match]()
+    # Words that go together make the first guess wrong, and then the next size is tried.
+    size = max((each for each in sizes if expected(each) >= enough), default=2)
+    while size in sizes:
+        sizes.remove(size)
+        [listed] = lister.having([(list(itertools.combinations(counts, size)), most)], scopes)
+        found |= listed
+        size += 1 if len(listed) == most else -1 if len(listed) < enough else 0
+    return found
 
 
 def _shares(heads: Mapping[int, int]) -> dict[int, int]:
     """How many events to read of each scope. What a small one leaves goes to the larger ones."""
     chosen = sorted(itertools.islice(heads, MOST_SCOPES_READ), key=lambda stream: heads[stream])
-    shares, left = {}, LATEST
+    shares, left = {}, WHOLE if sum(heads.values()) <= WHOLE else LATEST
     for place, stream in enumerate(chosen):
         shares[stream] = min(heads[stream], left // (len(chosen) - place))
         left -= shares[stream]
@@ -122,33 +162,29 @@ class _Lister:
         self._values = {f"term{number}": f" {term} " for number, term in enumerate(terms)}
 
     def latest(self, stream: int, after: int) -> dict[Position, Match]:
-        return self._list(_latest(*self._shape), scope=stream, after=after)
+        return self._lists(_latest(*self._shape), scope=stream, after=after)[0]
 
-    def having(
-        self, groups: Iterable[Sequence[str]], scopes: list[int], most: int
-    ) -> dict[Position, Match]:
-        """Facts with all the terms of any one group. A term is only ASCII letters and digits."""
+    def having(self, wishes: Sequence[Wish], scopes: list[int]) -> list[dict[Position, Match]]:
+        # A term is only ASCII letters and digits, so it is never syntax.
         both, either = (" AND ", " OR ") if self._sqlite else (" & ", " | ")
-        wanted = either.join(f"({both.join(group)})" for group in groups)
+        wanted = [either.join(f"({both.join(g)})" for g in groups) for groups, _ in wishes]
+        mosts = [most for _, most in wishes]
         query = _indexed(*self._shape, len(scopes) <= MOST_SCOPES_READ)
-        return self._list(query, wanted=wanted, scopes=scopes, most=most)
+        if not self._sqlite:
+            return self._lists(query, wanted=wanted, most=mosts, scopes=scopes)
+        return [
+            self._lists(query, wanted=each, most=most, scopes=scopes)[0]
+            for each, most in zip(wanted, mosts, strict=True)
+        ]
 
-    def having_most(
-        self, terms: Sequence[str], scopes: list[int], most: int, enough: int
-    ) -> dict[Position, Match]:
-        """Where each term alone is in too many facts to list: those with all, all but one, ..."""
-        found: dict[Position, Match] = {}
-        for size in range(len(terms), 1, -1):
-            found |= self.having(itertools.combinations(terms, size), scopes, most)
-            if len(found) >= enough:
-                break
-        return found
-
-    def _list(self, query: Select[Any], **values: object) -> dict[Position, Match]:
-        listed = self._connection.scalar(query, {**self._values, **values})
-        numbers = json.loads(f"[{listed or ''}]")
-        places = zip(numbers[::4], numbers[1::4], strict=True)
-        return dict(zip(places, zip(numbers[2::4], numbers[3::4], strict=True), strict=True))
+    def _lists(self, query: Select[Any], **values: object) -> list[dict[Position, Match]]:
+        lists = []
+        for listed in self._connection.scalars(query, {**self._values, **values}):
+            numbers = json.loads(f"[{listed or ''}]")
+            places = zip(numbers[::4], numbers[1::4], strict=True)
+            matches = zip(numbers[2::4], numbers[3::4], strict=True)
+            lists.append(dict(zip(places, matches, strict=True)))
+        return lists
 
 
 def _rows(sqlite: bool, terms: int, admitted: Filter) -> Select[Any]:
@@ -168,16 +204,22 @@ def _latest(sqlite: bool, terms: int, admitted: Filter) -> Select[Any]:
 
 @remembered
 def _indexed(sqlite: bool, terms: int, admitted: Filter, few_scopes: bool) -> Select[Any]:
-    rows = _rows(sqlite, terms, admitted).limit(bindparam("most", type_=BigInteger))
+    rows = _rows(sqlite, terms, admitted)
     if few_scopes:
         # The sum makes the planner start at the index, and not at the scope.
         rows = rows.where((_stream + _ZERO).in_(bindparam("scopes")))
-    if not sqlite:
-        query = func.to_tsquery(literal_column("'english'"), bindparam("wanted", type_=Text))
-        return _as_one_row(rows.where(column("lexemes").op("@@")(query)), sqlite)
-    index = table("wakeful_fact_index", column("rowid"), column("words"))
-    rows = rows.join_from(index, fact_words, index.c.rowid == literal_column(f"{fact_words}.id"))
-    return _as_one_row(rows.where(index.c.words.match(bindparam("wanted"))), sqlite)
+    if sqlite:
+        index = table("wakeful_fact_index", column("rowid"), column("words"))
+        same = index.c.rowid == literal_column(f"{fact_words}.id")
+        rows = rows.join_from(index, fact_words, same).limit(bindparam("most"))
+        return _as_one_row(rows.where(index.c.words.match(bindparam("wanted"))), sqlite)
+    # One statement for all the lists, since planning one takes as long as running it.
+    wishes = text(
+        "unnest(CAST(:wanted AS text[]), CAST(:most AS int[])) WITH ORDINALITY w(wanted, most, n)"
+    )
+    rows = rows.where(text("lexemes @@ to_tsquery('english', w.wanted)"))
+    each = _as_one_row(rows.limit(literal_column("w.most")), sqlite)
+    return select(each.scalar_subquery()).select_from(wishes).order_by(text("w.n"))
 
 
 def _as_one_row(rows: Select[Any], sqlite: bool) -> Select[Any]:

@@ -53,15 +53,14 @@ class Meaning:
         heads: Mapping[int, int],
         query: str,
         count: int,
-        others: Callable[[], Sequence[Position]],
     ) -> dict[Position, float]:
-        """How alike the query is to about `count` of the nearest facts, and to some others."""
+        """How alike the query is to about `count` of the nearest facts."""
 
         async def compare() -> dict[Position, float]:
             vectors = await self._open()
             point = await vectors.point_of(query)
             await self._catch_up(vectors, heads)
-            return await vectors.cosines(view, filters, heads, point, count, others())
+            return await vectors.cosines(view, filters, heads, point, count)
 
         resting = self._ledger.clock.now() < self._retry_at
         if self.model is None or resting or (self._overdue and not self._overdue.done()):

@@ -39,14 +39,18 @@ def by_words(matches: Matches) -> Scores:
     }
 
 
-def fused(words: Scores, cosines: Mapping[Position, float]) -> Scores:
-    best = max(words.values(), default=1)
-    scores = {place: score / best for place, score in words.items()}
+def fused(words: Scores, cosines: Mapping[Position, float], count: int) -> Scores:
+    """Meaning counts from the last of the `count` nearest facts, as the rest were not compared."""
+    most = max(words.values(), default=1)
+    scores = {place: score / most for place, score in words.items()}
+    nearest = heapq.nlargest(count, cosines.values())
+    # A little lower, so that facts which are all as near as each other still count.
+    floor = max(UNRELATED, nearest[-1] - 0.01) if len(nearest) == count else UNRELATED
     # At least this, so that the nearest of some barely related facts gains little.
-    spread = max(max(cosines.values(), default=0) - UNRELATED, UNRELATED)
+    spread = max(max(nearest, default=0) - floor, UNRELATED)
     for place, cosine in cosines.items():
-        if cosine > UNRELATED:
-            scores[place] = scores.get(place, 0) + MEANING_WEIGHT * (cosine - UNRELATED) / spread
+        if cosine > floor:
+            scores[place] = scores.get(place, 0) + MEANING_WEIGHT * (cosine - floor) / spread
     return scores
 
 

@@ -1,5 +1,7 @@
 """Finds facts by their words and, with a model, by their meaning. Filters apply before ranking."""
 
+import asyncio
+
 from wakeful.ledger.schema import fact_words
 from wakeful.memory import ranking
 from wakeful.memory.matching import match
@@ -7,7 +9,7 @@ from wakeful.memory.meaning import Meaning
 from wakeful.memory.reading import Found, View, check_limit, of_kind
 from wakeful.memory.words import query_terms
 
-# So many of the best by words, and as many by meaning, are weighed against each other.
+# So many of the nearest facts gain by their meaning, and so many of the best lend to neighbours.
 SHORTLIST = 100
 
 
@@ -35,13 +37,12 @@ class Search:
         if not terms or not (heads := await view.heads()):
             return []
         admitted = view.admits(fact_words, *filters)
-        scores = ranking.by_words(
-            await view.ledger.database.inspect(lambda c: match(c, terms, heads, admitted, limit))
+        matches, cosines = await asyncio.gather(
+            view.ledger.database.inspect(lambda c: match(c, terms, heads, admitted, limit)),
+            self.meaning.cosines(view, filters, heads, query, count),
         )
-        cosines = await self.meaning.cosines(
-            view, filters, heads, query, count, lambda: ranking.best(scores, count)
-        )
-        scores = ranking.with_neighbours(ranking.fused(scores, cosines), 2 * count)
+        scores = ranking.fused(ranking.by_words(matches), cosines, count)
+        scores = ranking.with_neighbours(scores, count)
         # A fact that was live before and after `as_of`, but not at it, passes the filters.
         places = ranking.best(scores, limit if as_of is None else limit + count)
         found = await view.at(places, *filters)

@@ -130,6 +130,8 @@ def _least(values: NDArray[Any], count: int) -> NDArray[np.intp]:
 
 _AVAILABLE = """SELECT 1 FROM pg_available_extensions WHERE name = 'vector'
     AND string_to_array(coalesce(installed_version, default_version), '.')::int[] >= '{0,8}'"""
+_VALID = "SELECT indisvalid FROM pg_index WHERE indexrelid = to_regclass(:name)"
+_MANY = "SELECT 1 FROM wakeful_fact_vectors LIMIT 1"
 _SCAN = """SELECT set_config('hnsw.iterative_scan', 'relaxed_order', true),
     set_config('hnsw.ef_search', '100', true), set_config('jit', 'off', true),
     set_config('enable_seqscan', 'off', true), set_config('enable_sort', :sort, true)"""
@@ -148,21 +150,32 @@ class InPgvector:
             return None
         self, name = cls(model, size), f"wakeful_fact_vectors_{model:x}"
 
+        index = (
+            f"IF NOT EXISTS {name} ON wakeful_fact_vectors"
+            f" USING hnsw ({self._bits} bit_hamming_ops) WHERE {self._ours}"
+        )
+
         def create(connection: Connection) -> None:
             connection.execute(text("SELECT pg_advisory_xact_lock(hashtext('wakeful migration'))"))
-            if not connection.scalar(select(func.to_regclass(name))):
-                connection.execute(text("CREATE EXTENSION IF NOT EXISTS vector"))
-                connection.exec_driver_sql(
-                    f"CREATE INDEX {name} ON wakeful_fact_vectors"
-                    f" USING hnsw ({self._bits} bit_hamming_ops) WHERE {self._ours}"
-                )
+            connection.execute(text("CREATE EXTENSION IF NOT EXISTS vector"))
+            if not connection.scalar(text(f"{_MANY} OFFSET {SMALL}")):
+                connection.exec_driver_sql(f"CREATE INDEX {index}")
 
+        valid = text(_VALID).bindparams(name=name)
         try:
-            await database.transact(create)
+            if not await database.fetch(valid):
+                await database.transact(create)
+            if not await database.fetch(valid):
+                # Over many vectors it takes minutes, for which no erasure may be kept waiting.
+                await database.read(
+                    lambda c: c.exec_driver_sql(f"CREATE INDEX CONCURRENTLY {index}")
+                )
+            # Another process may still be making it, or have been stopped halfway.
+            if (await database.fetch(valid))[0].indisvalid:
+                return self
         except StoreError as error:
             logging.getLogger("wakeful").info("search does without pgvector: %s", error)
-            return None
-        return self
+        return None
 
     def nearest(
         self,
@@ -177,7 +190,7 @@ class InPgvector:
             connection.execute(text(_SCAN), {"sort": "on" if exact else "off"})
             distance: Any = literal_column(f"({self._bits} <~> x'{sketch_of(point).hex()}')")
             query = select(_stream, _seq, fact_vectors.c.point).where(self._ours, admitted)
-            query = query.where(_stream.in_(list(states))).limit(2 * count)
+            query = query.where(_stream.in_(list(states))).limit(2 * count if exact else count)
             rows = connection.execute(query.order_by(distance + 0 if exact else distance))
             return {(stream, seq): vector for stream, seq, vector in rows}
 

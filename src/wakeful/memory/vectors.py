@@ -77,6 +77,8 @@ class Vectors:
             after, texts = await self._database.read(lambda c: self._next(c, stream, head))
             if texts:
                 points = await self._embed(list(texts.values()), query=False)
+                # pgvector's index is quick to make only while there is nothing in it.
+                await self._sketches_like(points[0])
                 made = dict(zip(texts, points, strict=True))
                 if not await self._database.transact(lambda c: self._store(c, stream, after, made)):
                     return 0
@@ -146,13 +148,8 @@ class Vectors:
         heads: Mapping[int, int],
         point: Matrix,
         count: int,
-        others: Sequence[Position],
     ) -> dict[Position, float]:
-        async with self._choosing:
-            if self._sketches is None:
-                indexed = await InPgvector.open(self._database, self._model, len(sketch_of(point)))
-                self._sketches = indexed or InProcess(self._model)
-        sketches, admitted = self._sketches, view.admits(fact_vectors, *filters)
+        sketches, admitted = await self._sketches_like(point), view.admits(fact_vectors, *filters)
         # A scope whose state is as it was needs no new look.
         states = {stream: (head, self._through.get(stream, 0)) for stream, head in heads.items()}
 
@@ -161,13 +158,19 @@ class Vectors:
                 return self._stored(connection, places, admitted)
 
             found = sketches.nearest(connection, states, point, count, admitted, stored)
-            found |= stored([place for place in others if place not in found])
             points = np.frombuffer(b"".join(found.values()), np.int8).reshape(-1, len(point))
             return dict(
                 zip(found, (_unit(points.astype(np.float32)) @ point).tolist(), strict=True)
             )
 
         return await self._database.inspect(compare)
+
+    async def _sketches_like(self, point: Matrix) -> InProcess | InPgvector:
+        async with self._choosing:
+            if self._sketches is None:
+                indexed = await InPgvector.open(self._database, self._model, len(sketch_of(point)))
+                self._sketches = indexed or InProcess(self._model)
+            return self._sketches
 
     def _stored(
         self, connection: Connection, places: Sequence[Position], admitted: Filter

@@ -118,16 +118,19 @@ def _draft(entry: Entry, scope: str | None, user: str | None) -> _Draft:
     for name, given in entry.fields.items():
         if name != "value" and not isinstance(given, str):
             raise InvalidInput(f'"{name}" must be text; put it in quotes')
+    if not {"text", "value"} & set(fields):
+        raise InvalidInput('this fact has no "text"')
     if fields["scope"] is None:
-        raise InvalidInput('this fact has no scope; give it one, or give the import a "scope"')
+        raise InvalidInput("this fact has no scope; give it one, or import with --scope")
     home = stream_name(fields["scope"])
     if scope is not None and home != scope:
         raise InvalidInput(f'this fact is for "{home}", but the import is into "{scope}"')
     text, key, value = fields.get("text", ""), fields.get("key"), fields.get("value")
     start, end, trust = fields.get("valid_from"), fields.get("valid_until"), fields.get("trust")
     author = fields["user"] and check_label("user", fields["user"])
-    kind, expires = fields["kind"].lower(), fields.get("expires")
-    write = drafted(text, key, value, kind, start, end, expires, trust and trust.lower(), author)
+    kind, trust = fields["kind"].strip().lower(), trust and trust.strip().lower()
+    expires = fields.get("expires")
+    write = drafted(text, key, value, kind, start, end, expires, trust, author)
     begins = parse_time(start) if start else 0
     if end and parse_time(end) <= begins:
         raise InvalidInput("a fact's valid time must end after it begins")
