@@ -28,6 +28,7 @@ from wakeful.ledger.streams import Head
 from wakeful.ledger.transaction import Stream
 from wakeful.memory.search import Search
 from wakeful.tools.function import Tool
+from wakeful.tools.mcp.servers import Servers
 from wakeful.tools.python import PythonTool
 from wakeful.tools.values import Typed
 
@@ -52,7 +53,9 @@ class Catalog:
         search: Search,
         load_code: Callable[[], Code],
         as_action: Callable[[Tool[..., Any]], PythonTool],
+        servers: Servers,
     ) -> None:
+        self._servers = servers
         self._models, self._load_code, self._as_action = models, load_code, as_action
         self._ledger, self._search = models.ledger, search
         self._tools: dict[str, PythonTool] = {}
@@ -79,6 +82,7 @@ class Catalog:
             agents = control.state.agents
             unread = {each.definition for each in agents.values()} - self._definitions.keys()
             events = await self._ledger.events_at((control.id, seq) for seq in unread)
+            await self._servers.adopt(control.state.rules)
             self._adopt(code)
             self._current, lacking = {}, {}
             for name, defined in agents.items():
@@ -106,7 +110,7 @@ class Catalog:
 
     def _absent(self, definition: Agent) -> list[str]:
         needed = [name for task in (None, *TASKS) for name in for_task(definition, task).tools]
-        ours = (*BUILT_INS, *OPTIONAL_BUILT_INS)
+        ours = (*BUILT_INS, *OPTIONAL_BUILT_INS, *self._servers.tools)
         absent = [name for name in needed if name not in self._tools and name not in ours]
         if definition.workflow is not None and definition.workflow not in self._workflows:
             absent.append(definition.workflow)
@@ -135,7 +139,7 @@ class Catalog:
         ours = built_ins.tools_for(definition, current, task, self._models, self._search, actions)
         named = {action.name: action for action in ours}
         for name in (*allowed_tools(definition, task), *allowed_tools(listed, task)):
-            if action := self._tools.get(name) or named.get(name):
+            if action := self._tools.get(name) or named.get(name) or self._servers.tools.get(name):
                 actions[name] = action
         return Runnable(definition, actions, self._program, task)
 

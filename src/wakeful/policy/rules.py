@@ -31,11 +31,16 @@ class Deny(Struct, frozen=True):
 Decision = Allow | Ask | Deny
 
 
+def covers(written: str, tool: str) -> bool:
+    """Whether a name in a file means this tool. `SERVER.*` means each of an MCP server's."""
+    return written == tool or (written.endswith(".*") and tool.startswith(written[:-1]))
+
+
 class Policy:
     """One agent's rules. Asking for approval is a `forbid` that an approval lifts."""
 
     def __init__(self, agent: str, tools: Iterable[str], spec: PolicySpec) -> None:
-        self._agent = agent
+        self._agent, self._tools = agent, tuple(tools)
         self._rules: dict[str, Rule] = {
             **{f"policy.deny[{index}]": rule for index, rule in enumerate(spec.deny)},
             **{f"policy.ask[{index}]": rule for index, rule in enumerate(spec.ask)},
@@ -43,8 +48,9 @@ class Policy:
         self._conditions: dict[str, dict[str, str]] = {}
         for name, rule in self._rules.items():
             if rule.condition is not None:
-                self._conditions.setdefault(rule.tool, {})[name] = rule.condition
-        self._policies = cedarpy.PolicySet.from_str(self._compile(tools))
+                for tool in self._covered(rule):
+                    self._conditions.setdefault(tool, {})[name] = rule.condition
+        self._policies = cedarpy.PolicySet.from_str(self._compile(self._tools))
         # Cedar is a pure function of the policies and the request, so equal ones share a result.
         self._answer = functools.lru_cache(maxsize=256)(self._evaluate)
 
@@ -84,6 +90,9 @@ class Policy:
         soonest = min(rule.expires for rule in rules if isinstance(rule, AskRule))
         return Ask(self._cite(names[0]), soonest)
 
+    def _covered(self, rule: Rule) -> list[str]:
+        return [tool for tool in self._tools if covers(rule.tool, tool)] or [rule.tool]
+
     def _cite(self, rule: str) -> str:
         return f"{self._agent}:{rule}"
 
@@ -92,7 +101,8 @@ class Policy:
         listed = ", ".join(f"Tool::{_quote(tool)}" for tool in tools)
         policies = [f'@id("tools") permit ({scope}) when {{ [{listed}].contains(resource) }};']
         for name, rule in self._rules.items():
-            policy = f"@id({_quote(name)}) forbid ({scope} == Tool::{_quote(rule.tool)})"
+            some = ", ".join(f"Tool::{_quote(tool)}" for tool in self._covered(rule))
+            policy = f"@id({_quote(name)}) forbid ({scope}) when {{ [{some}].contains(resource) }}"
             if rule.condition is not None:
                 policy += f" when {{ context.matched.contains({_quote(name)}) }}"
             if isinstance(rule, AskRule):

@@ -16,6 +16,7 @@ from wakeful.agents.tasks import TASKS, for_task
 from wakeful.errors import InvalidInput, Problem, ProjectError
 from wakeful.models.catalog import check_model, check_settings
 from wakeful.names import unknown
+from wakeful.policy.rules import covers
 from wakeful.project.code import Code
 from wakeful.project.origin import Origin
 from wakeful.project.settings import MODEL_VARIABLE
@@ -76,7 +77,7 @@ class Checks:
         for index, name in enumerate(agent.tools):
             if name in workflows and name not in self._tools:
                 yield origin.problem(f'"{name}" is a workflow, not a tool', "tools", index)
-            elif name not in self._tools:
+            elif name not in self._tools and "." not in name:  # `mcp.py` checks the others.
                 yield origin.problem(_unknown("tool", name, self._tools), "tools", index)
         if agent.workflow is not None and agent.workflow not in workflows:
             yield origin.problem(_unknown("workflow", agent.workflow, workflows), "workflow")
@@ -87,7 +88,7 @@ class Checks:
         }
         for key, rules in (("ask", agent.policy.ask), ("deny", agent.policy.deny)):
             for index, rule in enumerate(rules):
-                if rule.tool in own:
+                if any(covers(rule.tool, name) or covers(name, rule.tool) for name in own):
                     continue
                 message = unknown("tool", rule.tool, own)
                 if rule.tool in self._tools:
@@ -134,7 +135,8 @@ def warnings_for(agent: Agent, origin: Origin, agents: Mapping[str, Agent]) -> I
             message = '"every" counts in UTC whatever the zone; for a local time of day use "cron"'
             yield origin.problem(message, "triggers", index, "timezone")
     for index, name in enumerate(agent.delegates):
-        if lacking := sorted({*agents[name].tools} - {*agent.tools, *MEMORY_TOOLS, DELEGATE}):
+        own = (*agent.tools, *MEMORY_TOOLS, DELEGATE)
+        if lacking := sorted({t for t in agents[name].tools if not any(covers(o, t) for o in own)}):
             message = (
                 f'"{name}" cannot use {", ".join(lacking)} when working for this agent, '
                 'unless "tools" lists the same here'

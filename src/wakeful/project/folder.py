@@ -1,7 +1,7 @@
 """Reads a whole project, and reports all of its faults at once."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from wakeful.project.attachments import attach, read_skills
 from wakeful.project.checks import Checks, warnings_for
 from wakeful.project.code import Code, load_code
 from wakeful.project.loop_checks import check_loop
+from wakeful.project.mcp import Server, read_servers
 from wakeful.project.origin import Origin, collecting
 from wakeful.project.pricing import check_prices
 from wakeful.project.settings import Settings, existing_folder, model_origin, read_settings
@@ -30,6 +31,7 @@ class Project:
     agents: dict[str, Agent]
     code: Code
     warnings: tuple[Problem, ...] = ()
+    servers: dict[str, Server] = field(default_factory=dict)
 
 
 def load_project(
@@ -75,6 +77,7 @@ def load_project(
             defined[index] = (attach(agent, origin, root or Path.cwd(), skills), origin)
             problems += check_loop(*defined[index], code)
     problems += check_triggers(defined, dict(names), code, settings)
+    servers = read_servers(root, defined, settings, settings_origin, problems, warnings)
     if problems:
         raise ProjectError(dict.fromkeys(problems))
 
@@ -84,7 +87,7 @@ def load_project(
         raise ProjectError(problems)
     for agent, origin in defined:
         warnings += warnings_for(complete[agent.name], origin, complete)
-    return Project(root, settings, dict(sorted(complete.items())), code, tuple(warnings))
+    return Project(root, settings, dict(sorted(complete.items())), code, tuple(warnings), servers)
 
 
 def _clashes(names: Iterable[tuple[str, str]]) -> Iterable[Problem]:

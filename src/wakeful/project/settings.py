@@ -20,6 +20,7 @@ from wakeful.names import check_name
 from wakeful.policy.credentials import Credential
 from wakeful.project.origin import Origin, collecting
 from wakeful.spec import Count, Spec
+from wakeful.tools.mcp.spec import Options
 
 MODEL_VARIABLE = "WAKEFUL_MODEL"
 
@@ -63,6 +64,7 @@ class Settings(Spec):
         default_factory=dict
     )
     memory: MemorySettings = MemorySettings()
+    mcp: dict[str, Options] = Field(default_factory=dict)
 
 
 def load_settings(folder: Path | str) -> Settings:

@@ -30,6 +30,7 @@ from wakeful.ledger.transaction import NeedStream, Transaction, for_each
 from wakeful.models.prices import Price
 from wakeful.project import Project
 from wakeful.project.pricing import models_of, price_of
+from wakeful.runtime.adopting import adopt
 from wakeful.runtime.commands import OPERATOR
 from wakeful.runtime.records import Plan, Touched
 from wakeful.triggers import wakeups
@@ -39,6 +40,7 @@ MOST_TOUCHED = 1000
 
 
 async def apply(ledger: Ledger, project: Project, *, plan_only: bool) -> Plan:
+    project, servers = await adopt(ledger, project, plan_only=plan_only)
     definitions = {
         name: agent.model_dump(mode="json", exclude_defaults=True)
         for name, agent in project.agents.items()
@@ -47,7 +49,7 @@ async def apply(ledger: Ledger, project: Project, *, plan_only: bool) -> Plan:
     triggers = {f"{n}:{t.name}": t for n, agent in project.agents.items() for t in agent.triggers}
     sections = {"memory": project.settings.memory.model_dump_json(exclude_defaults=True)}
     limits = project.settings.limits
-    rules = Rules(limits.concurrency, subscribers(triggers), sections, limits.day_caps())
+    rules = Rules(limits.concurrency, subscribers(triggers), sections | servers, limits.day_caps())
     prices = await asyncio.to_thread(_prices, project, ledger.clock.now())
     budgets = {
         name: agent.budget.caps(of_workflow=agent.workflow is not None)

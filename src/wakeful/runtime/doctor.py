@@ -9,6 +9,7 @@ from wakeful.ledger.claims import Claims, Lease
 from wakeful.models.catalog import Models
 from wakeful.models.messages import ModelError, Prompt, Request, Trouble
 from wakeful.project import Project
+from wakeful.runtime import adopting
 from wakeful.runtime.parts import Parts, Source, World
 from wakeful.runtime.records import Finding
 from wakeful.runtime.webhooks import Hook
@@ -25,6 +26,8 @@ async def examine(source: Source, database_url: str | None, fleet: str | None) -
     findings = [Finding("project", True, counts), await _database(source, database_url, fleet)]
     if findings[-1].ok:
         findings += await _embeddings(source, database_url, fleet)
+    if (database := findings[1]).ok:  # A server is started only if the database can be hidden.
+        findings += await adopting.examine(project, database.detail)
     return findings + await _webhooks(project) + await _models(project)
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import logging
 import os
 import tempfile
@@ -47,9 +48,13 @@ from wakeful.models.catalog import Models
 from wakeful.models.messages import Model
 from wakeful.policy.vault import Vault
 from wakeful.project import Code, Project, Settings, load_code, load_project, load_settings
+from wakeful.project.mcp import read_entry
+from wakeful.runtime.adopting import host_of
 from wakeful.runtime.news import News
 from wakeful.runtime.records import TextDelta
 from wakeful.tools.function import Tool
+from wakeful.tools.mcp.listing import SERVER
+from wakeful.tools.mcp.servers import Servers
 from wakeful.tools.python import PythonTool
 from wakeful.triggers import activation, endings
 from wakeful.triggers.state import TRIGGER
@@ -62,7 +67,7 @@ DATABASE_VARIABLE = "WAKEFUL_DATABASE_URL"
 OWN_FLEET = "local"
 
 FOLDS = Folds(
-    [CONTROL, SESSION, UNIQUE, POOL, TOPIC, TRIGGER, WAKEUPS, MEMORY],
+    [CONTROL, SESSION, UNIQUE, POOL, TOPIC, TRIGGER, WAKEUPS, SERVER, MEMORY],
     [TURN, progress.PROGRESS, perception.LAST_RUN, workspace.WORKSPACE],
     [
         *charging.REACTIONS,
@@ -134,11 +139,17 @@ class Parts:
         self.news, self.search = News(ledger), Search(Meaning(ledger, embeddings, self.folder))
         self.text_listeners: list[Callable[[TextDelta], None]] = []
         access = ModelAccess(ledger, self.model_named, self._pass_on_text, self.folder)
+        host, entry = (
+            host_of(self.folder, self.vault, ledger.database.shown_as),
+            functools.partial(read_entry, source.folder),
+        )
+        self.servers = Servers(ledger, host, entry, world.on_tool_call)
         self.catalog = Catalog(
             access,
             self.search,
             self._load_code,
             lambda tool: PythonTool(tool, self.folder, self.vault, world.on_tool_call),
+            self.servers,
         )
         ledger.writer.after_commit.append(_log_alerts)
 
@@ -166,6 +177,7 @@ class Parts:
         return self.source.code()
 
     async def close(self) -> None:
+        await self.servers.close()
         await self.news.close()
         await self.search.close()
         await self.models.aclose()

@@ -1,0 +1,198 @@
+"""Reads `.mcp.json`, and checks what agents and `wakeful.yaml` say of its servers. Starts none."""
+
+import json
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from wakeful.agents.definition import Agent
+from wakeful.documents import DEEPEST_NESTING, Document, read_text
+from wakeful.errors import Problem, ProjectError
+from wakeful.names import quoted, unknown
+from wakeful.project.origin import Origin, collecting
+from wakeful.project.settings import Settings
+from wakeful.tools.mcp.spec import EVERY, FILE, Entry, Options, servers_of
+
+KEY = "mcpServers"
+
+_SERVER_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+_TOKEN = re.compile(r'"(?:[^"\\]|\\.)*"|[^\s"{}\[\]:,]+|[{}\[\]:,\n]')
+_Place = tuple[str | int, ...]
+
+
+@dataclass(frozen=True)
+class Server:
+    """One that some agent uses. Faults found on starting it are told at these places."""
+
+    entry: Entry
+    options: Options
+    place: Problem
+    # Each of its tools that a file names, and where.
+    named: list[tuple[str, Problem]] = field(default_factory=list)
+
+
+def read_servers(
+    folder: Path | None,
+    agents: Sequence[tuple[Agent, Origin]],
+    settings: Settings,
+    origin: Origin,
+    problems: list[Problem],
+    warnings: list[Problem],
+) -> dict[str, Server]:
+    """The file is shared with other programs, so a fault in what no agent uses is a warning."""
+    used = {server for agent, _ in agents for server in servers_of(agent.tools)}
+    file: _File | None = None
+    with collecting(problems if used or settings.mcp else warnings):
+        file = _File(folder)
+    if file is None:
+        return {}
+    servers: dict[str, Server] = {}
+    for name in settings.mcp.keys() - file.names:
+        problems.append(origin.problem(file.no_such(name), "mcp", name))
+    for name in file.names:
+        if name not in used:
+            if name in settings.mcp:
+                warnings.append(origin.problem(f'no agent lists a tool of "{name}"', "mcp", name))
+            continue
+        with collecting(problems):
+            entry, options = file.entry(name, warnings), settings.mcp.get(name, Options())
+            servers[name] = server = Server(entry, options, file.problem("", name))
+            for message, path in _option_faults(server, settings, folder or Path.cwd()):
+                problems.append(origin.problem(message, "mcp", name, *path))
+            for tool in options.effects.keys() - {EVERY}:
+                server.named.append((tool, origin.problem("", "mcp", name, "effects", tool)))
+    for agent, agent_origin in agents:
+        for written, path in _mentions(agent):
+            (name, _, tool), place = written.partition("."), agent_origin.problem("", *path)
+            if name not in file.names and path[0] == "tools":
+                problems.append(replace(place, message=file.no_such(name)))
+            elif not tool or (EVERY in tool and tool != EVERY):
+                message = f'write {quoted(written)} as "{name}.TOOL", or "{name}.*" for all'
+                problems.append(replace(place, message=message))
+            elif name in servers and tool != EVERY:
+                servers[name].named.append((tool, place))
+    return servers
+
+
+def read_entry(folder: Path | None, name: str) -> Entry:
+    file = _File(folder)
+    if name not in file.names:
+        raise ProjectError([Problem(FILE, None, file.no_such(name))])
+    return file.entry(name, [])
+
+
+def _mentions(agent: Agent) -> list[tuple[str, _Place]]:
+    found: list[tuple[str, _Place]] = [(n, ("tools", i)) for i, n in enumerate(agent.tools)]
+    for key, rules in (("ask", agent.policy.ask), ("deny", agent.policy.deny)):
+        found += [(rule.tool, ("policy", key, i, "tool")) for i, rule in enumerate(rules)]
+    return [(name, path) for name, path in found if "." in name]
+
+
+def _option_faults(
+    server: Server, settings: Settings, folder: Path
+) -> Iterator[tuple[str, _Place]]:
+    entry, options = server.entry, server.options
+    for variable, name in options.credentials.items():
+        if name not in settings.credentials:
+            yield unknown("credential", name, settings.credentials), ("credentials", variable)
+        elif entry.url and variable not in entry.variables:
+            yield f"its entry in {FILE} never uses ${{{variable}}}", ("credentials", variable)
+    for name in options.sandbox.credentials - {*settings.credentials} if options.sandbox else ():
+        yield unknown("credential", name, settings.credentials), ("sandbox", "network")
+    for key in sorted({"sandbox", "read", "workspace"} & options.model_fields_set):
+        if entry.url:
+            yield f'"{key}" is for a server that has "command", and this one has "url"', (key,)
+    if options.workspace is not None:
+        workspace = Path(os.path.realpath(folder / os.path.expanduser(options.workspace)))  # noqa: PTH111
+        ours = [folder / name for name in ("agents", "tools", "skills", ".wakeful")]
+        if folder.is_relative_to(workspace) or any(map(workspace.is_relative_to, ours)):
+            message = (
+                'a server could rewrite the project from this "workspace"; list it under "read"'
+            )
+            yield message, ("workspace",)
+
+
+class _File:
+    def __init__(self, folder: Path | None) -> None:
+        self._exists = folder is not None and os.path.lexists(folder / FILE)
+        text = read_text(folder / FILE, FILE) if folder and self._exists else ""
+        value, self._lines = _parse(text if text.strip() else "{}")
+        self._entries = value.get(KEY, {}) if isinstance(value, dict) else None
+        if not isinstance(self._entries, dict) or (value and KEY not in value):
+            message = f'the file must have the form {{"{KEY}": {{"NAME": {{...}}}}}}'
+            raise ProjectError([Problem(FILE, self._lines.get((KEY,), 1), message)])
+        self.names: list[str] = list(self._entries)
+
+    def problem(self, message: str, *path: str) -> Problem:
+        return Problem(FILE, self._lines[KEY, *path], message)
+
+    def no_such(self, name: str) -> str:
+        message = unknown("MCP server", name, self.names)
+        return message if self.names else f"{message}; declare it in {FILE}"
+
+    def entry(self, name: str, warnings: list[Problem]) -> Entry:
+        assert self._entries is not None
+        if not _SERVER_NAME.fullmatch(name):
+            message = "a server's name must be at most 64 letters, digits, dashes or underscores"
+            raise ProjectError([self.problem(message, name)])
+        if not isinstance(value := self._entries[name], dict):
+            raise ProjectError([self.problem('a server needs either "command" or "url"', name)])
+        for key in [key for key in value if key not in Entry.model_fields]:
+            message = f"this has no effect in Wakeful: {unknown('key', key, Entry.model_fields)}"
+            warnings.append(self.problem(message, name, key))
+        ours = {k: v for k, v in value.items() if k in Entry.model_fields and v is not None}
+        lines = {place[2:]: n for place, n in self._lines.items() if place[:2] == (KEY, name)}
+        return Document(FILE, ours, lines).validate(Entry)
+
+
+def _parse(text: str) -> tuple[Any, dict[_Place, int]]:
+    try:
+        return json.loads(text), _lines_of(text)
+    except json.JSONDecodeError as error:
+        line, message = _advice(error)
+    except (RecursionError, ValueError):
+        line, message = 1, "a value is nested too deeply, or a number is too long"
+    raise ProjectError([Problem(FILE, line, message)])
+
+
+def _advice(error: json.JSONDecodeError) -> tuple[int, str]:
+    """No message repeats any of the text, which may hold a secret."""
+    before, after = error.doc[: error.pos].rstrip(), error.doc[error.pos :]
+    if after.startswith(("//", "/*", "#")):
+        return error.lineno, "JSON has no comments; remove this one"
+    if "trailing comma" in error.msg or (before.endswith(",") and after.startswith(("}", "]"))):
+        return before.count("\n") + 1, "JSON allows no comma after the last item; remove it"
+    if after.startswith(("'", "“", "”")):
+        return error.lineno, "JSON's text goes in straight double quotes"
+    if "escape" in error.msg:
+        return error.lineno, "in JSON, write a backslash twice"
+    return error.lineno, f"this is not valid JSON: {error.msg.removesuffix(' at').lower()}"
+
+
+def _lines_of(text: str) -> dict[_Place, int]:
+    """The line of each key and list item of valid JSON."""
+    lines: dict[_Place, int] = {(): 1}
+    path: list[str | int] = []
+    line, starts_item = 1, False
+    for token in _TOKEN.findall(text):
+        if token == "\n":
+            line += 1
+            continue
+        if starts_item and token not in "]}":
+            last = path[-1]
+            path[-1] = last + 1 if isinstance(last, int) else json.loads(token)
+            if (place := tuple(path)) in lines:
+                message = f"the key {quoted(str(path[-1]))} is already set on line {lines[place]}"
+                raise ProjectError([Problem(FILE, line, message)])
+            lines[place] = line
+        starts_item = token in "{[,"
+        if token in "{[":
+            path.append("" if token == "{" else -1)
+        elif token in "]}":
+            path.pop()
+        if len(path) > DEEPEST_NESTING:
+            raise RecursionError
+    return lines

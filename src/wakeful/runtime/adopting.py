@@ -1,0 +1,126 @@
+"""What `apply` and `doctor` do with MCP servers. Only `apply` changes what agents are offered."""
+
+import asyncio
+import dataclasses
+from collections.abc import Mapping
+from pathlib import Path
+
+import msgspec
+
+from wakeful.agents.definition import Agent
+from wakeful.engine.control import CONTROL, FLEET
+from wakeful.errors import Problem, ProjectError
+from wakeful.ledger.store import Ledger
+from wakeful.names import unknown
+from wakeful.policy.vault import Vault
+from wakeful.project import Project
+from wakeful.project.mcp import Server
+from wakeful.runtime.records import Finding
+from wakeful.tools.mcp import listing
+from wakeful.tools.mcp.launching import Host
+from wakeful.tools.mcp.link import ask_for_tools, digest_of
+from wakeful.tools.mcp.listing import SERVER, Listed
+from wakeful.tools.mcp.servers import SECTION, Adopted, adopted_in
+from wakeful.tools.mcp.spec import EVERY, Unreachable
+
+
+def host_of(folder: Path, vault: Vault, database: str) -> Host:
+    """`database` is as the ledger shows it, which for SQLite is a path."""
+    return Host(folder, vault, None if "://" in database else Path(database))
+
+
+def _host(project: Project, database: str) -> Host:
+    vault = Vault(folder := project.folder or Path.cwd())
+    vault.adopt(project.settings.credentials)
+    return host_of(folder, vault, database)
+
+
+async def adopt(
+    ledger: Ledger, project: Project, *, plan_only: bool
+) -> tuple[Project, dict[str, str]]:
+    """The project with each `SERVER.*` spelled out, and the section that records its servers."""
+    if not project.servers:
+        return project, {}
+    host = _host(project, ledger.database.shown_as)
+    problems, warnings = list[Problem](), list(project.warnings)
+    before = adopted_in((await ledger.head(CONTROL, FLEET)).state.rules)
+    adopted: dict[str, Adopted] = {}
+    lists: dict[str, list[Listed]] = {}
+
+    async def take(name: str, server: Server) -> None:
+        latest, entry = (await ledger.head(SERVER, name)).state, digest_of(server.entry)
+        seq, tools = latest.seq, await listing.read(ledger, name, latest.seq) if latest.seq else []
+        if latest.entry != entry or _missing(name, server, tools):
+            try:
+                tools = await ask_for_tools(name, server.entry, server.options, host)
+                seq = (
+                    0 if plan_only else await listing.record(ledger, name, tools, entry, warn=False)
+                )
+            except Unreachable as error:
+                if not seq:
+                    problems.append(_at(server.place, str(error)))
+                    return
+                warnings.append(_at(server.place, f"{error}; its recorded tools are kept"))
+        problems.extend(_missing(name, server, tools))
+        if name in before and before[name].listed_at != seq:
+            earlier = await listing.read(ledger, name, before[name].listed_at)
+            if change := listing.difference(earlier, tools):
+                warnings.append(_at(server.place, f'the tools of "{name}" change: {change}'))
+        options = server.options.model_dump(mode="json", exclude_defaults=True)
+        adopted[name], lists[name] = Adopted(seq, entry, options), tools
+
+    await asyncio.gather(*(take(name, server) for name, server in project.servers.items()))
+    if problems:
+        raise ProjectError(sorted(problems, key=lambda fault: (fault.file, fault.line or 0)))
+    agents = {name: _spelled_out(agent, lists) for name, agent in project.agents.items()}
+    section = msgspec.json.encode(adopted, order="sorted").decode()
+    return dataclasses.replace(project, agents=agents, warnings=tuple(warnings)), {SECTION: section}
+
+
+def _at(place: Problem, message: str) -> Problem:
+    return dataclasses.replace(place, message=message)
+
+
+def _missing(name: str, server: Server, tools: list[Listed]) -> list[Problem]:
+    names = [f"{name}.{tool.name}" for tool in tools]
+    return [
+        _at(place, unknown("tool", f"{name}.{tool}", names))
+        for tool, place in server.named
+        if f"{name}.{tool}" not in names
+    ]
+
+
+def _spelled_out(agent: Agent, lists: Mapping[str, list[Listed]]) -> Agent:
+    names: list[str] = []
+    for name in agent.tools:
+        server, _, tool = name.partition(".")
+        names += [f"{server}.{each.name}" for each in lists[server]] if tool == EVERY else [name]
+    if names == list(agent.tools):
+        return agent
+    return agent.model_copy(update={"tools": tuple(dict.fromkeys(names))})
+
+
+async def examine(project: Project, database: str) -> list[Finding]:
+    host = _host(project, database)
+
+    async def start(name: str, server: Server) -> Finding:
+        check = f"mcp {name}"
+        try:
+            tools = await ask_for_tools(name, server.entry, server.options, host)
+        except Unreachable as error:
+            return Finding(check, False, str(error))
+        if missing := _missing(name, server, tools):
+            return Finding(check, False, "\n".join(map(str, missing)))
+        if server.entry.url:
+            how = "it answers over HTTP"
+        elif server.options.sandbox is None:
+            how = 'it runs with NO sandbox and all of this user\'s rights ("sandbox: none")'
+        else:
+            how = "it runs in its own sandbox"
+        classes: dict[str, list[str]] = {}
+        for tool in tools:
+            classes.setdefault(tool.effect(server.options), []).append(tool.name)
+        groups = [f"{effect}: {', '.join(names)}" for effect, names in sorted(classes.items())]
+        return Finding(check, True, "; ".join([how, *groups]))
+
+    return list(await asyncio.gather(*(start(*each) for each in project.servers.items())))

@@ -1,0 +1,1 @@
+"""The tools of MCP servers. Only `connection.py` and `stdio.py` import the `mcp` library."""

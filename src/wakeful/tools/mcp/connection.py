@@ -1,0 +1,192 @@
+"""One conversation with one server, and what each way that a call can end says about it."""
+
+import asyncio
+import contextlib
+import logging
+import re
+from collections.abc import AsyncIterator, Callable
+from contextvars import ContextVar
+from importlib.metadata import version
+from typing import Any
+
+import httpx2
+from mcp import Client, MCPError, types
+from mcp.client.streamable_http import streamable_http_client
+from mcp.shared.exceptions import SessionNotFoundError
+
+from wakeful.engine.actions import Failed, NotDone, Outcome, Succeeded, Unsure
+from wakeful.tools.mcp.launching import Host, command_for
+from wakeful.tools.mcp.listing import Listed
+from wakeful.tools.mcp.spec import Entry, Options, Unreachable
+from wakeful.tools.mcp.stdio import LONGEST_LINE, Pipes
+from wakeful.tools.mcp.variables import Variables
+from wakeful.tools.values import LARGEST_RESULT, Typed, Unstorable
+
+# Every failure reaches the log as an outcome. The library would print it again, unredacted.
+logging.getLogger("mcp").addHandler(logging.NullHandler())
+log = logging.getLogger("wakeful")
+
+MOST_TOOLS = 2000
+LONGEST_ERROR = 4000
+CONNECT_PATIENCE, FAREWELL_PATIENCE = 30.0, 3.0
+KEY = "wakeful/idempotency-key"
+
+_TOOL_NAME = re.compile(r"[A-Za-z0-9_./:-]{1,128}")
+_REFUSALS = (types.INVALID_PARAMS, types.METHOD_NOT_FOUND)
+# The library hides HTTP's status. It sends each request in its caller's context.
+_statuses: ContextVar[list[int]] = ContextVar("statuses")
+
+
+class Connection:
+    def __init__(self, name: str, host: Host, on_end: Callable[[], None]) -> None:
+        self._name, self._host, self._on_end = name, host, on_end
+        self._variables, self._pipes = Variables(host.vault), Pipes(on_end)
+        self.tools: list[Listed] = []
+        # Whether the server has said since that its tools have changed.
+        self.outdated = False
+
+    @contextlib.asynccontextmanager
+    async def open(self, entry: Entry, options: Options) -> AsyncIterator[None]:
+        """Raises `Unreachable`. One task must enter and leave it."""
+        _statuses.set(statuses := list[int]())
+        try:
+            entry = await self._variables.fill(entry, options)
+            launch = command_for(self._name, entry, options, self._host)
+            async with Client(
+                _over_http(entry) if entry.url else self._pipes.open(launch),
+                client_info=types.Implementation(name="wakeful", version=version("wakeful")),
+                message_handler=self._hear,
+                # An action that has happened is not undone by the shape of its result.
+                validate_tool_results=False,
+                cache=None,
+            ) as self._client:
+                await self.list_tools()
+                yield
+        except Exception as error:
+            boxed = options.sandbox is not None and self._pipes.last_words
+            advice = ' (its sandbox has only its "read", "workspace" and "network" in wakeful.yaml)'
+            raise Unreachable(self._explain(error, statuses) + advice * bool(boxed)) from None
+
+    async def _hear(self, message: object) -> None:
+        self.outdated |= isinstance(message, types.ToolListChangedNotification)
+
+    async def list_tools(self) -> None:
+        self.outdated, found, cursor = False, list[types.Tool](), None
+        for _ in range(MOST_TOOLS):
+            page = await self._client.list_tools(cursor=cursor)
+            found += page.tools
+            if not (cursor := page.next_cursor) or len(found) > MOST_TOOLS:
+                break
+        if cursor or len(found) > MOST_TOOLS:
+            raise Unreachable(f"it lists more than {MOST_TOOLS:,} tools")
+        usable = {tool.name: tool for tool in found if _TOOL_NAME.fullmatch(tool.name)}
+        if len(usable) < len(found):
+            log.warning('"%s" has tools with odd or repeated names; they are left out', self._name)
+        self.tools = [self._listed(usable[name]) for name in sorted(usable)]
+
+    def _listed(self, tool: types.Tool) -> Listed:
+        about, schema = self._variables.without_secrets([tool.description or "", tool.input_schema])
+        hints = tool.annotations or types.ToolAnnotations()
+        if hints.read_only_hint:
+            return Listed(tool.name, about, schema, "read")
+        return Listed(tool.name, about, schema, "idempotent" if hints.idempotent_hint else "once")
+
+    async def call(self, tool: str, arguments: dict[str, Any], key: str) -> Outcome:
+        """`NotDone` means that the server has forgotten the session, and so did nothing."""
+        _statuses.set(statuses := list[int]())
+        meta: Any = {KEY: key}
+        try:
+            result = await self._client.session.call_tool(
+                tool, arguments, meta=meta, allow_input_required=True
+            )
+        except SessionNotFoundError:
+            self._on_end()
+            return NotDone(f'the MCP server "{self._name}" keeps losing its session')
+        except Exception as error:
+            reason = f'the MCP server "{self._name}" failed: {self._explain(error, statuses)}'
+            unsent = not statuses and isinstance(
+                error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout
+            )
+            turned_away = bool(statuses) and 400 <= statuses[-1] < 500 and statuses[-1] != 408
+            if unsent or turned_away:
+                # The next call reads the credentials again, and greets whoever is there by then.
+                self._on_end()
+            if unsent or turned_away or (isinstance(error, MCPError) and error.code in _REFUSALS):
+                return Failed(reason, Unreachable.code)
+            return Unsure(reason, Unreachable.code)
+        if not isinstance(result, types.CallToolResult):
+            return Failed("the tool asks its caller for more input, which Wakeful cannot give")
+        return self._outcome(result)
+
+    def _outcome(self, result: types.CallToolResult) -> Outcome:
+        value: Any = "\n".join(map(_as_text, result.content))
+        if result.is_error:
+            return Failed(
+                self._variables.without_secrets(value[: LARGEST_RESULT // 8])[:LONGEST_ERROR]
+                or "it failed"
+            )
+        if result.structured_content is not None:
+            value = result.structured_content
+        try:
+            Typed().store(value)
+        except Unstorable as error:
+            return Succeeded(None, f"it was done, but its result is lost: {error}", error.code)
+        return Succeeded(self._variables.without_secrets(value))
+
+    def _explain(self, error: BaseException, statuses: list[int]) -> str:
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        cause = error.__cause__ if isinstance(error.__cause__, httpx2.RequestError) else error
+        said = str(cause) or type(cause).__name__
+        if isinstance(cause, httpx2.LocalProtocolError | UnicodeError):
+            said = "its address or one of its headers cannot be sent"
+        elif statuses and statuses[-1] >= 400:
+            said = f"it answered HTTP {statuses[-1]} ({said})"
+        elif isinstance(error, MCPError) and (words := self._pipes.last_words):
+            ending, *lines = self._variables.without_values(words).splitlines()
+            said = ": ".join([ending, *(line.strip() for line in lines[-1:])])
+        return " ".join(self._variables.without_values(said).split())[:LONGEST_ERROR]
+
+
+@contextlib.asynccontextmanager
+async def _over_http(entry: Entry) -> AsyncIterator[Any]:
+    async def note(response: httpx2.Response) -> None:
+        if response.request.method == "POST":
+            _statuses.get([]).append(response.status_code)
+
+    async def hurry(request: httpx2.Request) -> None:
+        if request.method == "DELETE":
+            request.extensions["timeout"] = httpx2.Timeout(FAREWELL_PATIENCE).as_dict()
+
+    client = await asyncio.to_thread(
+        lambda: httpx2.AsyncClient(
+            headers=entry.headers,
+            timeout=httpx2.Timeout(None, connect=CONNECT_PATIENCE),
+            # A write on a connection that the server has just closed would be of unknown outcome.
+            limits=httpx2.Limits(max_connections=None, keepalive_expiry=1),
+            event_hooks={"request": [hurry], "response": [note]},
+        )
+    )
+    async with (
+        client,
+        streamable_http_client(
+            entry.url or "",
+            http_client=client,
+            max_sse_event_size=LONGEST_LINE,
+            keep_open_on_network_error=True,
+        ) as streams,
+    ):
+        yield streams
+
+
+def _as_text(block: types.ContentBlock) -> str:
+    match block:
+        case types.TextContent(text=text):
+            return text
+        case types.EmbeddedResource(resource=types.TextResourceContents(text=text)):
+            return text
+        case types.ResourceLink(name=name, uri=uri):
+            return f"[{name}: {uri}]"
+        case types.ImageContent(mime_type=kind) | types.AudioContent(mime_type=kind):
+            return f"[{kind}, left out]"
+    return "[binary data, left out]"

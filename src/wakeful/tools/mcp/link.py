@@ -1,0 +1,152 @@
+"""One life of one server: started by its first caller, shared, and ended once nobody needs it."""
+
+import asyncio
+import contextlib
+import importlib
+import logging
+from collections.abc import Awaitable, Callable, Iterator
+from typing import TYPE_CHECKING
+
+from wakeful.clock import Clock, SystemClock, Timer
+from wakeful.errors import WakefulError
+from wakeful.ledger.content import fingerprint
+from wakeful.tools.mcp.launching import Host
+from wakeful.tools.mcp.listing import Listed
+from wakeful.tools.mcp.spec import Entry, Options, Unreachable
+
+if TYPE_CHECKING:
+    from wakeful.tools.mcp.connection import Connection
+
+log = logging.getLogger("wakeful")
+
+# Seconds. A command such as `npx` may download the server first.
+START_PATIENCE = 120.0
+
+OnListed = Callable[[list[Listed], bytes], Awaitable[object]]
+
+
+def digest_of(entry: Entry) -> bytes:
+    return fingerprint(entry.model_dump(mode="json", exclude_defaults=True))
+
+
+class Link:
+    def __init__(
+        self,
+        name: str,
+        read_entry: Callable[[], Entry],
+        options: Options,
+        host: Host,
+        clock: Clock,
+        on_listed: OnListed | None = None,
+    ) -> None:
+        self._name, self._read_entry, self._options = name, read_entry, options
+        self._host, self._clock, self._on_listed = host, clock, on_listed
+        self._users, self._digest = 0, b""
+        self._idle: Timer | None = None
+        self._started, self._unwanted = asyncio.Event(), asyncio.Event()
+        self._connection: Connection | None = None
+        self._failure = "it was stopped"
+        # It takes no more calls, and ends with the last of those under way.
+        self.retired = False
+        self.life = asyncio.create_task(self._live())
+
+    @contextlib.contextmanager
+    def in_use(self) -> Iterator[None]:
+        self._users += 1
+        self._wait_for_callers()
+        try:
+            yield
+        finally:
+            self._users -= 1
+            self._wait_for_callers()
+
+    def retire(self) -> None:
+        self.retired = True
+        self._wait_for_callers()
+
+    def _wait_for_callers(self) -> None:
+        if self._idle is not None:
+            self._idle.cancel()
+        if self._users:
+            return
+        if self.retired:
+            self._unwanted.set()
+        else:
+            self._idle = self._clock.call_at(self._clock.now() + self._options.idle, self.retire)
+
+    async def close(self) -> None:
+        self.retire()
+        self._unwanted.set()
+        await asyncio.wait([self.life])
+
+    async def connection(self, patience: float) -> "Connection":
+        """Raises `Unreachable`. A start goes on for the next caller if this one gives up."""
+        try:
+            async with asyncio.timeout(patience):
+                await self._started.wait()
+                if self._connection is None:
+                    raise Unreachable(self._failure)
+                if self._connection.outdated:
+                    await self._list_again(self._connection)
+                return self._connection
+        except TimeoutError:
+            cause = f"it did not answer within {patience:.0f} s"
+        except Unreachable as error:
+            cause = str(error)
+        raise Unreachable(f'the MCP server "{self._name}" is not available: {cause}')
+
+    async def _list_again(self, connection: "Connection") -> None:
+        try:
+            await connection.list_tools()
+            await self._tell(connection)
+        except Exception:
+            self.retire()
+            raise Unreachable("it has changed its tools, and did not list them again") from None
+
+    async def _tell(self, connection: "Connection") -> None:
+        if self._on_listed is not None:
+            await self._on_listed(connection.tools, self._digest)
+
+    async def _live(self) -> None:
+        serving = asyncio.create_task(self._serve())
+        unwanted = asyncio.create_task(self._unwanted.wait())
+        try:
+            first = asyncio.FIRST_COMPLETED
+            await asyncio.wait([serving, unwanted], timeout=START_PATIENCE, return_when=first)
+            if not self._started.is_set() and serving.cancel() and not unwanted.done():
+                self._failure = f"it did not answer within {START_PATIENCE:.0f} s"
+            await asyncio.wait([serving])
+        finally:
+            unwanted.cancel()
+            self.retire()
+            self._started.set()
+
+    async def _serve(self) -> None:
+        try:
+            # The library takes about a second to import, and leases are renewed meanwhile.
+            module = await asyncio.to_thread(importlib.import_module, f"{__package__}.connection")
+            entry = await asyncio.to_thread(self._read_entry)
+            self._digest = digest_of(entry)
+            connection: Connection = module.Connection(self._name, self._host, self.retire)
+            async with connection.open(entry, self._options):
+                await self._tell(connection)
+                self._connection = connection
+                self._started.set()
+                await self._unwanted.wait()
+        except WakefulError as error:
+            self._failure = str(error)
+        except Exception as error:
+            log.exception('the MCP server "%s" met an internal error', self._name)
+            self._failure = f"Wakeful could not go on ({type(error).__name__})"
+        finally:
+            self._connection = None
+
+
+async def ask_for_tools(name: str, entry: Entry, options: Options, host: Host) -> list[Listed]:
+    """Start a server only to hear its list. Raises `Unreachable`."""
+    link = Link(name, lambda: entry, options, host, SystemClock())
+    try:
+        with link.in_use():
+            return (await link.connection(START_PATIENCE)).tools
+    finally:
+        await link.close()

@@ -1,0 +1,169 @@
+"""The servers that the fleet has adopted, with their tools as actions behind the effect door."""
+
+import asyncio
+import functools
+import itertools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import msgspec
+
+from wakeful.engine.actions import Call, External, Failed, NotDone, Outcome
+from wakeful.engine.control import Rules
+from wakeful.errors import InvalidInput
+from wakeful.ledger import content
+from wakeful.ledger.store import Ledger
+from wakeful.tools.mcp import listing
+from wakeful.tools.mcp.launching import Host
+from wakeful.tools.mcp.link import Link
+from wakeful.tools.mcp.listing import Listed
+from wakeful.tools.mcp.spec import Entry, Options, Unreachable
+
+SECTION = "mcp"
+MOST_FAULTS = 10
+# A call leaves this much of its time for starting, so that a slow start is known to be no action.
+STARTING_SHARE = 0.8
+
+_SAFEST_FIRST = ("read", "idempotent", "once")
+
+
+class Adopted(msgspec.Struct, frozen=True):
+    """What `apply` records of a server. Its entry may hold a secret, so only the digest is kept."""
+
+    listed_at: int
+    entry: bytes
+    options: dict[str, Any]
+
+
+def adopted_in(rules: Rules) -> dict[str, Adopted]:
+    return msgspec.json.decode(rules.settings.get(SECTION, "{}"), type=dict[str, Adopted])
+
+
+class Servers:
+    def __init__(
+        self,
+        ledger: Ledger,
+        host: Host,
+        read_entry: Callable[[str], Entry],
+        on_call: Callable[[Call], None] | None,
+    ) -> None:
+        self._ledger, self._host, self._read_entry = ledger, host, read_entry
+        self._on_call = on_call
+        self._adopted: dict[str, Adopted] = {}
+        self._current: dict[str, Link] = {}
+        self._alive: set[Link] = set()
+        self.tools: Mapping[str, ServerTool] = {}
+
+    async def adopt(self, rules: Rules) -> None:
+        """From the ledger alone: no server is asked."""
+        if (adopted := adopted_in(rules)) == self._adopted:
+            return
+        tools = {}
+        for server, each in adopted.items():
+            options = Options.model_validate(each.options)
+            for listed in await listing.read(self._ledger, server, each.listed_at):
+                tool = ServerTool(server, listed, options, self)
+                tools[tool.name] = tool
+        for server, link in self._current.items():
+            if adopted.get(server) != self._adopted.get(server):
+                link.retire()
+        self.tools, self._adopted = tools, adopted
+
+    async def call(self, tool: "ServerTool", call: Call) -> Outcome:
+        if self._on_call is not None:
+            self._on_call(call)
+        outcome = await self._attempt(tool, call)
+        if isinstance(outcome, NotDone):
+            outcome = await self._attempt(tool, call)
+        return Failed(outcome.reason, Unreachable.code) if isinstance(outcome, NotDone) else outcome
+
+    async def _attempt(self, tool: "ServerTool", call: Call) -> Outcome:
+        assert call.effect.attempt is not None
+        clock, deadline = self._ledger.clock, call.effect.attempt.deadline
+        if tool.server not in self._adopted:
+            return Failed(f'the MCP server "{tool.server}" has been removed', Unreachable.code)
+        link = self._link(tool.server)
+        with link.in_use():
+            try:
+                connection = await link.connection((deadline - clock.now()) * STARTING_SHARE / 1000)
+            except Unreachable as error:
+                return Failed(str(error), error.code)
+            if refusal := tool.refusal(connection.tools):
+                return Failed(f'"{tool.name}" was not called: {refusal}', "changed")
+            try:
+                return await connection.call(tool.listed.name, call.arguments, call.idempotency_key)
+            except asyncio.CancelledError:
+                # A server that lets a call time out may be hung, or may yet act. Timers run early.
+                if clock.now() >= deadline - 50:
+                    link.retire()
+                raise
+
+    def _link(self, server: str) -> Link:
+        if (known := self._current.get(server)) is not None and not known.retired:
+            return known
+        link = self._current[server] = Link(
+            server,
+            functools.partial(self._read_entry, server),
+            Options.model_validate(self._adopted[server].options),
+            self._host,
+            self._ledger.clock,
+            functools.partial(listing.record, self._ledger, server, warn=True),
+        )
+        self._alive.add(link)
+        link.life.add_done_callback(lambda _: self._alive.discard(link))
+        return link
+
+    async def close(self) -> None:
+        await asyncio.gather(*(link.close() for link in self._alive))
+
+
+class ServerTool(External):
+    def __init__(self, server: str, listed: Listed, options: Options, servers: Servers) -> None:
+        self.server, self.listed, self._options, self._servers = server, listed, options, servers
+        self.name, self.effect = f"{server}.{listed.name}", listed.effect(options)
+        self.untrusted, self.timeout = not options.trust_output, options.timeout
+
+    @property
+    def description(self) -> str:
+        return self.listed.description
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        return self.listed.schema
+
+    @functools.cached_property
+    def _validator(self) -> Any:
+        from jsonschema import Draft202012Validator, validators
+        from referencing import Registry
+
+        kind = validators.validator_for(self.listed.schema, default=Draft202012Validator)
+        # With an empty registry, a `$ref` in a server's schema fetches nothing.
+        return kind(self.listed.schema, registry=Registry())
+
+    def check(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        plain: dict[str, Any] = content.decode(content.encode(arguments))
+        try:
+            errors = list(itertools.islice(self._validator.iter_errors(plain), MOST_FAULTS))
+            # Policy and approvers see what the server would assume, as with any other tool.
+            for name, schema in self.listed.schema.get("properties", {}).items():
+                if name not in plain and isinstance(schema, dict) and "default" in schema:
+                    filled = plain | {name: schema["default"]}
+                    plain = filled if self._validator.is_valid(filled) else plain
+        except Exception as error:
+            raise InvalidInput(f"its server's schema cannot be used: {error!s:.200}") from None
+        if errors:
+            faults = ((".".join(map(str, e.absolute_path)), e.message[:300]) for e in errors)
+            raise InvalidInput("; ".join(": ".join(filter(None, fault)) for fault in faults))
+        return plain
+
+    def refusal(self, today: list[Listed]) -> str | None:
+        """Why the tool that the server has now is not the one that was allowed."""
+        now = next((each for each in today if each.name == self.listed.name), None)
+        if now is None:
+            return "its server no longer has it"
+        if _SAFEST_FIRST.index(now.effect(self._options)) > _SAFEST_FIRST.index(self.effect):
+            return f'its server no longer calls it "{self.effect}"; run `wakeful apply`'
+        return None
+
+    async def execute(self, call: Call) -> Outcome:
+        return await self._servers.call(self, call)

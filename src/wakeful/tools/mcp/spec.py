@@ -1,0 +1,131 @@
+"""What is said of a server: its entry in `.mcp.json`, and the operator's keys in `wakeful.yaml`."""
+
+import re
+from collections.abc import Iterable
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, model_validator
+
+from wakeful.durations import DAY, MINUTE
+from wakeful.engine.events import EffectClass
+from wakeful.errors import InvalidInput, WakefulError
+from wakeful.names import quoted
+from wakeful.sandbox.spec import SandboxSpec
+from wakeful.spec import Duration, Many, Spec
+
+FILE = ".mcp.json"
+EVERY = "*"
+VARIABLE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)(?::-([^{}]*))?\}")
+
+
+class Unreachable(WakefulError):
+    """A server could not be started or reached, so it was asked to do nothing."""
+
+    code = "server"
+
+
+def servers_of(tools: Iterable[str]) -> set[str]:
+    """Only a server's tools have a dot in their names."""
+    return {name.partition(".")[0] for name in tools if "." in name}
+
+
+def _template(text: str) -> str:
+    """No message repeats the text, which may be a secret."""
+    if "${" in VARIABLE.sub("", text):
+        raise InvalidInput("write a variable as ${NAME} or ${NAME:-default}")
+    if re.search(r"[\0\ud800-\udfff]", text):
+        raise InvalidInput("this text has a NUL or half of a character; remove it")
+    return text
+
+
+def _named(pattern: str, what: str) -> AfterValidator:
+    def check(name: str) -> str:
+        if not re.fullmatch(pattern, name):
+            raise InvalidInput(f"{quoted(name)} is not the name of {what}")
+        return name
+
+    return AfterValidator(check)
+
+
+def _as_text(value: object) -> object:
+    return str(value).lower() if isinstance(value, int | float) else value
+
+
+Template = Annotated[str, BeforeValidator(_as_text), AfterValidator(_template)]
+VariableName = Annotated[str, _named(r"[A-Za-z_][\w.-]*", "a variable")]
+
+
+class Entry(Spec):
+    """Its variables stay as they are written until the server starts."""
+
+    type: Literal["stdio", "http", "streamable-http", "streamableHttp", "sse"] | None = None
+    command: Template | None = None
+    args: tuple[Template, ...] = ()
+    env: dict[VariableName, Template] = Field(default_factory=dict)
+    url: Template | None = None
+    headers: dict[Annotated[str, _named(r"[A-Za-z0-9_-]+", "a header")], Template] = Field(
+        default_factory=dict
+    )
+    disabled: bool = False
+
+    @model_validator(mode="after")
+    def _one_transport(self) -> Self:
+        if self.disabled:
+            raise InvalidInput('"disabled" is set, so no agent can use this server')
+        if self.type == "sse":
+            raise InvalidInput('"type" is "sse", which Wakeful does not speak; use "http"')
+        if bool(self.command) == bool(self.url):
+            raise InvalidInput('a server needs either "command" or "url"')
+        if self.type is not None and (self.type == "stdio") != bool(self.command):
+            raise InvalidInput(f'"type" does not go with "{"url" if self.url else "command"}"')
+        for key in ("args", "env") if self.url else ("headers",):
+            if getattr(self, key):
+                needed = "command" if self.url else "url"
+                raise InvalidInput(f'"{key}" is for a server that has "{needed}"')
+        if self.url and not re.match(r"(?i)https?://.|\$\{", self.url):
+            raise InvalidInput('"url" must start with https:// or http://')
+        return self
+
+    @property
+    def variables(self) -> set[str]:
+        texts = (self.command, self.url, *self.args, *self.env.values(), *self.headers.values())
+        return {found[1] for text in texts for found in VARIABLE.finditer(text or "")}
+
+
+def _none(value: object) -> object:
+    if value is None:
+        raise InvalidInput('"sandbox" has no value; to run without one, write "sandbox: none"')
+    return None if value == "none" else value
+
+
+def _box(spec: SandboxSpec | None) -> object:
+    return "none" if spec is None else spec.model_dump(mode="json", exclude_defaults=True)
+
+
+Length = Annotated[Duration, Field(gt=0, le=7 * DAY)]
+
+
+class Options(Spec):
+    trust_hints: bool = False
+    trust_output: bool = False
+    effects: dict[str, EffectClass] = Field(default_factory=dict)
+    credentials: dict[VariableName, str] = Field(default_factory=dict)
+    """For each variable, the credential that gives its value."""
+    sandbox: Annotated[SandboxSpec | None, BeforeValidator(_none), PlainSerializer(_box)] = (
+        SandboxSpec()
+    )
+    read: Many[str] = ()
+    workspace: str | None = None
+    idle: Length = 5 * MINUTE
+    timeout: Length = 10 * MINUTE
+
+    @model_validator(mode="after")
+    def _all_apply(self) -> Self:
+        if self.sandbox is None:
+            for key in {"read", "workspace"} & self.model_fields_set:
+                raise InvalidInput(f'"{key}" is for a sandbox, and this server has none')
+        elif {"time", "output"} & self.sandbox.model_fields_set:
+            raise InvalidInput('"sandbox" has no "time" or "output" for a server; use "timeout"')
+        elif self.sandbox.tier == "microvm":
+            raise InvalidInput('"sandbox" for a server is "container", "gvisor" or "none"')
+        return self

@@ -1,0 +1,95 @@
+import asyncio
+import contextlib
+import json
+import shutil
+import sys
+import uuid
+from pathlib import Path
+
+import pytest
+
+from wakeful.sandbox.choosing import probe
+from wakeful.testing import fleet
+
+# Each message is the call to make, so one script serves every test.
+CALLER = """
+from wakeful import StepFailed, workflow
+
+@workflow
+async def caller(ctx, message):
+    try:
+        return await ctx.call(message[0], **message[1])
+    except StepFailed as error:
+        return f"failed: {error}"
+"""
+
+
+class Site:
+    """A project whose agent `a` makes the call that its message names."""
+
+    def __init__(self, root):
+        self.folder, self.entries, self.settings = root / "project", {}, {"mcp": {}}
+        self.url, self._mark = f"sqlite:///{root / 'wakeful.db'}", uuid.uuid4().hex
+        for name in ("agents", "tools"):
+            (self.folder / name).mkdir(parents=True)
+        (self.folder / "tools/caller.py").write_text(CALLER)
+        shutil.copy(Path(__file__).with_name("mock.py"), self.folder)
+        self.agent(tools=["m.*"])
+
+    def agent(self, name="a", **keys):
+        keys = keys if "model" in keys else {"workflow": "caller", **keys}
+        lines = "".join(f"{key}: {json.dumps(value)}\n" for key, value in keys.items())
+        (self.folder / f"agents/{name}.md").write_text(f"---\n{lines}---\n")
+
+    def mock(self, name="m", env=None, **options):
+        (self.folder / name).mkdir(exist_ok=True)
+        args = ["-IS", "mock.py", f"./{name}", self._mark + name]
+        entry = {"command": sys.executable, "args": args, "env": env or {}}
+        self.server(name, entry, **{"sandbox": "none", **options})
+
+    def server(self, name, entry, **options):
+        self.entries[name], self.settings["mcp"][name] = entry, options
+        (self.folder / ".mcp.json").write_text(json.dumps({"mcpServers": self.entries}, indent=2))
+        (self.folder / "wakeful.yaml").write_text(json.dumps(self.settings, indent=2))
+
+    def open(self, **keys):
+        return fleet(self.folder, database_url=self.url, **keys)
+
+    def diary(self, name="m"):
+        diary = self.folder / name / "diary"
+        return diary.read_text().split() if diary.exists() else []
+
+    def processes(self, name="m"):
+        found = set()
+        for line in Path("/proc").glob("[0-9]*/cmdline"):
+            with contextlib.suppress(OSError):
+                if (self._mark + name).encode() in line.read_bytes():
+                    found.add(line.parent.name)
+        return found
+
+    def stored(self):
+        return b"".join(
+            file.read_bytes() for file in self.folder.parent.glob("wakeful.db*") if file.is_file()
+        )
+
+
+async def call(f, tool, session="main", **arguments):
+    return await (await f.send("a", [tool, arguments], session=session)).wait()
+
+
+async def until(condition):
+    """For what another process does, which no clock of ours can move."""
+    async with asyncio.timeout(60):
+        while not condition():
+            await asyncio.sleep(0.02)
+
+
+@pytest.fixture
+def site(tmp_path):
+    return Site(tmp_path)
+
+
+@pytest.fixture
+async def bubblewrap():
+    if lack := await probe("container"):
+        pytest.skip(lack)

@@ -1,0 +1,68 @@
+"""`check` reads `.mcp.json` as people save it, and needs no server or variable."""
+
+import json
+
+import pytest
+
+from wakeful import Runtime
+from wakeful.errors import ProjectError
+
+
+def faults(site):
+    with pytest.raises(ProjectError) as raised:
+        Runtime(site.folder).check()
+    return str(raised.value)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_file_shared_with_an_editor_is_accepted(site, encoding):
+    ours = {"command": "absent", "args": ["${UNSET}", 8], "autoApprove": []}
+    text = json.dumps({"mcpServers": {"old": {"type": "sse"}, "m": ours}}, indent="\t")
+    (site.folder / ".mcp.json").write_text(text, encoding, newline="\r\n")
+    (warning,) = Runtime(site.folder).check()
+    assert warning.startswith('.mcp.json:12: this has no effect in Wakeful: unknown key "autoApp')
+
+
+@pytest.mark.parametrize(
+    ("entry", "fault"),
+    [
+        ('"command": "x",\n', "3: JSON allows no comma"),
+        ('"command": "x"\n// why', "4: JSON has no comments"),
+        ('"command": "C:\\Users"', "3: in JSON, write a backslash twice"),
+        ('"command": "x",\n"command": "y"', '4: the key "command" is already set on line 3'),
+        ('"command": "x", "args": ["a",\n"${B"]', "4: write a variable as ${NAME}"),
+        ('"command": "x",\n"args": "a b"', '4: "args" must be a list'),
+        ('"url": "https://mcp.example",\n"type": "sse"', '4: "type" is "sse"'),
+        ('"url": "mcp.example"', '3: "url" must start with https://'),
+        ('"command": "x",\n"disabled": true', '4: "disabled" is set'),
+        ("", '2: a server needs either "command" or "url"'),
+    ],
+)
+def test_a_fault_names_its_line(site, entry, fault):
+    (site.folder / ".mcp.json").write_text(f'{{"mcpServers": {{\n"m": {{\n{entry}}}}}}}')
+    assert faults(site).startswith(f".mcp.json:{fault}")
+
+
+@pytest.mark.parametrize(
+    ("options", "fault"),
+    [
+        ({"trust_hint": True}, 'did you mean "trust_hints"'),
+        ({"credentials": {"A": "nope"}}, 'unknown credential "nope"'),
+        ({"sandbox": None}, 'write "sandbox: none"'),
+        ({"sandbox": "none", "read": "x"}, '"read" is for a sandbox'),
+        ({"workspace": ".."}, "could rewrite the project"),
+    ],
+)
+def test_the_operators_keys_are_checked(site, options, fault):
+    site.server("m", {"command": "x"}, **options)
+    assert faults(site).startswith("wakeful.yaml:")
+    assert fault in faults(site)
+
+
+def test_an_agent_names_a_declared_server_and_a_whole_tool(site):
+    site.server("git", {"command": "x"})
+    site.agent(tools=["gti.log", "git.l*"])
+    assert faults(site).splitlines() == [
+        'agents/a.md:3: unknown MCP server "gti"; did you mean "git"?',
+        'agents/a.md:3: write "git.l*" as "git.TOOL", or "git.*" for all',
+    ]
