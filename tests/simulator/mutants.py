@@ -9,6 +9,7 @@ from tests.simulator.loop import PROCESS
 from wakeful.engine.door import Door
 from wakeful.engine.flights import Flights
 from wakeful.engine.sessions import SESSION
+from wakeful.engine.spending import ZERO, Tally
 from wakeful.engine.step import Step
 from wakeful.ledger.transaction import Stream, Transaction
 from wakeful.policy.rules import Allow, Policy
@@ -58,6 +59,14 @@ def no_redecision():
         mock.patch.object(Transaction, "open", open_stale),
     ):
         yield
+
+
+def no_reservations():
+    """A call is let through on what has been spent, whatever others have set aside."""
+    reserve = Tally.reserve
+    return mock.patch.object(
+        Tally, "reserve", lambda tally, amount, *times: reserve(tally, ZERO, *times)
+    )
 
 
 def no_second_look_at_policy():

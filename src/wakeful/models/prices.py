@@ -75,8 +75,8 @@ def listed_price(name: str, day: datetime) -> Price | None:
         except LookupError:
             return None
     hours = [found.get_prices(day.replace(hour=hour, minute=45)) for hour in range(24)]
-    if any(vars(prices) and prices.input_mtok is None for prices in hours):
-        return None  # It is priced by something other than tokens.
+    if any(prices.input_mtok is None for prices in hours):
+        return None  # An empty entry is not always a free model.
     tiers = (getattr(rate, "tiers", ()) for prices in hours for rate in vars(prices).values())
     starts = sorted({0, *(tier.start for each in tiers for tier in each)})
 

@@ -82,7 +82,7 @@ class ModelCall(External):
         )
         assert asked is not None
         if granted:
-            if counted * ratio > granted.input:
+            if round(counted * ratio) > granted.input:
                 return Failed("it needs more of the budget than was set aside", RESIZE)
             if granted.output is not None:
                 request = replace(
