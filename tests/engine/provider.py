@@ -19,21 +19,21 @@ async def look(page: int) -> int:
 
 
 class Provider:
-    """Each run makes `calls` tool calls and then answers. While `stalled`, no reply comes."""
+    """Each run makes `calls` tool calls and then answers. If `stalled`, it awaits `release`."""
 
     tools = (look,)
 
     def __init__(self, folder):
         self.folder, self.calls, self.usage = folder, 0, Usage(500, 100)
         self.stalled, self.troubles = False, []
-        self._heard = asyncio.Event()
+        self._heard, self.release = asyncio.Event(), asyncio.Event()
         self.requests, self.billed = [], []
 
     async def reply(self, request, on_text):
         self.requests.append(request)
         self._heard.set()
         if self.stalled:
-            await asyncio.Event().wait()
+            await self.release.wait()
         if self.troubles:
             raise self.troubles.pop(0)
         self.billed.append(self.usage)

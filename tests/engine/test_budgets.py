@@ -165,12 +165,10 @@ async def test_passing_four_fifths_of_a_budget_is_signalled_once(provider):
 # Days.
 
 
-async def test_a_hundred_parallel_sessions_stay_within_one_budget_across_a_restart(
-    provider, database_url
-):
+async def test_a_hundred_parallel_sessions_stay_within_one_budget_across_a_restart(provider):
     provider.usage = Usage(600, 400)
     provider.configure("limits: {usd_per_day: 0.1}", a="")
-    async with provider.fleet(database_url=database_url) as f:
+    async with provider.fleet() as f:
         provider.stalled = True
         await asyncio.gather(*(f.send("a", "go", session=str(n)) for n in range(5)))
         await provider.asked(5)
@@ -389,3 +387,23 @@ async def test_a_call_is_stopped_when_the_active_time_runs_out(effect, budget, e
         await f.advance("1s")
         run = await f.get_run(handle.run)
         assert ((run.status, run.code), work.begun) == (ends, 1)
+
+
+# Several workers.
+
+
+async def test_workers_with_connections_of_their_own_share_one_budget(provider, postgres_url):
+    provider.calls = 1000
+    provider.configure("limits: {steps_per_day: 40}", a="")
+    one, other = (provider.fleet(database_url=postgres_url) for _ in range(2))
+    async with one as f, other as g:
+        # One at a time, so that neither worker claims them all in one look.
+        provider.stalled = True
+        for n in range(12):
+            await (f, g)[n % 2].send("a", "go", session=str(n))
+            await provider.asked(n + 1)
+        provider.release.set()
+        await asyncio.gather(f.settle(), g.settle())
+        logs = [await f.log(f"a/{n}") for n in range(12)]
+        assert len({e.actor for log in logs for e in log if e.type == "effect.requested"}) == 2
+    assert len(provider.requests) == 40
