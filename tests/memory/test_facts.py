@@ -113,13 +113,16 @@ async def test_better_matches_in_other_scopes_take_no_place_in_the_results(memor
     assert "long note" in (await found(memory, "fox", limit=1))[0]
 
 
-async def test_the_longest_fact_is_kept_whole_in_any_script(memory):
+async def test_the_longest_fact_in_any_script_fits_the_index_of_postgresql(postgres_url):
     chance = random.Random(1)
     text = "".join(chr(chance.randrange(0x4E00, 0x9FFF)) for _ in range(100_000))
-    await memory.add(text, scope="fleet")
-    assert await found(memory, text[:2]) == [text]
+    async with fleet(None, agents=[Agent(name="a")], database_url=postgres_url) as f:
+        await f.memory.add(text, scope="fleet")
+        assert await found(f.memory, text[:2]) == [text]
 
+
+async def test_a_fact_or_a_limit_that_is_too_large_is_refused(memory):
     with pytest.raises(InvalidInput, match="100,000 characters"):
-        await memory.add(text + "!", scope="fleet")
+        await memory.add("x" * 100_001, scope="fleet")
     with pytest.raises(InvalidInput, match="from 1 to 1"):
         await found(memory, "x", limit=1001)

@@ -3,6 +3,7 @@
 import asyncio
 import importlib
 import logging
+import re
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -170,4 +171,5 @@ def _cause(error: Exception) -> str:
     # A provider's answer may repeat the facts or the key that it was sent.
     if isinstance(status := getattr(error, "status_code", None), int):
         return f"the provider answered with status {status}"
-    return str(error).strip().partition("\n")[0][:300] or type(error).__name__
+    # The first sentence: libraries go on with advice for those who call them directly.
+    return re.split(r"\n|\. ", str(error).strip())[0][:300] or type(error).__name__
