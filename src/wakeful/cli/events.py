@@ -81,6 +81,10 @@ class EventLines:
                 return _joined(tool, said)
             case "plan.introduced" | "plan.shelved":
                 return f"entries passed: {data['progress'].get('passed', 0)}"
+            case "budget.awaited":
+                return _joined(tool, data["reason"])
+            case "effect.undone":
+                return f"{tool}, by {data['by']}"
             case "plan.claimed":
                 return f"entry {data['entry']}"
             case "gates.judged":

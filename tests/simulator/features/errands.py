@@ -104,7 +104,8 @@ class Errands(Feature):
             self.sim.count("fault: model outage")
             raise ModelError(Trouble.OUTAGE, "the model is away")
         # A script counts failed calls too, and would pass over a stage for each outage.
-        since = request.messages[request.messages.index(Prompt(request.message)) :]
+        asked = (isinstance(m, Prompt) and request.message in m.text for m in request.messages)
+        since = request.messages[list(asked).index(True) :]
         request = replace(request, ordinal=sum(isinstance(each, Reply) for each in since))
         return await _script(request.message).reply(request, on_text)
 
