@@ -6,10 +6,10 @@ JOBS ?= auto
 # The targets call .venv by name, whichever environment the shell has active.
 unexport VIRTUAL_ENV UV_PROJECT_ENVIRONMENT
 
-.PHONY: help run test lint soak bench servers install install-dev
+.PHONY: help run test test-sandboxes sandboxes lint soak bench servers install install-dev
 
 help: ## List these targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-15s %s\n", $$1, $$2 }' Makefile
 
 # Not every shell expands the tilde in REPO=~/path.
 run: install ## Serve the starter; REPO=path has it read another git repository
@@ -24,7 +24,10 @@ run: install ## Serve the starter; REPO=path has it read another git repository
 	exec $(BIN)/wakeful -C examples/starter serve
 
 test: install-dev ## Run the tests, one process a core; JOBS=n chooses how many
-	$(BIN)/pytest --numprocesses $(JOBS) --maxprocesses 8 --dist worksteal
+	$(BIN)/pytest --numprocesses $(JOBS) --maxprocesses 8 --dist worksteal -m "not sandboxes"
+
+test-sandboxes: install-dev ## Run the sandbox contract on gVisor and QEMU, which is slow
+	$(BIN)/pytest --numprocesses $(JOBS) --maxprocesses 4 --dist worksteal -m sandboxes tests/sandbox
 
 lint: install-dev ## Check style, format, types and the direction of imports
 	$(BIN)/ruff check
@@ -40,6 +43,9 @@ bench: install-dev ## Run the benchmarks
 
 servers: ## Install PostgreSQL and a local model, whose tests otherwise skip; needs micromamba
 	@scripts/install-servers
+
+sandboxes: install-dev ## Install bubblewrap, gVisor, QEMU and its guest; needs Debian, and root or sudo
+	@scripts/install-servers sandboxes
 
 # --inexact leaves the development tools in place if they are there.
 install: ## Install Wakeful in .venv

@@ -31,6 +31,7 @@ def remove_outside_settings():
 def pytest_configure(config):
     config.addinivalue_line("markers", "postgres: uses a PostgreSQL server")
     config.addinivalue_line("markers", "local_model: uses the real local model")
+    config.addinivalue_line("markers", "sandboxes: slow; `make test-sandboxes` runs it")
     # Collection and fixtures of wider scope run before any test's own fixtures.
     remove_outside_settings()
 

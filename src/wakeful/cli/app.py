@@ -18,6 +18,7 @@ from wakeful.cli.commands import (
     memory,
     project,
     recourse,
+    sandbox,
     serving,
     spending,
     steering,
@@ -35,7 +36,7 @@ INTERRUPTED, PIPE_CLOSED, TERMINATED = 130, 141, 143
 Command = Callable[..., Awaitable[int | None]]
 
 _MODULES = (project, serving, talking, steering, looking, spending, deciding, recourse, upkeep)
-_GROUPS = {"triggers": triggers, "memory": memory}
+_GROUPS = {"triggers": triggers, "memory": memory, "sandbox": sandbox}
 
 _Folder = Annotated[
     str | None, typer.Option("-C", metavar="DIR", help="The project; by default this folder.")

@@ -16,6 +16,7 @@ from wakeful.sandbox.supervisor import CHUNK, HEAD
 Serve = Callable[[socket.socket], Awaitable[None]]
 
 MOST_CONNECTIONS = 128
+_LINGER = 5
 
 
 class _Report(msgspec.Struct):
@@ -26,6 +27,7 @@ class _Report(msgspec.Struct):
 class Channel:
     def __init__(self, path: Path, output: Output, serve: Serve | None) -> None:
         self.started = asyncio.Event()
+        self.ending: tuple[int, Limit | None] | None = None
         self._output, self._serve = output, serve
         self._connections: dict[int, asyncio.StreamWriter] = {}
         self._listener = socket.socket(socket.AF_UNIX)
@@ -36,7 +38,7 @@ class Channel:
     def close(self) -> None:
         self._listener.close()
 
-    async def converse(self, job: Mapping[str, object]) -> tuple[int, Limit | None]:
+    async def converse(self, job: Mapping[str, object]) -> None:
         """Hand over the job and serve it until it ends. Cancelling this ends the sandbox."""
         peer, _ = await asyncio.get_running_loop().sock_accept(self._listener)
         # The supervisor connects before the command starts, so the command never can.
@@ -45,16 +47,27 @@ class Channel:
         self._tasks: set[asyncio.Task[None]] = set()
         try:
             await self._send(0, json.dumps(job).encode())
-            return await self._listen(reader)
+            self.ending = await self._listen(reader)
         except (OSError, asyncio.IncompleteReadError, msgspec.DecodeError):
-            return KILLED, None
+            self.ending = KILLED, None
         finally:
-            self._writer.transport.abort()
             for task in self._tasks:
                 task.cancel()
             await asyncio.gather(*self._tasks, return_exceptions=True)
             for connection in self._connections.values():
                 connection.transport.abort()
+            await self._hang_up(reader)
+
+    async def _hang_up(self, reader: asyncio.StreamReader) -> None:
+        """The supervisor closes its own end only after it has killed the command."""
+        try:
+            with contextlib.suppress(OSError):
+                self._writer.write_eof()
+                async with asyncio.timeout(_LINGER):
+                    while await reader.read(CHUNK):
+                        pass
+        finally:
+            self._writer.transport.abort()
 
     async def _listen(self, reader: asyncio.StreamReader) -> tuple[int, Limit | None]:
         while True:
@@ -78,13 +91,14 @@ class Channel:
 
     async def _deliver(self, stream: int, data: bytes) -> None:
         if stream not in self._connections:
-            if not data or self._serve is None or len(self._connections) >= MOST_CONNECTIONS:
-                self._writer.write(HEAD.pack(stream, 0))
+            if not data or self._serve is None or len(self._tasks) >= 2 * MOST_CONNECTIONS:
+                await self._send(stream, b"")
                 return
             ours, theirs = socket.socketpair()
             reader, self._connections[stream] = await asyncio.open_connection(sock=ours)
-            for work in (self._serve(theirs), self._return(stream, reader)):
-                self._tasks.add(task := asyncio.ensure_future(work))
+            serving = asyncio.ensure_future(self._serve(theirs))
+            for task in (serving, asyncio.create_task(self._return(stream, reader, serving))):
+                self._tasks.add(task)
                 task.add_done_callback(self._tasks.discard)
         connection = self._connections[stream]
         if not data:
@@ -95,9 +109,14 @@ class Channel:
                 connection.write(data)
                 await connection.drain()
 
-    async def _return(self, stream: int, reader: asyncio.StreamReader) -> None:
+    async def _return(
+        self, stream: int, reader: asyncio.StreamReader, serving: asyncio.Task[None]
+    ) -> None:
         with contextlib.suppress(OSError):
             while data := await reader.read(CHUNK):
                 await self._send(stream, data)
         with contextlib.suppress(OSError):
             await self._send(stream, b"")
+        # The client has gone, and a silent server would hold the proxy for ever.
+        await asyncio.wait([serving], timeout=_LINGER)
+        serving.cancel()

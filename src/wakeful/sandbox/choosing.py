@@ -7,13 +7,15 @@ from typing import Literal
 from wakeful.errors import InvalidInput
 from wakeful.sandbox.allowing import Resolve
 from wakeful.sandbox.container import Container
+from wakeful.sandbox.gvisor import GVisor
 from wakeful.sandbox.interface import Sandbox, SandboxUnavailable
+from wakeful.sandbox.microvm import MicroVM
 from wakeful.sandbox.monty import Monty
 from wakeful.sandbox.spec import TIERS, SandboxSpec, Tier
 
 Need = Literal["python", "shell", "stdio"]
 
-_BACK_ENDS: tuple[type[Sandbox], ...] = (Monty, Container)
+_BACK_ENDS: tuple[type[Sandbox], ...] = (Monty, Container, GVisor, MicroVM)
 _OFFERING: dict[Need, tuple[Tier, ...]] = {
     "python": TIERS,
     "shell": ("container", "gvisor", "microvm"),

@@ -50,8 +50,8 @@ class Monty(Sandbox):
             try:
                 # A pool for each call: no worker outlives it, or serves two workspaces.
                 async with (
-                    monty.AsyncMonty(max_processes=1) as pool,
-                    pool.checkout(limits=limits) as session,
+                    monty.AsyncMonty(min_processes=0, max_processes=1) as pool,
+                    pool.checkout(script_name="main.py", limits=limits) as session,
                     asyncio.timeout(self.spec.time / 1000),
                 ):
                     await session.feed_run(code, print_callback=printed, mount=mount)
@@ -60,9 +60,8 @@ class Monty(Sandbox):
                 limit = limit or "time"
             except (monty.MontyRuntimeError, monty.MontySyntaxError) as error:
                 if limit is None:
-                    status, limit = _ending(error.exception())
-                    if status == 1:
-                        output.add(2, f"{error.display()}\n".encode(errors="replace"))
+                    limit = _limit_in(error.exception())
+                    output.add(2, f"{error.display()}\n".encode(errors="replace"))
             except monty.MontyError as error:
                 output.add(2, f"{error}\n".encode(errors="replace"))
         if limit is None and await quota.exceeded():
@@ -70,12 +69,7 @@ class Monty(Sandbox):
         return output.outcome(status, limit)
 
 
-def _ending(error: BaseException) -> tuple[int, Limit | None]:
-    match error:
-        case MemoryError():
-            return 1, "memory"
-        case OSError() if "write limit" in str(error):
-            return 1, "disk"
-        case SystemExit() if str(error) in ("", "None") or str(error).isdecimal():
-            return int(str(error)) % 256 if str(error).isdecimal() else 0, None
-    return 1, None
+def _limit_in(error: BaseException) -> Limit | None:
+    if isinstance(error, MemoryError):
+        return "memory"
+    return "disk" if isinstance(error, OSError) and "write limit" in str(error) else None

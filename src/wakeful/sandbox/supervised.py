@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import re
 import signal
 import sys
 import tempfile
@@ -124,7 +125,7 @@ class Supervised(Sandbox):
                 tasks.append(full := asyncio.create_task(quota.until_exceeded()))
                 await asyncio.wait(tasks, timeout=self.spec.time / 1000, return_when=_FIRST)
                 limit: Limit | None = "disk" if full.done() else "time"
-                status, limit = talk.result() if talk.done() else (KILLED, limit)
+                status, limit = channel.ending or (KILLED, limit)
             if limit is None and await quota.exceeded():
                 limit = "disk"
         return output.outcome(status, limit)
@@ -251,5 +252,7 @@ async def _to_the_end(work: Awaitable[object]) -> None:
 
 
 def _last_words(log: Path) -> str:
-    lines = log.read_text(errors="replace").strip().splitlines()
+    # A guest's kernel panics when its first process fails, and the reason comes before that.
+    said = re.split(r".*Kernel panic", log.read_text(errors="replace"))[0]
+    lines = said.strip().splitlines()
     return lines[-1][:300] if lines else "it said nothing"

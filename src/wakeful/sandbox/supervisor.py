@@ -11,9 +11,9 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import functools
 import json
 import os
-import resource
 import select
 import signal
 import socket
@@ -24,7 +24,8 @@ import time
 HEAD = struct.Struct("!II")
 CHUNK = 65536
 PROXY_PORT = 3128
-_PAUSE = 0.025
+STAND_INS = "/run/wakeful/stand-ins"
+_APART = 65533
 _SET_DUMPABLE, _DROP_BOUND, _NO_NEW_PRIVILEGES = 4, 24, 38
 
 
@@ -49,6 +50,9 @@ class Supervisor:
         while not frames:
             frames = self.receive()
         self.job = json.loads(frames[0][1])
+        self.pause = 0.25 if self.job["attached"] else 0.025
+        # This process, and the threads of a guest's kernel.
+        self.exempt = _processes()
 
     def send(self, stream: int, data: bytes) -> None:
         frame = HEAD.pack(stream, len(data)) + data
@@ -79,6 +83,10 @@ class Supervisor:
         signal.signal(signal.SIGCHLD, lambda *_: None)
         # The kernel spares process 1 every signal for which it has no handler.
         signal.signal(signal.SIGINT, signal.SIG_DFL)
+        # gVisor does not, but it refuses signals from another user. Elsewhere this may fail.
+        self.user = os.getuid()
+        with contextlib.suppress(OSError):
+            os.setresuid(_APART, self.user, _APART)
         self.send(0, b"{}")
         child = self.start()
         status, limit, due = None, None, 0.0
@@ -86,10 +94,13 @@ class Supervisor:
             self.relay(woken)
             status = _reap(child)
             if status is not None or time.monotonic() >= due:
+                began = time.process_time()
                 limit = self.limit_hit()
-                due = time.monotonic() + _PAUSE * (10 if self.job["attached"] else 1)
-        with contextlib.suppress(OSError):
-            os.kill(-1, signal.SIGKILL)
+                # Measuring must not starve a slow guest.
+                due = time.monotonic() + min(
+                    max(self.pause, 8 * (time.process_time() - began)), 0.5
+                )
+        _end_the_rest()
         while self.pipes and (ready := select.select(list(self.pipes), [], [], 1)[0]):
             self.pass_output(ready[0])
         if self.job["own_kernel"]:
@@ -123,6 +134,9 @@ class Supervisor:
             os._exit(127)
 
     def confine(self) -> None:
+        # The host imports this file too, on systems that have no such module.
+        import resource
+
         os.setsid()
         os.chdir("/workspace")
         for number in (signal.SIGPIPE, signal.SIGXFSZ):
@@ -132,10 +146,13 @@ class Supervisor:
             hard = resource.getrlimit(kind)[1]
             most = most if hard == resource.RLIM_INFINITY else min(most, hard)
             resource.setrlimit(kind, (most, most))
+        if _stat_is_broken():
+            self.job["env"]["PATH"] = f"{STAND_INS}:{self.job['env']['PATH']}"
+        os.setresuid(self.user, self.user, self.user)
+        for capability in range(64):
+            _prctl(_DROP_BOUND, capability)
+        _prctl(_NO_NEW_PRIVILEGES, 1)
         if self.job["own_kernel"]:
-            for capability in range(64):
-                _prctl(_DROP_BOUND, capability)
-            _prctl(_NO_NEW_PRIVILEGES, 1)
             user, group = self.job["owner"]
             for stream in (1, 2):
                 os.fchown(stream, user, group)
@@ -152,7 +169,7 @@ class Supervisor:
             wanted = open_one.reading * select.POLLIN | bool(open_one.unsent) * select.POLLOUT
             if wanted:
                 poll.register(open_one.peer, wanted)
-        ready = dict(poll.poll(1000 * _PAUSE * (10 if self.job["attached"] else 1)))
+        ready = dict(poll.poll(1000 * self.pause))
         if woken in ready:
             os.read(woken, CHUNK)
         for pipe in ready.keys() & self.pipes.keys():
@@ -195,10 +212,11 @@ class Supervisor:
 
     def limit_hit(self) -> str | None:
         tasks, resident = 0, {}
-        for pid in filter(str.isdigit, os.listdir("/proc")):  # noqa: PTH208
+        present = _processes()
+        self.exempt &= present
+        for pid in present - self.exempt:
             facts = _figures(f"/proc/{pid}/status")
-            # The threads of a guest's kernel have no memory of their own.
-            if pid != "1" and ("VmRSS" in facts or not self.job["own_kernel"]):
+            if "VmRSS" in facts or not self.job["own_kernel"]:
                 tasks += facts.get("Threads", 0)
                 resident[pid] = facts.get("VmRSS", 0)
         if tasks > self.job["processes"]:
@@ -213,6 +231,10 @@ class Supervisor:
         return None
 
 
+def _processes() -> set[str]:
+    return set(filter(str.isdigit, os.listdir("/proc")))  # noqa: PTH208
+
+
 def _figures(path: str) -> dict[str, int]:
     try:
         with open(path, errors="replace") as file:  # noqa: PTH123
@@ -220,6 +242,11 @@ def _figures(path: str) -> dict[str, int]:
     except OSError:
         return {}
     return {row[0].rstrip(":"): int(row[1]) for row in rows if row[1:] and row[1].isdecimal()}
+
+
+def _end_the_rest() -> None:
+    with contextlib.suppress(OSError):
+        os.kill(-1, signal.SIGKILL)
 
 
 def _reap(child: int) -> int | None:
@@ -233,8 +260,19 @@ def _reap(child: int) -> int | None:
     return status
 
 
+@functools.cache
+def _libc() -> ctypes.CDLL:
+    return ctypes.CDLL(None)
+
+
 def _prctl(option: int, value: int) -> None:
-    ctypes.CDLL(None).prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0)))
+    _libc().prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0)))
+
+
+def _stat_is_broken() -> bool:
+    """Debian 12's gVisor refuses a flag without which GNU `ls` and `stat` look at no file."""
+    statx, no_automount = getattr(_libc(), "statx", None), 0x800
+    return bool(statx and statx(-1, b"/", no_automount, 0, ctypes.create_string_buffer(256)))
 
 
 def main(path: str) -> int:
@@ -243,8 +281,9 @@ def main(path: str) -> int:
         sys.exit("the supervisor runs only as process 1 of a sandbox")
     # The command has the same user, and could otherwise trace this process.
     _prctl(_SET_DUMPABLE, 0)
-    if path.startswith("/dev/"):
-        channel = os.open(path, os.O_RDWR)
+    if path.isdigit():
+        channel = int(path)
+        os.set_inheritable(channel, False)
     else:
         peer = socket.socket(socket.AF_UNIX)
         peer.connect(path)
@@ -256,6 +295,7 @@ def main(path: str) -> int:
         while supervisor.job["own_kernel"]:
             supervisor.receive()
     except ConnectionError:
+        _end_the_rest()
         return 137
     return status
 
