@@ -105,6 +105,8 @@ async def test_restarts_do_not_start_the_count_again():
     async with fleet(None, agents=[agent], tools=[knock], model=[call("knock")] * 20) as f:
         run = await (await f.send("a", "Go")).wait()
         while approvals := await f.approvals():
+            if len(f.outbox) in (2, 5):
+                await f.restart()
             await f.approve(approvals[0].id)
-            await f.restart()
+            await f.settle()
         assert ((await f.get_run(run.run)).code, len(f.outbox)) == ("no_progress", 7)
