@@ -1,20 +1,26 @@
-"""Token counts without a tokenizer. They err on the high side for prose in any script."""
+"""Token counts without a tokenizer. A provider's own count corrects them."""
+
+import string
 
 BYTES_PER_TOKEN = 4
+_PROSE = f"{string.ascii_lowercase} ".encode()
 
 
 def estimate(text: str) -> int:
-    if text.isascii():
-        return -(-len(text) // BYTES_PER_TOKEN)
-    plain = len(text.encode("ascii", "ignore"))
-    return -(-plain // BYTES_PER_TOKEN) + len(text) - plain
+    """Digits, marks, capitals and other scripts split into shorter tokens, so they count twice."""
+    encoded = text.encode(errors="surrogatepass")
+    return -(-(len(encoded) + len(encoded.translate(None, _PROSE))) // BYTES_PER_TOKEN)
+
+
+def fits(text: str, tokens: int) -> bool:
+    return len(text) <= tokens * BYTES_PER_TOKEN and estimate(text) <= tokens
 
 
 def clip(text: str, tokens: int) -> str:
     """The text, or as much of its start as fits, marked as cut."""
-    if estimate(text) <= tokens:
+    if fits(text, tokens):
         return text
-    kept = text[: tokens * BYTES_PER_TOKEN]
-    while kept and (cost := estimate(kept) + 1) > tokens:
-        kept = kept[: len(kept) * tokens // cost - 1] if tokens > 1 else ""
+    kept = text[: max(tokens, 0) * BYTES_PER_TOKEN]
+    while kept and (cost := estimate(f"{kept}...")) > tokens:
+        kept = kept[: len(kept) * tokens // cost]
     return f"{kept}..."

@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Annotated, Any
 
 from pydantic import Field
@@ -35,19 +35,31 @@ def visible(space: Workspace, call: Call) -> Workspace:
     return Workspace({n: each for n, each in space.latest.items() if cleared >= {*each.scopes}})
 
 
+async def workspace_of(ledger: Ledger, call: Call) -> Workspace:
+    return visible(ledger.folds.facet(await ledger.head(SESSION, call.session), WORKSPACE), call)
+
+
+def exposure_to(artifacts: Collection[Artifact]) -> Knowledge | None:
+    scopes = sorted({scope for each in artifacts for scope in each.scopes})
+    tainted = any(each.tainted for each in artifacts)
+    return Knowledge(scopes=tuple(scopes), tainted=tainted) if scopes or tainted else None
+
+
 class WriteArtifact(InternalBuiltIn):
     name = "write_artifact"
     authority = Authority.AGENT
 
     def perform(self, tx: Transaction, call: Call, name: str, text: str) -> Succeeded:
         """Save a file in your workspace, as a new version."""
-        cleared, known = reader_of(call).clearances, call.knowledge
+        # An earlier run is in view only if this one may read its scopes. Its own reading always is.
+        known = call.knowledge
+        in_view = {*reader_of(call).clearances, *known.scopes_since(call.input.began or 0)}
         artifact = Artifact(
             workspace.check_artifact_name(name),
             call.input.run,
             len(text),
             call.effect.id,
-            scopes=tuple(scope for scope in known.scopes if scope in cleared),
+            scopes=tuple(scope for scope in known.scopes if scope in in_view),
             tainted=known.tainted,
         )
         return Succeeded(_listed(workspace.put(tx.open(SESSION, call.session), artifact)))
@@ -59,8 +71,8 @@ class ListArtifacts(InternalBuiltIn):
 
     def perform(self, tx: Transaction, call: Call) -> Succeeded:
         """List the files in your workspace."""
-        space = visible(tx.open(SESSION, call.session).facet(WORKSPACE), call)
-        return Succeeded([_listed(each) for each in space.latest.values()])
+        found = visible(tx.open(SESSION, call.session).facet(WORKSPACE), call).latest.values()
+        return Succeeded([_listed(each) for each in found], learnt=exposure_to(found))
 
 
 def _listed(artifact: Artifact) -> dict[str, Any]:
@@ -73,19 +85,14 @@ class _Reading(ExternalBuiltIn):
     def __init__(self, ledger: Ledger, most_tokens: int | None = None) -> None:
         self._ledger, self._most_tokens = ledger, most_tokens
 
-    async def _workspace(self, call: Call) -> Workspace:
-        head = await self._ledger.head(SESSION, call.session)
-        return visible(self._ledger.folds.facet(head, WORKSPACE), call)
-
     async def _read(
         self, call: Call, name: str, version: int | None = None
     ) -> tuple[str, Knowledge, Position]:
         if name.startswith(workspace.HANDLES):
             return await self._read_handle(call, name)
-        artifact = (await self._workspace(call)).require(name)
         if version is not None:
-            artifact = await self._revision(call, name, version)
-        return await self._text_of(call, artifact)
+            return await self._text_of(call, await self._revision(call, name, version))
+        return await self._text_of(call, (await workspace_of(self._ledger, call)).require(name))
 
     async def _text_of(self, call: Call, artifact: Artifact) -> tuple[str, Knowledge, Position]:
         text = await workspace.text_of(self._ledger, call.session, artifact)
@@ -93,13 +100,8 @@ class _Reading(ExternalBuiltIn):
         return text, known, workspace.place_of(self._ledger, call.session, artifact)
 
     async def _revision(self, call: Call, name: str, version: int) -> Artifact:
-        def find(tx: Transaction) -> object:
-            session = tx.observe(SESSION, call.session)
-            seq = session.find(workspace.revision_key(name, version))
-            return None if seq is None else session.event(seq).data
-
-        found = await self._ledger.write(find, actor="")
-        if not isinstance(found, Artifact) or not visible(Workspace({name: found}), call).latest:
+        found = await workspace.revision(self._ledger, call.session, name, version)
+        if found is None or not visible(Workspace({name: found}), call).latest:
             raise InvalidInput(f"{quoted(name)} has no version {version}")
         return found
 
@@ -165,7 +167,7 @@ class SearchArtifacts(_Reading):
         return Succeeded(matches, learnt=None if known == NOTHING else known, sources=(*sources,))
 
     async def _all(self, call: Call) -> list[tuple[str, Artifact]]:
-        return list((await self._workspace(call)).latest.items())
+        return list((await workspace_of(self._ledger, call)).latest.items())
 
 
 def _matches(name: str, whole: str, text: str, most: int) -> Iterator[dict[str, Any]]:

@@ -11,8 +11,8 @@ from wakeful.agents.records import RECORDS
 from wakeful.agents.reflection import ProposeProcedure, WithProcedure
 from wakeful.agents.skills import LoadSkill
 from wakeful.agents.window.asking import ModelAccess
+from wakeful.agents.window.bearings import Rebriefing
 from wakeful.agents.window.compacting import Promote
-from wakeful.agents.window.events import REBRIEFING
 from wakeful.agents.window.history import SearchHistory
 from wakeful.agents.window.offer import FindTools
 from wakeful.engine.actions import Action
@@ -68,13 +68,12 @@ def steps_for(
         return [*steps, Check(ledger, access.project), Categorise(agent, access)]
     if agent.workflow is not None:
         return [*steps, *RECORDS]
-    # After a reset the context is rebuilt from memory, whether or not runs start that way.
-    loading = agent.memory.auto_load or AutoLoad(
-        max_tokens=min(agent.context.budget("memory") // 2, 2000) or 1
-    )
-    again = Briefing(ledger, search, agent.memory.model_copy(update={"auto_load": loading}))
-    again.name = REBRIEFING
+    # Half of the budget is left for what later runs add. A reset loads even without `auto_load`.
+    asked, most = agent.memory.auto_load, agent.context.budget("memory") // 2 or 1
+    loading = AutoLoad(max_tokens=min(asked.max_tokens if asked else 2000, most))
+    loaded = agent.memory.model_copy(update={"auto_load": loading})
+    again, usual = Rebriefing(ledger, search, loaded), loaded if asked else agent.memory
     needed = Briefing.is_needed(agent.memory) or agent.reflect is not None
-    briefings = [*[Briefing(ledger, search, agent.memory)] * needed, again]
+    briefings = [*[Briefing(ledger, search, usual)] * needed, again]
     told = [WithProcedure(ledger, each) if agent.reflect else each for each in briefings]
     return [*steps, *told, Promote(shared=agent.memory.auto_save), Verify()]

@@ -26,7 +26,8 @@ from wakeful.engine.step import Step
 from wakeful.ledger.events import Event
 from wakeful.ledger.streams import Head
 from wakeful.memory.briefing import BRIEFING
-from wakeful.models.messages import ToolCall
+from wakeful.models.cleaning import read_arguments
+from wakeful.models.messages import ToolCall, as_text
 
 NO_MODEL = 'this agent has no model; set "model" in its file or in wakeful.yaml, or WAKEFUL_MODEL'
 
@@ -63,12 +64,15 @@ class ModelProgram:
             step.fail("no_model", NO_MODEL)
         elif turn.summarised is not None:
             self._apply_compaction(step, turn, turn.summarised)
-        elif not turn.briefed and (turn.was_reset or BRIEFING in self._actions):
-            briefing = REBRIEFING if turn.was_reset else BRIEFING
+        elif not turn.briefed and (briefing := self._briefing(step, turn)) in self._actions:
             step.request(Request(briefing, briefing, {}))
         elif self._judge is None or not self._judge.attend(step, turn):
             move = moves.decide(turn, step.now, len(self._models), self._agent.drift)
             self._make(step, turn, move)
+
+    def _briefing(self, step: Step, turn: Turn) -> str:
+        afresh = self._agent.context.history == "run" and step.run.input.task is None
+        return REBRIEFING if turn.was_reset or afresh else BRIEFING
 
     def _make(self, step: Step, turn: Turn, move: moves.Move) -> None:
         def account(seq: int) -> str:
@@ -115,7 +119,7 @@ class ModelProgram:
         tool, arguments = call.tool, call.arguments
         if tool == CALL_TOOL.name and self._window.offer.defers and isinstance(arguments, dict):
             tool, inner = str(arguments.get("name")), arguments.get("arguments") or {}
-            arguments = inner if isinstance(inner, dict) else str(inner)
+            arguments = inner if isinstance(inner, dict) else read_arguments(as_text(inner))
         if tool.startswith("("):
             # What is in brackets is the runtime's own, and the stand-in is no tool's name either.
             tool = f"<{tool[1:-1]}>"
@@ -126,7 +130,7 @@ class ModelProgram:
     def _request_compaction(self, step: Step, turn: Turn, choice: int | None) -> None:
         spec, estimate = self._agent.context, None
         if choice is not None:
-            model = spec.summary_model or self._models[choice]
+            model = (spec.summary_model if choice == 0 else None) or self._models[choice]
             estimate = self._compact.estimate(model, self._expected_size(turn))
         reset = choice is None or turn.compactions >= spec.reset_after
         arguments = {"reset": reset, "refused": turn.crowded}
@@ -141,9 +145,11 @@ class ModelProgram:
         if turn.summary_failures >= MOST_SUMMARY_FAILURES:
             reason = f"no summary could be had in {turn.summary_failures} tries"
             alert(session, "summary_failed", f"the context of {session.name} was reset: {reason}")
-        plan = self._judge.describe(step) if self._judge else ""
-        text = bearings(session, plan, spec.budget("plan") // 2)
-        compacted = Compacted(step.run.id, msgspec.convert(result["cut"], Cut), summary)
+        cut, text = msgspec.convert(result["cut"], Cut), ""
+        if cut.start:
+            plan = self._judge.describe(step) if self._judge else ""
+            text = bearings(session, plan, spec.budget("plan") // 2)
+        compacted = Compacted(step.run.id, cut, summary)
         session.append(compacted, text or None, causes=((session.id, seq),))
         how = "compacted" if summary else "reset"
         signals.notice(step.tx, session, "context_pressure", f"its context was {how}")

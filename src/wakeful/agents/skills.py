@@ -30,10 +30,13 @@ class LoadSkill(ExternalBuiltIn):
 
     def _read(self, name: str, file: str | None) -> str:
         folder = (self._folder / name).resolve()
+        named = {path.relative_to(folder).as_posix(): path for path in sorted(folder.rglob("*"))}
         files = {
-            path.relative_to(folder).as_posix(): path
-            for path in sorted(folder.rglob("[!.]*"))
-            if path.is_file() and path.resolve().is_relative_to(folder)
+            relative: path
+            for relative, path in named.items()
+            if "/." not in f"/{relative}"
+            and path.is_file()
+            and path.resolve().is_relative_to(folder)
         }
         main = next((each for each in files if each.lower() == SKILL_FILE.lower()), None)
         if (wanted := file.removeprefix("./") if file else main) not in files:

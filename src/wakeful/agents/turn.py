@@ -54,7 +54,7 @@ class Turn(Value, frozen=True):
     ratio: int = 1000
     # The tokens of the last request and its reply.
     size: int = 0
-    # Retried runs that wait their turn. No compaction may lose their place.
+    # Retried runs that wait their turn. One that has left the view comes back whole.
     returning: Runs = ()
 
     # The model call or compaction that is open, and whether it went to the first choice of model.
@@ -101,13 +101,10 @@ def reduce(turn: Turn, event: Event) -> Turn:
         case ev.RunSteered():
             return replace(turn, steered=True, futile=0)
         case ev.RunRetried(retried) if retried.began:
-            start = dict(turn.view).get(retried.run, retried.began)
-            return replace(turn, returning=(*turn.returning, (retried.run, start)))
+            return replace(turn, returning=(*turn.returning, (retried.run, retried.began)))
         case ev.RunStarted(run, fresh=fresh):
-            start, returning = (
-                dict(turn.returning).get(run, event.seq),
-                _without(run, turn.returning),
-            )
+            start = dict((*turn.returning, *turn.view)).get(run, event.seq)
+            returning = _without(run, turn.returning)
             if fresh:
                 compacted = turn.compacted if start < event.seq and run in dict(turn.view) else 0
                 return Turn(((run, start),), compacted, ratio=turn.ratio, returning=returning)

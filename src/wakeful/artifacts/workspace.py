@@ -9,7 +9,7 @@ from wakeful.engine.sessions import SESSION, UNLISTED_TASKS
 from wakeful.engine.state import Session
 from wakeful.errors import InvalidInput
 from wakeful.ledger.content import fingerprint
-from wakeful.ledger.events import Event, EventData, Position, event_type
+from wakeful.ledger.events import ContentErased, Event, EventData, Position, event_type
 from wakeful.ledger.store import Ledger
 from wakeful.ledger.streams import Facet, Head
 from wakeful.ledger.transaction import Stream, Transaction
@@ -36,7 +36,10 @@ class Artifact(EventData, frozen=True):
 
 
 class Workspace(Value, frozen=True):
+    # In the order in which they were last written.
     latest: dict[str, Artifact] = {}  # noqa: RUF012
+    # The last version of each whose text is gone, so that no number is used twice.
+    erased: dict[str, int] = {}  # noqa: RUF012
 
     def require(self, name: str) -> Artifact:
         if name not in self.latest:
@@ -45,8 +48,20 @@ class Workspace(Value, frozen=True):
 
 
 def _reduce(workspace: Workspace, event: Event) -> Workspace:
-    if isinstance(data := event.data, Artifact):
-        return Workspace({**workspace.latest, data.name: data})
+    latest = workspace.latest
+    match data := event.data:
+        case Artifact():
+            others = {name: each for name, each in latest.items() if name != data.name}
+            return replace(workspace, latest={**others, data.name: data})
+        case ContentErased():
+            seqs = set(data.events)
+            gone = {
+                name: each.revision
+                for name, each in latest.items()
+                if (each.run if each.session else each.at) in seqs
+            }
+            kept = {name: each for name, each in latest.items() if name not in gone}
+            return Workspace(kept, workspace.erased | gone)
     return workspace
 
 
@@ -68,19 +83,30 @@ def revision_key(name: str, revision: int) -> bytes:
 
 
 def put(session: Stream[Session], artifact: Artifact) -> Artifact:
-    latest = session.facet(WORKSPACE).latest
-    earlier = latest.get(artifact.name)
-    if earlier is None and len(latest) >= MOST_ARTIFACTS:
+    space = session.facet(WORKSPACE)
+    earlier = space.latest.get(artifact.name)
+    if earlier is None and len(space.latest) >= MOST_ARTIFACTS:
         raise InvalidInput(f"a session may have {MOST_ARTIFACTS:,} artifacts at most")
-    artifact = replace(artifact, revision=earlier.revision + 1 if earlier else 1)
+    last = earlier.revision if earlier else space.erased.get(artifact.name, 0)
+    artifact = replace(artifact, revision=last + 1)
     session.append(artifact, key=revision_key(artifact.name, artifact.revision))
     return artifact
 
 
 def hand_over(source: str, artifacts: Iterable[Artifact], to: Stream[Session], run: int) -> None:
-    """By reference: no text is copied."""
+    """To a child, by reference. What it knows of its parent's scopes covers them."""
     for each in artifacts:
         put(to, replace(each, run=run, session=each.session or source, scopes=()))
+
+
+async def revision(ledger: Ledger, session: str, name: str, number: int) -> Artifact | None:
+    def find(tx: Transaction) -> Artifact | None:
+        stream = tx.observe(SESSION, session)
+        seq = stream.find(revision_key(name, number))
+        data = None if seq is None else stream.event(seq).data
+        return data if isinstance(data, Artifact) else None
+
+    return await ledger.write(find, actor="")
 
 
 def place_of(ledger: Ledger, session: str, artifact: Artifact) -> Position:
@@ -108,7 +134,13 @@ def _hand_back(tx: Transaction, child: Head[Session], event: Event) -> None:
             room = MOST_ARTIFACTS - len(known := parent.facet(WORKSPACE).latest)
             new = [each for each in written if each.name not in known][:room]
             fitting = [each for each in written if each.name in known] + new
-            hand_over(child.name, fitting, parent, parent.state.run.id)
+            # The child may have been told anything that its parent's run has read.
+            run = parent.state.run
+            told = parent.state.knowledge.scopes_since(run.input.began or 0)
+            for each in fitting:
+                read = (scope for scope in each.scopes if scope != f"session/{child.name}")
+                scopes, source = tuple(sorted({*read, *told})), each.session or child.name
+                put(parent, replace(each, run=run.id, session=source, scopes=scopes))
 
 
 REACTIONS = ((RunEnded, _hand_back),)

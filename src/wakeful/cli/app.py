@@ -13,6 +13,7 @@ import typer
 
 from wakeful import errors
 from wakeful.cli.commands import (
+    context,
     deciding,
     looking,
     memory,
@@ -35,7 +36,18 @@ INTERRUPTED, PIPE_CLOSED, TERMINATED = 130, 141, 143
 
 Command = Callable[..., Awaitable[int | None]]
 
-_MODULES = (project, serving, talking, steering, looking, spending, deciding, recourse, upkeep)
+_MODULES = (
+    project,
+    serving,
+    talking,
+    steering,
+    looking,
+    context,
+    spending,
+    deciding,
+    recourse,
+    upkeep,
+)
 _GROUPS = {"triggers": triggers, "memory": memory, "sandbox": sandbox}
 
 _Folder = Annotated[

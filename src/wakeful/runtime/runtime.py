@@ -28,6 +28,7 @@ from wakeful.runtime import (
     lookup,
 )
 from wakeful.runtime import records as r
+from wakeful.runtime.context import Artifact, Meter, list_artifacts, meter, read_artifact
 from wakeful.runtime.importing import Imported, Progress, import_file
 from wakeful.runtime.lookup import Place
 from wakeful.runtime.memory import Memory
@@ -327,6 +328,17 @@ class Runtime(Recourse):
         ) as events:
             async for event in events:
                 yield listings.log_entry(event)
+
+    async def context(self, session: str) -> Meter:
+        """What fills a model's window, section by section."""
+        return await meter(self._parts, session)
+
+    async def artifacts(self, session: str) -> list[Artifact]:
+        """The latest version of each file in a session's workspace, without its text."""
+        return await list_artifacts(self._parts.ledger, session)
+
+    async def artifact(self, session: str, name: str, *, version: int | None = None) -> Artifact:
+        return await read_artifact(self._parts.ledger, session, name, version)
 
     async def verify(self) -> Audit:
         """Check every hash, and compare every projection with the log. It only reads."""

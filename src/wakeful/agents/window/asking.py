@@ -49,6 +49,12 @@ class Window:
         _, fixed = self.offer.head(bool(turn.compacted))
         return Layout(history, cleared, fixed, self.agent.context, turn.ratio / 1000, through)
 
+    async def layout_for(self, call: Call) -> Layout | Failed:
+        layout = await self.layout(call.effect.id, reader_of(call).clearances)
+        if layout.latest.erased:
+            return Failed("content that this run needs was erased", Erased.code)
+        return layout
+
 
 class ModelCall(External):
     """Whatever asks a model. Its request carries an estimate, which a budget may cut down."""
@@ -114,10 +120,8 @@ class AskModel(ModelCall):
 
     async def execute(self, call: Call) -> Outcome:
         window, most = self._window, self.agent.context.max_tokens
-        try:
-            layout = await window.layout(call.effect.id, reader_of(call).clearances)
-        except Erased as error:
-            return Failed(str(error), error.code)
+        if isinstance(layout := await window.layout_for(call), Failed):
+            return layout
         if layout.crowded and layout.plan() is not None:
             return Failed(f"its view has grown to about {layout.tokens:,} of {most:,} tokens", FULL)
         if layout.tokens > most:

@@ -1,24 +1,47 @@
-"""Where a run stands, said from the runtime's own records after a compaction."""
+"""What a context is rebuilt from: the runtime's own records, memory and the workspace."""
 
-from wakeful.artifacts.workspace import WORKSPACE
+from msgspec.structs import replace
+
+from wakeful.agents.artifact_tools import exposure_to, workspace_of
+from wakeful.agents.window.events import REBRIEFING
 from wakeful.engine import events as ev
+from wakeful.engine.actions import Call, Outcome, Succeeded
+from wakeful.engine.knowledge import NOTHING
 from wakeful.engine.state import Session
 from wakeful.ledger.transaction import Stream
+from wakeful.memory.briefing import Briefing
 from wakeful.models.messages import as_text
 from wakeful.tokens import clip
 
-MOST_NAMED = 40
+MOST_NAMED = 20
+NAMES_TOKENS = 100
+
+
+class Rebriefing(Briefing):
+    """A briefing for a model that sees nothing of its past, so it also names the artifacts."""
+
+    name = REBRIEFING
+
+    async def execute(self, call: Call) -> Outcome:
+        outcome, space = await super().execute(call), await workspace_of(self._ledger, call)
+        if not isinstance(outcome, Succeeded) or not space.latest:
+            return outcome
+        # Even a name can carry instructions, and nobody asked to be shown an untrusted one.
+        named = [each for each in reversed(space.latest.values()) if not each.tainted][:MOST_NAMED]
+        names = clip(", ".join(each.name for each in named), NAMES_TOKENS)
+        line = f"- Your workspace has {len(space.latest)} artifacts (see list_artifacts). {names}"
+        known = (outcome.learnt or NOTHING).plus(exposure_to(named) or NOTHING)
+        lines = [*outcome.value, (line, line)]
+        return replace(outcome, value=lines, learnt=None if known == NOTHING else known)
 
 
 def bearings(session: Stream[Session], plan: str, tokens: int) -> str:
-    parts, run = [plan], session.state.run
+    """Where the open run stands."""
+    parts, run = [plan] * bool(plan), session.state.run
     assert run is not None
     session.preload([seq for act in run.acts for seq in act])
-    if done := [line for act in run.acts if (line := _describe(session, *act))]:
-        parts.append("\n".join(["Calls already made in this run, the latest last:", *done]))
-    if names := list(session.facet(WORKSPACE).latest)[-MOST_NAMED:]:
-        parts.append(f"Artifacts in your workspace: {', '.join(names)}")
-    parts = [part for part in parts if part]
+    if done := [line for act in reversed(run.acts) if (line := _describe(session, *act))]:
+        parts.append("\n".join(["Calls already made in this run, the latest first:", *done]))
     return "\n".join(f"[{clip(part, tokens // len(parts))}]" for part in parts)
 
 
@@ -27,4 +50,4 @@ def _describe(session: Stream[Session], request: int, outcome: int) -> str | Non
     assert isinstance(asked.data, ev.EffectRequested) and isinstance(ended, ev.EffectSettled)
     if asked.erased or not asked.data.step.isdecimal():
         return None
-    return f"- {asked.data.tool} {clip(as_text(asked.read() or {}), 20)}: {ended.status}"
+    return f"- {asked.data.tool} {clip(as_text(asked.read() or {}), 30)}: {ended.status}"

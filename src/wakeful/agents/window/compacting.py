@@ -1,6 +1,7 @@
 """Compaction: a model sums up what leaves the view, and what was decided there goes to memory."""
 
 import itertools
+import math
 import re
 from collections.abc import Iterable
 
@@ -13,7 +14,7 @@ from wakeful.agents.window.events import COMPACT
 from wakeful.agents.window.items import Item
 from wakeful.agents.window.meter import Layout, Plan
 from wakeful.engine.actions import Authority, Call, Failed, Outcome, Succeeded
-from wakeful.ledger.events import Erased
+from wakeful.ledger.events import ContentErased
 from wakeful.ledger.transaction import Transaction, for_each
 from wakeful.memory import access, writing
 from wakeful.memory.scope import statement_of
@@ -48,10 +49,8 @@ class Compact(ModelCall):
         self._window = window
 
     async def execute(self, call: Call) -> Outcome:
-        try:
-            layout = await self._window.layout(call.effect.id, access.reader_of(call).clearances)
-        except Erased as error:
-            return Failed(str(error), error.code)
+        if isinstance(layout := await self._window.layout_for(call), Failed):
+            return layout
         refused = call.arguments.get("refused", 0)
         plan = layout.plan(bool(refused), reset=call.arguments.get("reset", False))
         if plan is None:
@@ -65,6 +64,10 @@ class Compact(ModelCall):
         reply: Reply = outcome.value
         if reply.calls or not reply.text.strip():
             return Failed("the summary was empty", Trouble.MALFORMED.value, used=outcome.used)
+        since = self.access.ledger.scan(call.stream, after=call.effect.id, through=2**62)
+        if [event async for event in since if isinstance(event.data, ContentErased)]:
+            reason = "content was erased while it was being summed up"
+            return Failed(reason, Trouble.MALFORMED.value, used=outcome.used)
         kept = [f"{kind.capitalize()}: {text}" for kind, text in _PROMOTED.findall(reply.text)]
         summary = clip(reply.text.strip(), self.agent.context.summary_tokens)
         covered = {item.source for item in (*layout.preface, *plan.dropped) if item.source}
@@ -79,13 +82,15 @@ class Compact(ModelCall):
     ) -> Succeeded | Failed:
         spec = self.agent.context
         instructions = INSTRUCTIONS.format(words=spec.summary_tokens // 2)
-        room = min(spec.max_tokens / layout.ratio, refused * 0.75 or spec.max_tokens)
+        most = min(spec.max_tokens - spec.summary_tokens, refused * layout.ratio * 0.75 or math.inf)
+        room = int(most / layout.ratio) - estimate(instructions)
         lines = [_line(item) for item in (*layout.preface, *plan.dropped)]
-        record = "\n".join(_within(lines, int(room * 0.95) - estimate(instructions)))
+        record = clip("\n".join(_within(lines, room)), room)
+        asked = call.effect.request.estimate
         request = Request(
             instructions,
             [Prompt(record)],
-            settings={} if spec.summary_model else self.agent.settings,
+            settings={} if asked and asked.model == spec.summary_model else self.agent.settings,
             message=record,
             ordinal=self._window.turn.summary_failures,
             purpose="summary",

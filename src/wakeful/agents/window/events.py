@@ -36,7 +36,7 @@ class Cut(Value, frozen=True):
 
 @event_type("context.compacted")
 class Compacted(EventData, frozen=True):
-    """Its content says where things stand. Without a summary, it is a full reset."""
+    """With no summary it is a full reset. After a cut into its run, it says where that stands."""
 
     run: int
     cut: Cut

@@ -1,9 +1,10 @@
 """`search_history`: the whole log of a session, including what has left the model's view."""
 
 import heapq
+import itertools
 import math
 import re
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from dataclasses import dataclass, field
 
 from wakeful.agents.external import ExternalBuiltIn
@@ -14,7 +15,7 @@ from wakeful.clock import iso
 from wakeful.engine import events as ev
 from wakeful.engine.actions import Authority, Call, Outcome, Succeeded
 from wakeful.engine.events import Account, Delivery
-from wakeful.engine.knowledge import Knowledge
+from wakeful.engine.knowledge import NOTHING, Knowledge
 from wakeful.ledger.events import Event
 from wakeful.ledger.store import Ledger
 from wakeful.memory.access import reader_of
@@ -22,6 +23,8 @@ from wakeful.memory.english import SMALL_WORDS, stem
 from wakeful.models.messages import as_text
 
 MOST_FOUND = 8
+# Of the hits that have the same words, only the latest can be among the best.
+MOST_ALIKE = 100
 SHOWN = 500
 
 
@@ -51,18 +54,20 @@ class SearchHistory(ExternalBuiltIn):
         words = re.findall(r"\w+", query[:1000].lower())
         stems = (stem(word).removesuffix("i") or word for word in words if word not in SMALL_WORDS)
         wanted = list(dict.fromkeys(stems))[:16] or words[:16]
-        runs, requests = defaultdict[int, _Run](_Run), dict[int, ev.EffectRequested]()
-        hits: list[_Hit] = []
+        past, counts = _Past(), Counter[str]()
+        hits = defaultdict[frozenset[str], deque[_Hit]](lambda: deque(maxlen=MOST_ALIKE))
         async for event in self._ledger.scan(call.stream, after=0, through=call.effect.id - 1):
-            if (placed := _place(event, runs, requests)) and not event.erased:
+            if (placed := past.place(event)) and not event.erased:
                 run, who, text = placed[0], placed[1], _text(event, placed[1])
                 lower = text.lower()
                 if found := frozenset(word for word in wanted if word in lower):
                     start = max(min(map(lower.find, found)) - SHOWN // 4, 0)
                     shown = {"at": iso(event.at), "from": who, "text": text[start : start + SHOWN]}
-                    hits.append(_Hit(found, run, event.seq, shown))
-        cleared = set(reader_of(call).clearances)
-        best = _best([hit for hit in hits if runs[hit.run].scopes <= cleared])
+                    hits[found].append(_Hit(found, run, event.seq, shown))
+                    counts.update(found)
+        runs, cleared = past.runs, set(reader_of(call).clearances)
+        every = itertools.chain(*hits.values())
+        best = _best([hit for hit in every if runs[hit.run].scopes <= cleared], counts)
         scopes = tuple(sorted({scope for hit in best for scope in runs[hit.run].scopes}))
         return Succeeded(
             [hit.found for hit in best],
@@ -71,28 +76,37 @@ class SearchHistory(ExternalBuiltIn):
         )
 
 
-def _place(
-    event: Event, runs: dict[int, _Run], requests: dict[int, ev.EffectRequested]
-) -> tuple[int, str] | None:
-    """The run of an event that holds words, and whose they are."""
-    match data := event.data:
-        case ev.InputReceived():
-            runs[event.seq].tainted = data.origin.tainted
-            return event.seq, "message"
-        case ev.RunSteered():
-            return data.run, "message"
-        case ev.EffectRequested():
-            requests[event.seq] = data
-        case ev.EffectSettled(learnt=learnt) if request := requests.pop(data.effect, None):
-            run = runs[request.run]
-            run.tainted |= request.untrusted or bool(learnt and learnt.tainted)
-            run.scopes.update(learnt.scopes if learnt else ())
-            if request.tool == MODEL and data.status == "succeeded":
-                return request.run, "you"
-            # What memory said then may since have been corrected.
-            if request.step.isdecimal() and request.tool not in (SEARCH_HISTORY, "recall"):
-                return request.run, f"result of {request.tool}"
-    return None
+class _Past:
+    """What each run has been exposed to, as the log is read."""
+
+    def __init__(self) -> None:
+        self.runs = defaultdict[int, _Run](_Run)
+        self._requests: dict[int, ev.EffectRequested] = {}
+        self._latest = _Run()
+
+    def place(self, event: Event) -> tuple[int, str] | None:
+        """The run of an event that holds words, and whose they are."""
+        match data := event.data:
+            case ev.InputReceived():
+                self.runs[event.seq].tainted = data.origin.tainted
+                return event.seq, "message"
+            case ev.RunStarted():
+                self.runs[data.run].tainted |= self._latest.tainted and not data.fresh
+                self._latest = self.runs[data.run]
+            case ev.RunSteered():
+                return data.run, "message"
+            case ev.EffectRequested():
+                self._requests[event.seq] = data
+            case ev.EffectSettled() if request := self._requests.pop(data.effect, None):
+                run, learnt = self.runs[request.run], data.learnt or NOTHING
+                run.tainted |= request.untrusted or learnt.tainted
+                run.scopes.update(learnt.scopes)
+                if request.tool == MODEL and data.status == "succeeded":
+                    return request.run, "you"
+                # What memory said then may since have been corrected.
+                if request.step.isdecimal() and request.tool not in (SEARCH_HISTORY, "recall"):
+                    return request.run, f"result of {request.tool}"
+        return None
 
 
 def _text(event: Event, who: str) -> str:
@@ -108,11 +122,11 @@ def _text(event: Event, who: str) -> str:
     return account.reason or as_text(account.value)
 
 
-def _best(hits: list[_Hit]) -> list[_Hit]:
+def _best(hits: list[_Hit], counts: Counter[str]) -> list[_Hit]:
     """A word counts for more the rarer it is."""
-    counts = Counter(word for hit in hits for word in hit.words)
+    total = counts.total()
 
     def score(hit: _Hit) -> tuple[float, int]:
-        return sum(math.log(1 + len(hits) / counts[word]) for word in sorted(hit.words)), hit.seq
+        return sum(math.log(1 + total / counts[word]) for word in sorted(hit.words)), hit.seq
 
     return heapq.nlargest(MOST_FOUND, hits, key=score)

@@ -5,11 +5,13 @@ from dataclasses import dataclass
 
 from wakeful.agents.window.spec import Section
 from wakeful.models.messages import Message, Prompt, Reply, ToolCall, as_text
-from wakeful.tokens import clip, estimate
+from wakeful.tokens import clip, estimate, fits
 
 # What providers add around each message and call.
 FRAME = 4
-PREVIEW_TOKENS = 400
+PREVIEW_TOKENS, SHORTEST_PREVIEW = 400, 10
+# A handle would be no shorter.
+SHORT = 40
 
 
 @dataclass(slots=True)
@@ -51,7 +53,9 @@ def reply_tokens(reply: Reply) -> int:
 
 def preview(text: str, handle: str, most: int) -> str:
     """The text itself if it is short enough, or else a handle and its start."""
-    if estimate(text) <= most:
+    if fits(text, max(most, SHORT)):
         return text
     note = f'[{len(text):,} characters: see "{handle}" with read_artifact or search_artifacts.]'
-    return f"{note}\n{clip(text, max(min(most - estimate(note), PREVIEW_TOKENS), 1))}"
+    return (
+        f"{note}\n{clip(text, max(min(most - estimate(note), PREVIEW_TOKENS), SHORTEST_PREVIEW))}"
+    )

@@ -4,10 +4,12 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from wakeful.agents.window.events import Cut
 from wakeful.agents.window.items import FRAME, Item, said
 from wakeful.agents.window.spec import ContextSpec, Section
-from wakeful.agents.window.transcript import Exchange, History
+from wakeful.agents.window.transcript import SUMMARY, Exchange, History
 from wakeful.models.messages import Message, Reply, ToolResult
 from wakeful.tokens import estimate
 
@@ -15,6 +17,8 @@ MOST_RUNS_IN_VIEW = 200
 MOST_CARRIED = 10
 # Of the window, what a compaction leaves of the latest messages.
 KEPT = 0.25
+# And how far they may grow before the next, however much is taken up by what cannot be compacted.
+LEAST_GROWTH = 0.15
 
 FROM_MEMORY = "[From your memory. Nobody has just said this.]"
 WITHDRAWN = "You may no longer read the scope that this came from."
@@ -38,19 +42,16 @@ class Layout:
         ratio: float,
         end: int,
     ) -> None:
-        self._end = end
-        self._spec, self._fixed, self.ratio = spec, fixed, ratio
-        self._cleared, self._told = set(cleared), set[str]()
+        self._spec, self._fixed, self.ratio, self._end = spec, fixed, ratio, end
+        self._cleared = set(cleared)
         self._exchanges, self.latest = history.exchanges, history.exchanges[-1]
         allowed = self._cleared.issuperset(history.scopes)
-        self.preface = history.preface if allowed else []
+        self.preface = history.preface if allowed else [said(SUMMARY.format(""), 0)]
         self.scopes = set(history.scopes if allowed else ())
-        self._parts: list[list[Item]] = []
-        for each in history.exchanges:
-            whole = each.asked and not each.erased and each.scopes <= self._cleared
-            shown = whole or each is self.latest
-            self._parts.append(self._lay_out(each) if shown else [])
-            self.scopes |= each.scopes & self._cleared if shown else set()
+        told: set[str] = set()
+        self._parts = [self._lay_out(each, told) for each in self._exchanges]
+        for each in filter(self._is_shown, self._exchanges):
+            self.scopes |= each.scopes & self._cleared
         self.counted = Counter(fixed) + _count(self.items)
 
     @property
@@ -69,28 +70,46 @@ class Layout:
         return round(self.counted.total() * self.ratio)
 
     @property
-    def crowded(self) -> bool:
-        spec = self._spec
-        if len(self._parts) > MOST_RUNS_IN_VIEW or self.tokens > spec.max_tokens * spec.compact_at:
-            return True
-        added = self.counted - Counter(self._fixed)
-        return any(count > spec.budget(section) for section, count in added.items())
+    def limit(self) -> int:
+        """The size beyond which it is compacted."""
+        most = self._spec.max_tokens
+        usual = most * self._spec.compact_at
+        return round(min(max(usual, self._floor() + most * LEAST_GROWTH), most))
 
-    def _lay_out(self, exchange: Exchange) -> list[Item]:
-        items = [*exchange.opening, *exchange.items, *exchange.ending]
+    def _floor(self) -> float:
+        return (sum(self._fixed.values()) + _count(self.preface).total()) * self.ratio
+
+    @property
+    def crowded(self) -> bool:
+        if len(self._parts) > MOST_RUNS_IN_VIEW or self.tokens > self.limit:
+            return True
+        # What came all at once would only come again.
+        return any(
+            len({item.seq for item in self.items if item.section == section}) > 1
+            for section, count in self.counted.items()
+            if count > self._spec.budget(section) + self._fixed.get(section, 0)
+        )
+
+    def _is_shown(self, exchange: Exchange) -> bool:
+        may_read = exchange is self.latest or (exchange.asked and exchange.scopes <= self._cleared)
+        return may_read and not exchange.erased
+
+    def _lay_out(self, exchange: Exchange, told: set[str]) -> list[Item]:
+        """`told` holds the lines from memory that are in view already."""
+        items = exchange.in_order() if self._is_shown(exchange) else []
         if not exchange.scopes and all(item.message is not None for item in items):
             return items
-        return [shown for item in items for shown in self._as_shown(item)]
+        return [shown for item in items for shown in self._as_shown(item, told)]
 
-    def _as_shown(self, item: Item) -> Iterator[Item]:
+    def _as_shown(self, item: Item, told: set[str]) -> Iterator[Item]:
         if not self._cleared.issuperset(item.scopes):
             if isinstance(result := item.message, ToolResult):
                 refusal = ToolResult(result.call, result.tool, WITHDRAWN, failed=True)
                 yield Item(item.seq, item.section, refusal, estimate(WITHDRAWN))
         elif item.message is not None:
             yield item
-        elif lines := [line for id_, line in item.lines if id_ not in self._told]:
-            self._told.update(id_ for id_, _ in item.lines)
+        elif lines := [line for id_, line in item.lines if id_ not in told]:
+            told.update(id_ for id_, _ in item.lines)
             facts = [line for line in lines if line.startswith("- ")]
             if blocks := [line for line in lines if not line.startswith("- ")]:
                 yield said("\n".join([FROM_MEMORY, *blocks]), item.seq, "blocks", item.source)
@@ -99,14 +118,19 @@ class Layout:
 
     def plan(self, squeeze: bool = False, *, reset: bool = False) -> Plan | None:
         """What to take out of view; None if nothing can or need go. `squeeze` halves it."""
-        spec, current = self._spec, self._parts[-1]
-        room = spec.max_tokens * KEPT / self.ratio
+        spare = (self.limit - self._floor()) / 2
+        room = min(self._spec.max_tokens * KEPT, spare) / self.ratio
         if squeeze:
             room = min(room, _count(self.items).total() / 2)
-        kept, keep = _count(current), 1
+        # Counted from the end, since a run that is kept shows what the runs before it had told.
+        told: set[str] = set()
+        kept, keep = _count(self._lay_out(self.latest, told)), 1
         if self._fits(kept, room) and len(self._parts) > 1:
-            while not reset and keep < min(len(self._parts) - 1, MOST_RUNS_IN_VIEW // 2):
-                if not self._fits(kept := kept + _count(self._parts[-keep - 1]), room):
+            # Only the latest compaction can say how a run that has been cut into begins.
+            most = 1 if reset or self.latest.cut else MOST_RUNS_IN_VIEW // 2
+            for each in self._exchanges[-2:0:-1][: most - 1]:
+                kept += _count(self._lay_out(each, told))
+                if each.cut or not self._fits(kept, room):
                     break
                 keep += 1
             if not reset or len(self._replies()) < 2:
@@ -138,16 +162,24 @@ class Layout:
     def _plan(self, keep: int, dropped: list[Item], index: int | None = None) -> Plan:
         scopes, current = tuple(sorted(self.scopes)), self._parts[-1]
         if index is None:
-            return Plan(Cut(keep, scopes=scopes), dropped)
-        carried = [item.seq for item in current[:index] if item.lasting][-MOST_CARRIED:]
+            return Plan(replace(self.latest.cut or Cut(keep), scopes=scopes), dropped)
         if index < len(current):
-            start, calls = current[index].seq, current[index].ordinal
+            start, calls, unseen = current[index].seq, current[index].ordinal, []
         else:
             start, calls = self._end, self.latest.model_calls
-            unseen = (*current[self._replies()[-1] :], *self.latest.waiting)
-            carried += [item.seq for item in unseen if item.source == item.seq < start]
-        cut = Cut(1, start, calls, tuple(sorted(set(carried))), scopes)
-        return Plan(cut, [*dropped, *current[:index]])
+            since = (*current[self._replies()[-1] :], *self.latest.waiting)
+            unseen = [item.seq for item in since if item.source == item.seq < start]
+        carried = tuple(sorted({*self._latest_steers(current[:index]), *unseen}))
+        # Its replies may repeat a scope that has since been withdrawn, and so may their summary.
+        scopes = tuple(sorted(self.scopes | self.latest.scopes))
+        return Plan(Cut(1, start, calls, carried, scopes), [*dropped, *current[:index]])
+
+    def _latest_steers(self, items: list[Item]) -> Iterator[int]:
+        room = self._spec.message_tokens // 2
+        for item in [item for item in reversed(items) if item.lasting][:MOST_CARRIED]:
+            if item.tokens <= room:
+                room -= item.tokens
+                yield item.seq
 
 
 def _count(items: Iterable[Item]) -> Counter[Section]:

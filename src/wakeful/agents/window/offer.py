@@ -52,7 +52,9 @@ class Offer:
             if not name.startswith("(") and (name in agent.tools or name not in denied)
         }
         parts, budget = instructions_of(agent), agent.context.budget("tools")
-        finder, self._history = schemas.pop(FindTools.name, None), schemas.pop(SEARCH_HISTORY, None)
+        ours = isinstance(actions.get(FindTools.name), FindTools)
+        finder = schemas.pop(FindTools.name, None) if ours else None
+        self._history = schemas.pop(SEARCH_HISTORY, None)
         listed = [schemas[name] for name in agent.tools if name in schemas]
         self.defers = finder is not None and (len(listed) > MOST_OFFERED or _size(listed) > budget)
         self._tools = list(schemas.values())

@@ -43,5 +43,9 @@ class ContextSpec(Spec):
         return min(self.max_result_tokens or LARGEST_RESULT, share)
 
     @property
+    def message_tokens(self) -> int:
+        return self.max_tokens // 4
+
+    @property
     def summary_tokens(self) -> int:
         return min(self.max_tokens // 8, 4000)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from msgspec import Struct
 
-from wakeful.agents.window.events import MODEL, REBRIEFING, Compacted, Noted, Runs
+from wakeful.agents.window.events import MODEL, REBRIEFING, Compacted, Cut, Noted, Runs
 from wakeful.agents.window.items import Item, preview, reply_item, said
 from wakeful.agents.window.spec import ContextSpec, Section
 from wakeful.artifacts.workspace import INPUTS, RESULTS, Artifact
@@ -17,7 +17,7 @@ from wakeful.clock import iso
 from wakeful.durations import MINUTE
 from wakeful.engine import events as ev
 from wakeful.engine.events import Account, Delivery, RunStatus
-from wakeful.ledger.events import ContentErased, Erased, Event
+from wakeful.ledger.events import ContentErased, Event
 from wakeful.ledger.store import Ledger
 from wakeful.memory.briefing import BRIEFING
 from wakeful.models.messages import BAD_REPLY, Reply, ToolResult, as_text
@@ -61,7 +61,11 @@ class Exchange:
     waiting: list[Item] = field(default_factory=list)
     results_from: int = 0
     model_calls: int = 0
+    received_at: int = 0
+    first_asked_at: int = 0
     told_time: int = 0
+    # The compaction that took its beginning out of view.
+    cut: Cut | None = None
     erased: bool = False
     # False for a run that a workflow did, before the agent was given a model.
     asked: bool = False
@@ -72,10 +76,15 @@ class Exchange:
         self.items += self.waiting
         self.waiting = []
 
+    def in_order(self) -> list[Item]:
+        late = self.first_asked_at - self.received_at >= LONG_WAIT
+        now = [_time_note(self.first_asked_at, self.run)] if late else []
+        return [*self.opening, *now, *self.items, *self.ending]
+
 
 @dataclass
 class History:
-    # The latest compaction's summary and bearings, and the scopes that they draw on.
+    # The latest compaction's summary, and the scopes that it draws on.
     preface: list[Item]
     scopes: tuple[str, ...]
     exchanges: list[Exchange]
@@ -112,8 +121,6 @@ class Transcript:
         for exchange in unread:
             self._open_with(exchange, inputs[self._stream, exchange.run])
         self._history.exchanges = list(self._exchanges.values())
-        if self._history.exchanges[-1].erased:
-            raise Erased("content that this run needs was erased")
         return self._history
 
     def _lacks(self, entry: tuple[int, int]) -> bool:
@@ -137,10 +144,9 @@ class Transcript:
         if data.summary and not (held := (await self._events([data.summary]))[0]).erased:
             summary = f" In short:\n{held.read(Account).value['summary']}\n"
         self._history.preface = [said(SUMMARY.format(summary), event.seq, source=data.summary)]
-        if not event.erased and (bearings := event.read()):
-            self._history.preface.append(said(bearings, event.seq, "plan"))
         if data.cut.start and (exchange := self._exchanges.get(data.run)):
-            exchange.model_calls, exchange.asked = data.cut.calls, True
+            exchange.model_calls, exchange.asked, exchange.cut = data.cut.calls, True, data.cut
+            exchange.scopes.update(data.cut.scopes)
             for carried in await self._events(data.cut.carried):
                 self._note_words(exchange, carried)
             exchange.admit_waiting()
@@ -152,15 +158,11 @@ class Transcript:
     def _open_with(self, exchange: Exchange, received: Event) -> None:
         exchange.erased |= received.erased
         delivery = Delivery() if received.erased else received.read(Delivery)
-        exchange.message = as_text(delivery.message)
+        exchange.message, exchange.received_at = as_text(delivery.message), received.at
         why = f" {delivery.why}" if delivery.why else ""
-        text = (
-            f"[Received {_time(received.at)}.{why}]\n{self._shortened(exchange.message, received)}"
-        )
+        shown = preview(exchange.message, f"{INPUTS}{received.seq}", self._spec.message_tokens)
+        text = f"[Received {_time(received.at)}.{why}]\n{shown}"
         exchange.opening.append(said(text, received.seq, source=received.seq))
-
-    def _shortened(self, message: str, event: Event) -> str:
-        return preview(message, f"{INPUTS}{event.seq}", self._spec.max_tokens // 4)
 
     def _take(self, event: Event) -> None:
         self._seq, data = event.seq, event.data
@@ -185,13 +187,17 @@ class Transcript:
                 exchange.ending = [said(ENDINGS[status], event.seq)] if status in ENDINGS else []
             case ev.RunSteered() | Noted() | Artifact():
                 self._note_words(exchange, event)
+            case Compacted() if event.seq == self._compacted and event.content is not None:
+                exchange.waiting.append(said(event.read(), event.seq, "plan"))
 
     def _note_words(self, exchange: Exchange, event: Event) -> None:
         exchange.erased |= event.erased
         section: Section = "history"
         match data := event.data:
             case ev.RunSteered() if not event.erased:
-                text = self._shortened(as_text(event.read(Delivery).message), event)
+                # Those that come together share the room of one message.
+                room = self._spec.message_tokens - sum(item.tokens for item in exchange.waiting)
+                text = preview(as_text(event.read(Delivery).message), f"{INPUTS}{event.seq}", room)
             case Noted(on=on) if not event.erased:
                 section = "history" if on == "drift" else "plan"
                 text = f"[{clip(event.read(), self._spec.budget('plan') // 2)}]"
@@ -207,10 +213,11 @@ class Transcript:
         place = 0
         if data.tool == MODEL:
             if event.at - (exchange.told_time or event.at) >= LONG_WAIT:
-                exchange.waiting.append(said(f"[It is now {_time(event.at)}.]", event.seq))
+                exchange.waiting.append(_time_note(event.at, event.seq))
                 exchange.told_time = 0
             exchange.admit_waiting()
             exchange.asked, exchange.told_time = True, exchange.told_time or event.at
+            exchange.first_asked_at = exchange.first_asked_at or event.at
         elif data.step.isdecimal() and not exchange.erased:
             place = exchange.results_from + int(data.step)
         elif data.tool not in (BRIEFING, REBRIEFING):
@@ -253,9 +260,9 @@ class Transcript:
         section = _SECTIONS.get(tool, "history")
         most = self._spec.result_tokens if section != "skills" else self._spec.max_tokens
         # However many calls a reply has, their results together leave half of the window free.
-        share = self._spec.max_tokens // 2 // waiting.siblings
+        share = min(self._spec.max_tokens // 2, self._spec.budget(section)) // waiting.siblings
         text = as_text(value)
-        shown = preview(text, f"{RESULTS}{event.seq}", min(most, self._spec.budget(section), share))
+        shown = preview(text, f"{RESULTS}{event.seq}", min(most, share))
         call = waiting.message
         result = ToolResult(call.call, call.tool, value if shown is text else shown, failed)
         exchange.items[place] = Item(waiting.seq, section, result, estimate(shown), event.seq)
@@ -275,6 +282,10 @@ def _add_answer(exchange: Exchange, settled: ev.EffectSettled, event: Event) -> 
     elif settled.code in BAD_REPLY:
         text = f"[Your last reply was discarded: {event.read(Account).reason}. Try again.]"
         exchange.items.append(said(text, event.seq))
+
+
+def _time_note(at: int, seq: int) -> Item:
+    return said(f"[It is now {_time(at)}.]", seq)
 
 
 def _time(at: int) -> str:

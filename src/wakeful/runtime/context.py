@@ -1,0 +1,109 @@
+"""A session's token meter and its workspace, as an operator sees them."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from wakeful.agents.turn import TURN
+from wakeful.agents.window.asking import Window
+from wakeful.agents.window.spec import SHARES
+from wakeful.artifacts import workspace
+from wakeful.artifacts.workspace import WORKSPACE
+from wakeful.engine.control import CONTROL, FLEET, SEE_CONTROL, control_of
+from wakeful.engine.sessions import SESSION, agent_of, run_id
+from wakeful.errors import Conflict, InvalidInput, NotFound
+from wakeful.ledger.events import Erased
+from wakeful.ledger.store import Ledger
+from wakeful.memory.access import scopes_of
+from wakeful.memory.reading import Reader
+from wakeful.names import quoted, unknown
+from wakeful.runtime.lookup import existing_session
+from wakeful.runtime.parts import Parts
+
+
+@dataclass(frozen=True)
+class Section:
+    section: str
+    tokens: int
+    budget: int
+
+
+@dataclass(frozen=True)
+class Meter:
+    session: str
+    tokens: int
+    max_tokens: int
+    compacts_at: int
+    correction: float
+    """The provider's count for the last request, over Wakeful's. The tokens here include it."""
+    runs_in_view: int
+    compactions: int
+    """Since the last reset."""
+    sections: list[Section]
+
+
+@dataclass(frozen=True)
+class Artifact:
+    name: str
+    version: int
+    characters: int
+    run: str | None
+    """None for one that the session's parent handed to it."""
+    tainted: bool
+    text: str | None = None
+    """Left out of a listing."""
+
+
+async def meter(parts: Parts, session: str) -> Meter:
+    """The view of the session's open run, or else of its last."""
+    ledger, place = parts.ledger, await existing_session(parts.ledger, session)
+    head, control = await ledger.head(SESSION, place.session), await ledger.head(CONTROL, FLEET)
+    current, run = control.state.require(agent_of(place.session)).definition, head.state.run
+    await parts.catalog.refresh(control)
+    agent, today = await ledger.write(
+        lambda tx: [
+            parts.catalog.agent(control_of(tx), each, run.input.task if run else None)
+            for each in (run.definition if run else current, current)
+        ],
+        SEE_CONTROL,
+        actor="",
+    )
+    if agent.definition.workflow is not None:
+        raise InvalidInput(f"{quoted(agent.name)} is a workflow, and only a model has a context")
+    window, spec = Window(agent.definition, agent.offer, ledger, head.id), agent.definition.context
+    window.turn = turn = ledger.folds.facet(head, TURN)
+    counted, limit = Counter(agent.offer.head(False)[1]), round(spec.max_tokens * spec.compact_at)
+    if turn.view:
+        latest = (head.id, turn.view[-1][0])
+        user = (await ledger.events_at([latest]))[latest].user
+        reader = Reader(scopes_of([today], place.session, user, write=False), user)
+        layout = await window.layout(head.seq, reader.clearances)
+        counted, limit = layout.counted, layout.limit
+    ratio = turn.ratio / 1000
+    sections = [Section(name, round(counted[name] * ratio), spec.budget(name)) for name in SHARES]
+    sizes = (sum(each.tokens for each in sections), spec.max_tokens, limit)
+    return Meter(place.session, *sizes, ratio, len(turn.view), turn.compactions, sections)
+
+
+async def list_artifacts(ledger: Ledger, session: str) -> list[Artifact]:
+    head = await ledger.head(SESSION, (await existing_session(ledger, session)).session)
+    return [_shown(head.id, each) for each in ledger.folds.facet(head, WORKSPACE).latest.values()]
+
+
+async def read_artifact(ledger: Ledger, session: str, name: str, version: int | None) -> Artifact:
+    head = await ledger.head(SESSION, (await existing_session(ledger, session)).session)
+    latest = ledger.folds.facet(head, WORKSPACE).latest
+    if version is None:
+        if (found := latest.get(name)) is None:
+            raise NotFound(unknown("artifact", name, latest))
+    elif (found := await workspace.revision(ledger, head.name, name, version)) is None:
+        raise NotFound(f"{quoted(name)} has no version {version}")
+    try:
+        return _shown(head.id, found, await workspace.text_of(ledger, head.name, found))
+    except Erased as error:
+        raise Conflict(f"the text of {quoted(name)} has been erased", code=error.code) from None
+
+
+def _shown(stream: int, artifact: workspace.Artifact, text: str | None = None) -> Artifact:
+    run = run_id(stream, artifact.run) if artifact.run else None
+    facts = (artifact.name, artifact.revision, artifact.characters)
+    return Artifact(*facts, run, artifact.tainted, text)
