@@ -243,7 +243,7 @@ async def test_an_overflow_halves_the_view_until_only_the_open_run_is_left(seen)
         run = await ask(f, "huge")
 
         assert (run.status, run.code) == ("failed", "overflow")
-        assert [history.count("ok") + 1 for history in seen[7:]] == [8, 4, 3, 2, 1]
+        assert [history.count("ok") + 1 for history in seen[7:]] == [8, 4, 2, 1]
 
 
 @pytest.mark.parametrize("trimmed", ["before the retry", "after the retry"])

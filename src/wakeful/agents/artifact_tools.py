@@ -32,7 +32,8 @@ AROUND_A_MATCH = 100
 def visible(space: Workspace, call: Call) -> Workspace:
     """Without what was written after reading a scope that this run may not read."""
     cleared = set(reader_of(call).clearances)
-    return Workspace({n: each for n, each in space.latest.items() if cleared >= {*each.scopes}})
+    latest = {name: each for name, each in space.latest.items() if cleared >= {*each.scopes}}
+    return Workspace(latest, space.erased)
 
 
 async def workspace_of(ledger: Ledger, call: Call) -> Workspace:

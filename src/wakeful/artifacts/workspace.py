@@ -43,6 +43,8 @@ class Workspace(Value, frozen=True):
 
     def require(self, name: str) -> Artifact:
         if name not in self.latest:
+            if name in self.erased:
+                raise InvalidInput(f"the text of {quoted(name)} has been erased", code="erased")
             raise InvalidInput(unknown("artifact", name, self.latest))
         return self.latest[name]
 

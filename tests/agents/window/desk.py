@@ -1,5 +1,6 @@
 """An agent with a small window, and ways to read what its model was sent."""
 
+import asyncio
 import itertools
 
 from wakeful import Agent, tool
@@ -54,8 +55,8 @@ async def ask(f, message="go", **options):
 
 
 async def chat(f, turns, words=300, **options):
-    for number in range(turns):
-        await f.send("a", f"filler {number} " + "chat " * words, **options)
+    messages = (f"filler {number} " + "chat " * words for number in range(turns))
+    await asyncio.gather(*(f.send("a", message, **options) for message in messages))
     await f.settle()
 
 
@@ -78,8 +79,9 @@ def view(request):
 
 
 def size(request):
-    tools = (f"{t.name} {t.description} {as_text(t.parameters)}" for t in request.tools)
-    return sum(map(estimate, [request.instructions, *tools, *map(text_of, request.messages)]))
+    tools = as_text([f"{t.name} {t.description}" for t in request.tools])
+    schemas = as_text([t.parameters for t in request.tools])
+    return estimate(request.instructions + tools + schemas + view(request))
 
 
 class Sent(list):

@@ -112,7 +112,7 @@ async def test_storage_grows_with_the_results_and_a_huge_one_is_stored_once(tmp_
         path = tmp_path / f"{calls}.db"
         steps = [call("fetch", words=words, repeat=calls), "Done.", summary()]
         keys = {"budget": {"max_steps": 2000}, "database_url": f"sqlite:///{path}"}
-        async with desk(*steps, window=32_000, **keys) as f:
+        async with desk(*steps, window=100_000, **keys) as f:
             await ask(f)
         with closing(sqlite3.connect(path)) as database:
             free, pages, size = (

@@ -98,6 +98,8 @@ class Transcript:
         self._exchanges: dict[int, Exchange] = {}
         # Open effects: the run and request of each, and for a tool the place of its result.
         self._open: dict[int, tuple[Exchange, ev.EffectRequested, int]] = {}
+        # Most runs start right after their input, which then need not be fetched.
+        self._received: Event | None = None
         self._whole = False
 
     def observe(self, events: Sequence[Event]) -> None:
@@ -132,9 +134,10 @@ class Transcript:
     async def _start_again(self, view: Runs, compacted: int) -> None:
         self._whole, self._open, self._history = False, {}, History([], (), [])
         self._exchanges = {run: Exchange(run, start) for run, start in view}
+        self._received = None
         if compacted:
             await self._resume_from((await self._events([compacted]))[0])
-        self._seq = min(start for _, start in view) - 1
+        self._seq = min(run if run == start - 1 else start for run, start in view) - 1
         self._compacted, self._whole = compacted, True
 
     async def _resume_from(self, event: Event) -> None:
@@ -173,8 +176,13 @@ class Transcript:
         if isinstance(data, ContentErased) and event.seq > self._erasures_seen:
             # What is in memory may include it, so everything is read again.
             self._erasures_seen, self._whole = event.seq, False
-        if isinstance(data, ev.RunStarted):
-            self._exchanges.setdefault(data.run, Exchange(data.run, event.seq)).ending = []
+        if isinstance(data, ev.InputReceived):
+            self._received = event
+        elif isinstance(data, ev.RunStarted):
+            started = self._exchanges.setdefault(data.run, Exchange(data.run, event.seq))
+            started.ending, received, self._received = [], self._received, None
+            if received is not None and received.seq == data.run and started.message is None:
+                self._open_with(started, received)
         exchange = self._exchanges.get(getattr(data, "run", 0))
         if exchange is None or event.seq < exchange.start:
             return
