@@ -1,6 +1,5 @@
 """Waking a session with 100,000 past events, in a runtime that has not seen it since it opened."""
 
-import asyncio
 import statistics
 import tempfile
 import time
@@ -10,7 +9,6 @@ from wakeful import Agent, Context, Runtime, tool, workflow
 
 EVENTS = 100_000
 ROUNDS = 5
-RUNS_AT_A_TIME = 20
 CALLS_A_RUN = 20
 
 calls = []
@@ -27,73 +25,60 @@ async def brief(ctx: Context) -> None:
 
 
 @workflow
-async def endless(ctx: Context, steps: int) -> None:
-    for _ in range(steps // 100):
-        await ctx.gather(*(ctx.call(record) for _ in range(100)))
-    while True:
-        await ctx.wait_for("next")
-        await ctx.call(record)
+async def endless(ctx: Context) -> None:
+    for _ in range(EVENTS // 500):
+        await ctx.gather(*(ctx.now() for _ in range(250)))
+    await ctx.wait_for("next")
+    await ctx.call(record)
 
 
-AGENTS = [
-    Agent(name="model", model="script:replies.yaml", tools=["record"]),
-    Agent(name="busy", model="script:busy.yaml", tools=["record"]),
-    Agent(name="brief", workflow="brief", tools=["record"]),
-    Agent(name="endless", workflow="endless", tools=["record"]),
-]
+# One session is each of these in turn, so the first one's events are the past of them all.
+# The numbers of runs leave a model's view nearly as full as it gets.
+STAGES = (
+    ("Workflow, all in the one open run, which is replayed", {"workflow": "endless"}, 1),
+    (f"Workflow, runs of {CALLS_A_RUN} calls", {"workflow": "brief"}, 1),
+    ("Model agent, runs of 1 call", {"model": "script:replies.yaml"}, 190),
+    (f"Model agent, runs of {CALLS_A_RUN} calls", {"model": "script:busy.yaml"}, 100),
+)
+OTHER = Agent(name="other", model="script:replies.yaml", tools=["record"])
 
 
-async def fill(runtime, agent):
-    """Give the session its past, and return how many events that is."""
-    if agent == "endless":
-        await (await runtime.send(agent, EVENTS // 2)).wait()
-    while True:
-        sessions = await runtime.sessions(agent)
-        if sessions and sessions[0].events >= EVENTS:
-            return sessions[0].events
-        await asyncio.gather(*(runtime.send(agent) for _ in range(RUNS_AT_A_TIME)))
-        await runtime.work(until_idle=True)
-
-
-async def wake(runtime, agent):
+async def wake(runtime, parked):
     """Seconds from the input to the session's first tool call."""
     # Another session loads the code and opens the connections, as any worker in service has.
-    await (await runtime.send("model", session="warm-up")).wait()
+    await (await runtime.send("other")).wait()
     calls.clear()
     started = time.perf_counter()
-    await (runtime.signal(agent, "next") if agent == "endless" else runtime.send(agent))
+    await (runtime.signal("a", "next") if parked else runtime.send("a"))
     await runtime.work(until_idle=True)
     if not calls:
-        raise SystemExit(f"waking {agent} led to no call")
+        raise SystemExit("waking the session led to no call")
     return calls[0] - started
 
 
-async def measure(url, agent):
+async def measure(folder, url, keys, runs):
+    agents = [Agent(name="a", tools=["record"], **keys), OTHER]
+    code = {"agents": agents, "tools": [record], "workflows": [brief, endless]}
+    parked, times = keys.get("workflow") == "endless", []
+    async with Runtime(folder, database_url=url, **code) as runtime:
+        for _ in range(runs):
+            await (await runtime.send("a")).wait()
+        [session] = await runtime.sessions("a")
+    for _ in range(1 if parked else ROUNDS):
+        async with Runtime(folder, database_url=url, **code) as runtime:
+            times.append(await wake(runtime, parked))
+    return f"{session.events:,} | {statistics.median(times) * 1e3:,.1f} | {max(times) * 1e3:,.1f}"
+
+
+async def main(databases):
+    print(f"From the input to the first tool call, over {ROUNDS} rounds, or one for the replay.")
+    print("A model agent first reads the runs in its view, and asks a scripted model.\n")
+    print("| Session | Database | Past events | Median ms | Slowest ms |\n|---|---|--:|--:|--:|")
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "replies.yaml").write_text("- call: record\n- done\n")
         many = ", ".join(["{call: record}"] * CALLS_A_RUN)
         Path(folder, "busy.yaml").write_text(f"- calls: [{many}]\n- done\n")
-        code = {"agents": AGENTS, "tools": [record], "workflows": [brief, endless]}
-        async with Runtime(folder, database_url=url, **code) as runtime:
-            events = await fill(runtime, agent)
-        times = []
-        for _ in range(ROUNDS):
-            async with Runtime(folder, database_url=url, **code) as runtime:
-                times.append(await wake(runtime, agent))
-    return events, statistics.median(times), max(times)
-
-
-async def main(databases):
-    print(f"From the input to the first tool call, over {ROUNDS} rounds.")
-    print("A model agent first reads its latest 100 to 200 runs, and asks a scripted model.\n")
-    print("| Session | Database | Past events | Median ms | Slowest ms |\n|---|---|--:|--:|--:|")
-    for label, agent in (
-        ("Model agent, runs of 1 call", "model"),
-        (f"Model agent, runs of {CALLS_A_RUN} calls", "busy"),
-        (f"Workflow, runs of {CALLS_A_RUN} calls", "brief"),
-        ("Workflow, all in the one open run, which is replayed", "endless"),
-    ):
         for name, fresh in databases.items():
             with fresh() as url:
-                events, median, slowest = await measure(url, agent)
-            print(f"| {label} | {name} | {events:,} | {median * 1e3:,.1f} | {slowest * 1e3:,.1f} |")
+                for label, keys, runs in STAGES:
+                    print(f"| {label} | {name} | {await measure(folder, url, keys, runs)} |")

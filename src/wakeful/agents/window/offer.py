@@ -2,12 +2,13 @@
 
 import functools
 from collections.abc import Mapping
+from typing import Any
 
 from wakeful.agents.definition import Agent
 from wakeful.agents.window.items import FRAME
 from wakeful.agents.window.spec import Section
 from wakeful.engine.actions import Action, Authority, Call, Succeeded
-from wakeful.engine.arguments import InternalBuiltIn
+from wakeful.engine.arguments import BuiltIn, InternalBuiltIn
 from wakeful.ledger.transaction import Transaction
 from wakeful.memory.briefing import fixed_blocks
 from wakeful.memory.words import query_terms
@@ -47,7 +48,7 @@ class Offer:
     def __init__(self, agent: Agent, actions: Mapping[str, Action]) -> None:
         denied = {rule.tool for rule in agent.policy.deny if rule.condition is None}
         schemas = {
-            name: ToolSchema(name, action.description, action.parameters)
+            name: ToolSchema(name, action.description, _parameters(action))
             for name, action in actions.items()
             if not name.startswith("(") and (name in agent.tools or name not in denied)
         }
@@ -72,6 +73,22 @@ class Offer:
         searches = self._history is not None and (compacted or self._always)
         tools = [*self._tools, self._history] if searches and self._history else self._tools
         return tools, self._sizes | {"tools": self._sizes.get("tools", 0) + _size(tools)}
+
+
+def _parameters(action: Action) -> dict[str, Any]:
+    """To a built-in, null means left out. Not saying so shortens every request."""
+    schema = action.parameters
+    if not isinstance(action, BuiltIn):
+        return schema
+
+    def plain(argument: dict[str, Any]) -> dict[str, Any]:
+        match argument:
+            case {"anyOf": [only, {"type": "null"}], "default": None, **rest}:
+                return {**only, **rest}
+        return argument
+
+    arguments = schema.get("properties", {})
+    return {**schema, "properties": {name: plain(each) for name, each in arguments.items()}}
 
 
 def _size(tools: list[ToolSchema]) -> int:
