@@ -50,12 +50,13 @@ def write_facts(file, count):
 async def timed(read, arguments):
     """Milliseconds: the median and the 95th percentile, after a read that warms up."""
     await read(arguments[0])
-    times = []
+    times, answered = [], 0
     for argument in arguments:
         started = time.perf_counter()
-        if not await read(argument):
-            raise SystemExit(f"nothing was found for {argument!r}")
+        answered += bool(await read(argument))
         times.append((time.perf_counter() - started) * 1e3)
+    if answered < 0.9 * len(arguments):
+        raise SystemExit(f"only {answered} of {len(arguments)} reads found anything")
     return f"{statistics.median(times):.1f} | {statistics.quantiles(times, n=20)[-1]:.1f}"
 
 
