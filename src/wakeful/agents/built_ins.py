@@ -9,6 +9,9 @@ from wakeful.agents.completion.verifying import Check, Verify
 from wakeful.agents.definition import Agent
 from wakeful.agents.records import RECORDS
 from wakeful.agents.reflection import ProposeProcedure, WithProcedure
+from wakeful.agents.sandboxed.fetching import Http
+from wakeful.agents.sandboxed.running import RunPython, Shell
+from wakeful.agents.sandboxed.sandboxes import Sandboxes
 from wakeful.agents.skills import LoadSkill
 from wakeful.agents.window.asking import ModelAccess
 from wakeful.agents.window.bearings import Rebriefing
@@ -37,6 +40,7 @@ def tools_for(
     access: ModelAccess,
     search: Search,
     own: Mapping[str, Action],
+    sandboxes: Sandboxes,
 ) -> list[Action]:
     """Those that an agent may have. `own` holds what it ends up with, once that is known."""
     ledger = access.ledger
@@ -50,6 +54,7 @@ def tools_for(
         *(artifacts.SearchArtifacts(ledger), artifacts.ListArtifacts()),
         *(SearchHistory(ledger), FindTools(own), LoadSkill(access.project, agent.skills or ())),
         *(CommitPlan(agent.checklist, own), ClaimEntry(agent.checklist)),
+        *(each(sandboxes, current) for each in (RunPython, Shell, Http)),
         ProposeProcedure(current.reflect),
     ]
 
@@ -60,12 +65,13 @@ def steps_for(
     access: ModelAccess,
     search: Search,
     code: Mapping[str, PythonTool],
+    sandboxes: Sandboxes,
 ) -> list[Action]:
     ledger, steps = access.ledger, [Save(), Extract()]
     if task == UNDO_TASK:
         return [*steps, *undo_actions(ledger, code.values())]
     if task == GATES:
-        return [*steps, Check(ledger, access.project), Categorise(agent, access)]
+        return [*steps, Check(sandboxes), Categorise(agent, access)]
     if agent.workflow is not None:
         return [*steps, *RECORDS]
     # Half of the budget is left for what later runs add. A reset loads even without `auto_load`.

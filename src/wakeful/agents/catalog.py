@@ -15,11 +15,13 @@ from wakeful.agents.definition import (
 )
 from wakeful.agents.model_program import ModelProgram
 from wakeful.agents.runnable import Runnable, allowed_tools
+from wakeful.agents.sandboxed.fetching import Http
+from wakeful.agents.sandboxed.sandboxes import Sandboxes
 from wakeful.agents.tasks import TASKS, WORKFLOWS, for_task
 from wakeful.agents.window.asking import ModelAccess
 from wakeful.agents.workflow import Workflow
 from wakeful.agents.workflow_program import CodeAccess, WorkflowProgram
-from wakeful.engine.actions import Program
+from wakeful.engine.actions import Action, Program
 from wakeful.engine.control import Control
 from wakeful.engine.sessions import SESSION
 from wakeful.errors import Problem
@@ -63,6 +65,7 @@ class Catalog:
         self._definitions: dict[int, Agent] = {}
         self._current: dict[str, Agent] = {}
         self._runnable: dict[tuple[int, str | None], Runnable] = {}
+        self._sandboxes = Sandboxes(self._ledger, models.project, lambda: self._current, as_action)
         self._refreshing = asyncio.Lock()
         self._digest = ""
         self.revision = -1
@@ -97,6 +100,7 @@ class Catalog:
                         lacking[name] = "newer code has been applied; `wakeful apply` goes back"
                 except Unreadable as error:
                     lacking[name] = str(error)
+            lacking |= await self._sandboxes.lacking([*self._current.values()], self._tools)
             for name, cause in lacking.items():
                 log.error('leaving the agent "%s" to other workers: %s', name, cause)
             self.revision, self.lacking = control.state.revision, frozenset(lacking)
@@ -134,17 +138,21 @@ class Catalog:
         current = for_task(self._current.get(original.name, original), task)
         # A workflow is today's code whenever its run began, so it may call what today's file lists.
         listed = definition if definition.workflow is None else current
-        steps = built_ins.steps_for(definition, task, self._models, self._search, self._tools)
+        steps = built_ins.steps_for(
+            definition, task, self._models, self._search, self._tools, self._sandboxes
+        )
         actions = {action.name: action for action in steps}
-        ours = built_ins.tools_for(definition, current, task, self._models, self._search, actions)
+        ours = built_ins.tools_for(
+            definition, current, task, self._models, self._search, actions, self._sandboxes
+        )
         named = {action.name: action for action in ours}
         for name in (*allowed_tools(definition, task), *allowed_tools(listed, task)):
             if action := self._tools.get(name) or named.get(name) or self._servers.tools.get(name):
                 actions[name] = action
         return Runnable(definition, actions, self._program, task)
 
-    def tool(self, name: str) -> PythonTool | None:
-        return self._tools.get(name)
+    def tool(self, name: str) -> Action | None:
+        return self._tools.get(name) or (Http(self._sandboxes) if name == Http.name else None)
 
     def _program(self, agent: Runnable, session: str) -> Program:
         access = CodeAccess(self._ledger, self._tool_named, self._result_of)

@@ -9,6 +9,7 @@ from wakeful.agents.budget import BudgetSpec
 from wakeful.agents.completion.spec import Entry, Gate, Schema
 from wakeful.agents.drift import DriftSpec
 from wakeful.agents.reflection import PROPOSE, ReflectSpec
+from wakeful.agents.sandboxed.spec import SANDBOXED_TOOLS, AgentSandbox
 from wakeful.agents.window.spec import ContextSpec
 from wakeful.memory.spec import MemorySpec
 from wakeful.names import check_name
@@ -40,6 +41,7 @@ OPTIONAL_BUILT_INS = (
     "flag_conflict",
     PROPOSE,
     *ARTIFACT_TOOLS,
+    *SANDBOXED_TOOLS,
     *("search_history", "find_tools", "load_skill", "commit_plan", "claim_entry"),
 )
 """Any agent may list these. A project's tool of the same name wins, so adding one breaks nobody."""
@@ -71,6 +73,7 @@ class Agent(Spec):
     triggers: Many[TriggerSpec] = ()
     policy: PolicySpec = PolicySpec()
     credentials: Many[str] = ()
+    sandbox: AgentSandbox = AgentSandbox()
     memory: MemorySpec = MemorySpec()
     budget: BudgetSpec = BudgetSpec()
     context: ContextSpec = ContextSpec()

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from wakeful.engine.events import RunEnded, RunStatus, Value
+from wakeful.engine.events import EffectSettled, EffectStarted, RunEnded, RunStatus, Value
 from wakeful.engine.sessions import SESSION, UNLISTED_TASKS
 from wakeful.engine.state import Session
 from wakeful.errors import InvalidInput
@@ -35,11 +35,34 @@ class Artifact(EventData, frozen=True):
     tainted: bool = False
 
 
+@event_type("files.stored")
+class FilesStored(EventData, frozen=True):
+    """Its content is the bytes of some of a sandbox's files."""
+
+    effect: int | None
+
+
+@event_type("files.changed")
+class FilesChanged(EventData, frozen=True):
+    """A layer, which counts once its call succeeds. One with no call is the repository."""
+
+    effect: int | None
+    run: int
+    artifacts: tuple[Artifact, ...] = ()
+    removed: tuple[str, ...] = ()
+    scopes: tuple[str, ...] = ()
+    tainted: bool = False
+
+
 class Workspace(Value, frozen=True):
     # In the order in which they were last written.
     latest: dict[str, Artifact] = {}  # noqa: RUF012
     # The last version of each whose text is gone, so that no number is used twice.
     erased: dict[str, int] = {}  # noqa: RUF012
+    # The events of a sandbox's files (see `layers.py`), and by call those awaiting an outcome.
+    repository: int = 0
+    layers: tuple[int, ...] = ()
+    staged: dict[int, tuple[int, FilesChanged]] = {}  # noqa: RUF012
 
     def require(self, name: str) -> Artifact:
         if name not in self.latest:
@@ -63,8 +86,28 @@ def _reduce(workspace: Workspace, event: Event) -> Workspace:
                 if (each.run if each.session else each.at) in seqs
             }
             kept = {name: each for name, each in latest.items() if name not in gone}
-            return Workspace(kept, workspace.erased | gone)
+            return replace(workspace, latest=kept, erased=workspace.erased | gone)
+        case FilesChanged(None):
+            return replace(workspace, repository=workspace.repository or event.seq)
+        case FilesChanged(int(effect)):
+            return replace(workspace, staged={**workspace.staged, effect: (event.seq, data)})
+        case EffectSettled(effect) | EffectStarted(effect) if effect in workspace.staged:
+            staged = dict(workspace.staged)
+            layer = staged.pop(effect)
+            if isinstance(data, EffectSettled) and data.status == "succeeded":
+                workspace = _with_layer(workspace, *layer)
+            return replace(workspace, staged=staged)
     return workspace
+
+
+def _with_layer(workspace: Workspace, seq: int, layer: FilesChanged) -> Workspace:
+    latest = {name: each for name, each in workspace.latest.items() if name not in layer.removed}
+    for each in layer.artifacts:
+        earlier = latest.pop(each.name, None)
+        last = earlier.revision if earlier else workspace.erased.get(each.name, 0)
+        marks = {"scopes": layer.scopes, "tainted": layer.tainted}
+        latest[each.name] = replace(each, revision=last + 1, **marks)
+    return replace(workspace, latest=latest, layers=(*workspace.layers, seq))
 
 
 WORKSPACE = Facet("workspace", SESSION, Workspace(), _reduce)
@@ -145,4 +188,15 @@ def _hand_back(tx: Transaction, child: Head[Session], event: Event) -> None:
                 put(parent, replace(each, run=run.id, session=source, scopes=scopes))
 
 
-REACTIONS = ((RunEnded, _hand_back),)
+def _index_versions(tx: Transaction, before: Head[Session], event: Event) -> None:
+    """The reducer has listed a layer's artifacts. These events let old versions be found."""
+    settled = event.data
+    assert isinstance(settled, EffectSettled)
+    staged = tx.loaded.folds.facet(before, WORKSPACE).staged.get(settled.effect)
+    if staged and settled.status == "succeeded":
+        session = tx.open(SESSION, before.name)
+        for each in [session.facet(WORKSPACE).latest[new.name] for new in staged[1].artifacts]:
+            session.append(each, key=revision_key(each.name, each.revision))
+
+
+REACTIONS = ((RunEnded, _hand_back), (EffectSettled, _index_versions))

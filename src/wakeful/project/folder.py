@@ -17,6 +17,7 @@ from wakeful.project.loop_checks import check_loop
 from wakeful.project.mcp import Server, read_servers
 from wakeful.project.origin import Origin, collecting
 from wakeful.project.pricing import check_prices
+from wakeful.project.sandbox_checks import check_sandbox, gates_needing_more
 from wakeful.project.settings import Settings, existing_folder, model_origin, read_settings
 from wakeful.project.trigger_checks import check_triggers
 from wakeful.tools.function import Tool
@@ -70,6 +71,7 @@ def load_project(
     skills = read_skills(root, problems)
     for index, (agent, origin) in enumerate(defined):
         problems += checks.agent(agent, origin)
+        problems += check_sandbox(agent, origin, code, root or Path.cwd())
         for name in [each for each in agent.credentials if each not in settings.credentials]:
             message = unknown("credential", name, settings.credentials)
             problems.append(origin.problem(f"{message} (they are in wakeful.yaml)", "credentials"))
@@ -87,6 +89,7 @@ def load_project(
         raise ProjectError(problems)
     for agent, origin in defined:
         warnings += warnings_for(complete[agent.name], origin, complete)
+        warnings += gates_needing_more(agent, origin)
     return Project(root, settings, dict(sorted(complete.items())), code, tuple(warnings), servers)
 
 

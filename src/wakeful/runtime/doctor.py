@@ -4,6 +4,7 @@ import asyncio
 from pathlib import Path
 
 from wakeful.agents.model_program import NO_MODEL
+from wakeful.agents.sandboxed.sandboxes import lack_of, need_of
 from wakeful.errors import WakefulError
 from wakeful.ledger.claims import Claims, Lease
 from wakeful.models.catalog import Models
@@ -28,6 +29,7 @@ async def examine(source: Source, database_url: str | None, fleet: str | None) -
         findings += await _embeddings(source, database_url, fleet)
     if (database := findings[1]).ok:  # A server is started only if the database can be hidden.
         findings += await adopting.examine(project, database.detail)
+    findings += await _sandboxes(project)
     return findings + await _webhooks(project) + await _models(project)
 
 
@@ -56,6 +58,15 @@ async def _embeddings(source: Source, database_url: str | None, fleet: str | Non
         await parts.close()
     detail = f"{trouble}; search uses full text" if trouble else "search uses it"
     return [Finding(f"embeddings {model}", not trouble, detail)]
+
+
+async def _sandboxes(project: Project) -> list[Finding]:
+    tools = project.code.tools
+    lacks = [(a, await lack_of(a, tools)) for a in project.agents.values() if need_of(a, tools)]
+    return [
+        Finding(f"sandbox of {a.name}", not lack, lack or f'"{a.sandbox.tier}" can be met here')
+        for a, lack in lacks
+    ]
 
 
 async def _webhooks(project: Project) -> list[Finding]:

@@ -1,61 +1,46 @@
-"""The `command` gate: the operator's command, in a scratch folder with the run's artifacts."""
+"""The `command` gate: the operator's command, in a sandbox with a copy of this run's work."""
 
-import asyncio
-import contextlib
-import os
-import signal
-import tempfile
-from collections.abc import Mapping
-from pathlib import Path
-
-from wakeful.durations import SECOND, format_duration
+from wakeful.agents.sandboxed.cloning import start_from_repository
+from wakeful.agents.sandboxed.sandboxes import Sandboxes, scratch_folder
+from wakeful.artifacts import layers
+from wakeful.artifacts.workspace import WORKSPACE
+from wakeful.durations import format_duration
+from wakeful.engine.actions import Call
+from wakeful.engine.sessions import SESSION
+from wakeful.errors import InvalidInput
+from wakeful.sandbox.interface import SandboxUnavailable
 
 # The end of its output goes back to the model.
-SHOWN_BYTES = 2000
-PASSED_ON = ("PATH", "LANG", "SYSTEMROOT")
+SHOWN_CHARACTERS = 2000
 
 
-async def faults(command: str, timeout: int, files: Mapping[str, str], project: Path) -> list[str]:
-    with tempfile.TemporaryDirectory(prefix="wakeful-gate-") as folder:
-        try:
-            await asyncio.to_thread(_lay_out, Path(folder), files)
-        except OSError as error:
-            return [f"the artifacts cannot be laid out as files ({error.strerror})"]
-        environment = {name: os.environ[name] for name in PASSED_ON if name in os.environ}
-        process = await asyncio.create_subprocess_shell(
-            command,
-            asyncio.subprocess.DEVNULL,
-            asyncio.subprocess.PIPE,
-            asyncio.subprocess.STDOUT,
-            cwd=folder,
-            env=environment | {"HOME": folder, "WAKEFUL_PROJECT": str(project)},
-            start_new_session=True,
+async def faults(
+    sandboxes: Sandboxes, call: Call, session: str, command: str, timeout: int
+) -> tuple[list[str], layers.View]:
+    """What is wrong, and the files that the command saw."""
+    ledger = sandboxes.ledger
+    head = await ledger.head(SESSION, session)
+    if (run := head.state.run) is None:
+        raise InvalidInput("its run has ended")
+    spec = sandboxes.spec_for(session, run.input)
+    try:
+        if spec.repository and not ledger.folds.facet(head, WORKSPACE).repository:
+            await start_from_repository(sandboxes, call, session, spec)
+            head = await ledger.head(SESSION, session)
+        view = await layers.view_of_run(
+            ledger, session, ledger.folds.facet(head, WORKSPACE), run.id
         )
-        tail = b""
-        try:
-            async with asyncio.timeout(timeout / SECOND):
-                while process.stdout and (chunk := await process.stdout.read(65536)):
-                    tail = (tail + chunk)[-SHOWN_BYTES:]
-                if not await process.wait():
-                    return []
-            ending = f"exited with {process.returncode}"
-        except TimeoutError:
-            ending = f"did not end within {format_duration(timeout)}"
-        finally:
-            await _end(process)
-    return [f"`{command}` {ending}:\n{tail.decode(errors='replace').strip()}"]
-
-
-def _lay_out(folder: Path, files: Mapping[str, str]) -> None:
-    for name, text in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_bytes(text.encode(errors="replace"))
-
-
-async def _end(process: asyncio.subprocess.Process) -> None:
-    with contextlib.suppress(ProcessLookupError):
-        if hasattr(os, "killpg"):
-            os.killpg(process.pid, signal.SIGKILL)
-        else:
-            process.kill()
-    await process.wait()
+        # It runs what the model wrote, with no say from policy, so it reaches nothing.
+        closed = spec.model_copy(update={"network": (), "time": timeout})
+        sandbox = await sandboxes.open(call, closed, "shell")
+        async with scratch_folder() as root:
+            await layers.lay_out(ledger, view, root)
+            ran = await sandbox.shell(f"exec 2>&1\n{command}", root)
+    except SandboxUnavailable as error:
+        raise InvalidInput(str(error)) from None
+    if not ran.status:
+        return [], view
+    ending = f"passed the limit on {ran.limit}" if ran.limit else f"exited with {ran.status}"
+    if ran.limit == "time":
+        ending = f"did not end within {format_duration(timeout)}"
+    return [f"`{command}` {ending}:\n{ran.stdout[-SHOWN_CHARACTERS:].strip()}"], view

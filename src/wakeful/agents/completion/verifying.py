@@ -1,7 +1,6 @@
 """Gates are checked by a child of the run, so each tool that they ask goes through the door."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from wakeful.agents.completion import categorising, checks, classifying, commands
@@ -9,6 +8,7 @@ from wakeful.agents.completion.progress import VERIFY
 from wakeful.agents.completion.spec import Gate
 from wakeful.agents.context import Context, StepFailed
 from wakeful.agents.external import ExternalBuiltIn
+from wakeful.agents.sandboxed.sandboxes import Sandboxes
 from wakeful.agents.workflow import workflow
 from wakeful.artifacts import workspace
 from wakeful.artifacts.workspace import WORKSPACE, Artifact
@@ -18,9 +18,9 @@ from wakeful.engine import runs
 from wakeful.engine.actions import Authority, Call, Outcome, Succeeded
 from wakeful.engine.arguments import InternalBuiltIn
 from wakeful.engine.events import Delivery, InputReceived, Parent, Wait
+from wakeful.engine.knowledge import TAINT
 from wakeful.engine.sessions import GATES, OWN_KEY, SESSION
 from wakeful.errors import InvalidInput
-from wakeful.ledger.store import Ledger
 from wakeful.ledger.transaction import Transaction
 from wakeful.models.messages import as_text
 from wakeful.tools.function import LONGEST_TIMEOUT
@@ -113,8 +113,8 @@ class Check(ExternalBuiltIn):
     name = CHECK
     authority = Authority.NOBODY
 
-    def __init__(self, ledger: Ledger, project: Path) -> None:
-        self._ledger, self._project = ledger, project
+    def __init__(self, sandboxes: Sandboxes) -> None:
+        self._ledger, self._sandboxes = sandboxes.ledger, sandboxes
 
     async def perform(self, call: Call, check: dict[str, Any]) -> Outcome:
         gate, value = Gate.model_validate(check["gate"]), check.get("value")
@@ -129,14 +129,16 @@ class Check(ExternalBuiltIn):
         faults = await in_thread(lambda: list(found))
         if (classifier := gate.classifier) is not None and not faults:
             faults = await in_thread(
-                lambda: classifying.faults(classifier, as_text(value), self._project)
+                lambda: classifying.faults(classifier, as_text(value), self._sandboxes.project)
             )
-        if gate.command is not None and not faults:
-            files = {
-                n: await workspace.text_of(self._ledger, session, a) for n, a in written.items()
-            }
-            faults += await commands.faults(gate.command, gate.timeout, files, self._project)
-        return Succeeded({"faults": faults, "value": value if gate.function else None})
+        result = {"faults": faults, "value": value if gate.function else None}
+        if gate.command is None or faults:
+            return Succeeded(result)
+        faults, saw = await commands.faults(
+            self._sandboxes, call, session, gate.command, gate.timeout
+        )
+        learnt = TAINT if saw.known.tainted else None
+        return Succeeded(result | {"faults": faults}, learnt=learnt, sources=saw.sources)
 
     async def _written(self, session: str) -> dict[str, Artifact]:
         """An artifact from an earlier run must not pass for this one's work."""

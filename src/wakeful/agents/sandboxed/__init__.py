@@ -1,0 +1,1 @@
+"""What an agent does in its sandbox, and through its allow-list."""

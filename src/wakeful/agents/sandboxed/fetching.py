@@ -1,0 +1,219 @@
+"""`http`: one request, and its redirects, each of which the allow-list must admit."""
+
+import asyncio
+import functools
+import ssl
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from email.message import Message
+from typing import Any, Literal
+from urllib.parse import quote, urljoin, urlsplit
+
+import h11
+
+from wakeful.agents.definition import Agent
+from wakeful.agents.external import ExternalBuiltIn
+from wakeful.agents.sandboxed.sandboxes import Sandboxes
+from wakeful.agents.sandboxed.spec import HTTP
+from wakeful.durations import MINUTE, SECOND, format_duration
+from wakeful.engine.actions import Call, Failed, NotDone, Outcome, Succeeded, Unsure
+from wakeful.errors import InvalidInput, WakefulError
+from wakeful.names import quoted
+from wakeful.sandbox.allowing import Resolve, Route, admit
+from wakeful.sandbox.redacting import Redactor
+from wakeful.sandbox.spec import MB, SandboxSpec
+
+MOST_REDIRECTS = 10
+LARGEST_BODY = 4 * MB
+CONNECT_PATIENCE = 15
+
+Method = Literal["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE"]
+_READS = ("GET", "HEAD")
+_PORTS = {"http": 80, "https": 443}
+_OURS = {"host", "connection", "content-length", "transfer-encoding", "accept-encoding"}
+_OURS |= {"upgrade", "expect", "te"}
+# A reply that is fetched in pieces could carry a credential past the redactor.
+_IN_PIECES = {"range", "if-range"}
+
+
+@dataclass(frozen=True)
+class _Request:
+    method: str
+    url: str
+    headers: Mapping[str, str]
+    body: str | None
+
+    @property
+    def origin(self) -> tuple[str, str, int]:
+        try:
+            parts = urlsplit(self.url)
+            if parts.hostname and parts.username is None:
+                host = parts.hostname.encode("idna").decode()
+                return parts.scheme, host, parts.port or _PORTS[parts.scheme]
+        except (ValueError, KeyError):
+            pass
+        raise InvalidInput(f"{quoted(self.url)} is not an http or https URL without a user")
+
+    @property
+    def target(self) -> str:
+        parts = urlsplit(self.url)
+        path = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
+        return quote(path, safe="%/?:@!$&'()*+,;=[]", errors="replace")
+
+    def redirected(self, status: int, location: str) -> "_Request":
+        following = replace(self, url=urljoin(self.url, location))
+        if status in (301, 302, 303) and self.method not in _READS:
+            following = replace(following, method="GET", body=None)
+        return following if following.origin == self.origin else replace(following, headers={})
+
+
+class Http(ExternalBuiltIn):
+    name = HTTP
+    effect = "once"
+    untrusted = True
+    reconciles = True
+
+    def __init__(self, sandboxes: Sandboxes, agent: Agent | None = None) -> None:
+        self._sandboxes = sandboxes
+        self._spec = agent.sandbox if agent else SandboxSpec()
+        self.timeout = self._spec.time + MINUTE
+
+    @property
+    def description(self) -> str:
+        hosts = ", ".join(entry.host for entry in self._spec.network)
+        return f"{super().description} It can reach only {hosts}."
+
+    async def perform(
+        self,
+        call: Call,
+        url: str,
+        method: Method = "GET",
+        headers: dict[str, str] | None = None,
+        body: str | None = None,
+    ) -> Outcome:
+        """Make an HTTP request. Any credential that the host needs is added for you."""
+        spec = self._sandboxes.spec_for(call.session, call.input)
+        visit = _Visit(spec, self._sandboxes.resolver(call))
+        try:
+            async with asyncio.timeout(spec.time / SECOND):
+                return Succeeded(await visit.follow(_Request(method, url, headers or {}, body)))
+        except TimeoutError:
+            reason, code = f"no whole answer came within {format_duration(spec.time)}", "timeout"
+        except h11.ProtocolError:
+            # Its message quotes what was sent, which may be the credential.
+            reason, code = "the request or its reply is not valid HTTP", "error"
+        except WakefulError as error:
+            reason, code = str(error), error.code
+        except (OSError, ValueError) as error:
+            reason, code = f"the request failed: {error}", "error"
+        if method in _READS or not visit.sent:
+            return Failed(reason, code)
+        if visit.last is not None and not visit.wrote_last:
+            return Succeeded(visit.last | {"not_followed": reason})
+        return Unsure(reason, code)
+
+    async def reconcile(self, call: Call) -> Outcome:
+        if call.arguments.get("method", "GET") in _READS:
+            return NotDone("a GET or HEAD changes nothing")
+        return Unsure("only the server knows whether the request arrived")
+
+
+class _Visit:
+    def __init__(self, spec: SandboxSpec, resolve: Resolve) -> None:
+        self._spec, self._resolve = spec, resolve
+        self._secrets: list[str] = []
+        self.sent = False
+        # The latest whole reply, and whether a request that may change something followed it.
+        self.last: dict[str, Any] | None = None
+        self.wrote_last = False
+
+    async def follow(self, request: _Request) -> dict[str, Any]:
+        for _ in range(MOST_REDIRECTS + 1):
+            reply = self.last = await self._exchange(request)
+            self.wrote_last = False
+            location = reply["headers"].get("location")
+            if reply["status"] not in (301, 302, 303, 307, 308) or not location:
+                return reply
+            request = request.redirected(reply["status"], location)
+        raise InvalidInput(f"it was redirected more than {MOST_REDIRECTS} times")
+
+    async def _exchange(self, request: _Request) -> dict[str, Any]:
+        scheme, host, port = request.origin
+        route = await admit(self._spec.network, host, port)
+        attachment = await route.attachment(self._resolve, tls=scheme == "https")
+        dropped = _OURS | _IN_PIECES if attachment else _OURS
+        headers = {"user-agent": "Wakeful", "accept": "*/*"}
+        headers |= {n.lower(): v for n, v in request.headers.items() if n.lower() not in dropped}
+        name = f"[{route.host}]" if ":" in route.host else route.host
+        headers["host"] = name if port == _PORTS[scheme] else f"{name}:{port}"
+        headers |= {"connection": "close", "accept-encoding": "identity"}
+        if attachment:
+            headers[attachment.header.lower()] = attachment.value
+            self._secrets += attachment.secrets
+        body = (request.body or "").encode(errors="replace")
+        if body or request.method not in _READS:
+            headers["content-length"] = str(len(body))
+        http = h11.Connection(h11.CLIENT)
+        first = h11.Request(
+            method=request.method, target=request.target, headers=[*headers.items()]
+        )
+        data = b"".join(http.send(e) or b"" for e in (first, h11.Data(body), h11.EndOfMessage()))
+        reader, writer = await _connect(route, tls=scheme == "https")
+        try:
+            self.sent, self.wrote_last = True, request.method not in _READS
+            writer.write(data)
+            return {"url": request.url, **await self._receive(http, reader)}
+        finally:
+            writer.transport.abort()
+
+    async def _receive(self, http: h11.Connection, reader: asyncio.StreamReader) -> dict[str, Any]:
+        redactor, room = Redactor(self._secrets), min(self._spec.output, LARGEST_BODY)
+        status, headers, body = 0, dict[str, str](), bytearray()
+        while len(body) <= room:
+            event = http.next_event()
+            if event is h11.NEED_DATA:
+                http.receive_data(await reader.read(65536))
+            elif isinstance(event, h11.Response):
+                status = event.status_code
+                for line in event.headers:
+                    name, value = (redactor.whole(each).decode(errors="replace") for each in line)
+                    headers[name] = f"{headers[name]}, {value}" if name in headers else value
+            elif isinstance(event, h11.Data):
+                body += redactor.feed(bytes(event.data))
+            elif not isinstance(event, h11.InformationalResponse):
+                body += redactor.rest()
+                break
+        # A session's cookie would be as good as the credential that earned it.
+        if self._secrets:
+            headers.pop("set-cookie", None)
+        reply = {"status": status, "headers": headers, "body": self._text(body[:room], headers)}
+        return reply | {"cut_at_bytes": room} if len(body) > room else reply
+
+    def _text(self, body: bytearray, headers: Mapping[str, str]) -> str:
+        if b"\0" in body or (body and headers.get("content-encoding", "identity") != "identity"):
+            return "[The body is not text.]"
+        kind = Message()
+        kind["content-type"] = headers.get("content-type", "")
+        try:
+            return body.decode(kind.get_content_charset() or "utf-8", errors="replace")
+        except (LookupError, ValueError):
+            return body.decode(errors="replace")
+
+
+@functools.cache
+def _verifier() -> ssl.SSLContext:
+    return ssl.create_default_context()
+
+
+async def _connect(route: Route, *, tls: bool) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+    context, name = (await asyncio.to_thread(_verifier), route.host) if tls else (None, None)
+    failure = OSError(f"{route.host} has no address")
+    for address in route.addresses:
+        try:
+            async with asyncio.timeout(CONNECT_PATIENCE):
+                return await asyncio.open_connection(
+                    address, route.port, ssl=context, server_hostname=name
+                )
+        except OSError as error:
+            failure = OSError(f"{route.host}:{route.port}: {str(error) or 'it does not answer'}")
+    raise failure

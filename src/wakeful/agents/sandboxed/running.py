@@ -1,0 +1,162 @@
+"""`run_python` and `shell`: lay the workspace out, run in the sandbox, and keep what changed."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from wakeful.agents.definition import Agent
+from wakeful.agents.external import ExternalBuiltIn
+from wakeful.agents.sandboxed.cloning import start_from_repository
+from wakeful.agents.sandboxed.sandboxes import Sandboxes, scratch_folder
+from wakeful.agents.sandboxed.spec import RUN_PYTHON, SHELL, AgentSandbox
+from wakeful.artifacts import layers, tree
+from wakeful.artifacts.keeping import Keeper, Superseded, choose_artifacts
+from wakeful.artifacts.workspace import WORKSPACE, Workspace
+from wakeful.durations import MINUTE
+from wakeful.engine.actions import Call, Failed, NotDone, Outcome, Succeeded, Unsure
+from wakeful.engine.knowledge import NOTHING, Knowledge
+from wakeful.engine.sessions import SESSION
+from wakeful.errors import InvalidInput, StoreError
+from wakeful.ledger.writer import Commit
+from wakeful.memory.access import reader_of
+from wakeful.sandbox import interface
+from wakeful.sandbox.choosing import Need
+from wakeful.sandbox.interface import Sandbox, SandboxUnavailable
+
+# Beyond the code's own time: for a turn, a clone, and moving files to and from the ledger.
+LEEWAY = 30 * MINUTE
+MOST_NAMED = 10
+
+Run = Callable[[Sandbox, Path], Awaitable[interface.Outcome]]
+
+
+class _Folder(NamedTuple):
+    """A workspace as it was laid out."""
+
+    root: Path
+    view: layers.View
+    before: tree.Tree
+    space: Workspace
+
+
+class _Running(ExternalBuiltIn):
+    need: Need
+
+    def __init__(self, sandboxes: Sandboxes, agent: Agent) -> None:
+        self._sandboxes, self._ledger, self._spec = sandboxes, sandboxes.ledger, agent.sandbox
+        self._gated = {gate.artifact for _, gate in agent.gates() if gate.artifact}
+        # Monty has no sockets. Without a network, a call changes nothing until it commits.
+        self.untrusted = bool(agent.sandbox.network) and agent.sandbox.tier != "python"
+        self.effect = "once" if self.untrusted else "idempotent"
+        self.timeout = agent.sandbox.time + LEEWAY
+
+    @property
+    def description(self) -> str:
+        hosts = ", ".join(entry.host for entry in self._spec.network)
+        reach = f"It can reach only {hosts}." if self.untrusted else "It has no network."
+        partial = " It is a subset of Python, with few modules." * (self._spec.tier == "python")
+        return f"{super().description} {reach}{partial}"
+
+    async def _run(self, call: Call, run: Run) -> Outcome:
+        spec, clock = self._sandboxes.spec_for(call.session, call.input), self._ledger.clock
+        asked = clock.now()
+        async with self._sandboxes.turn(call.session), scratch_folder() as root:
+            try:
+                space = await self._settled(call)
+                if clock.now() - asked > LEEWAY // 2:
+                    return NotDone("it waited long for the calls before it")
+                if spec.repository and not space.repository:
+                    await start_from_repository(self._sandboxes, call, call.session, spec)
+                    space = await self._settled(call)
+                if call.effect.effect != "once":
+                    spec = spec.model_copy(update={"network": ()})
+                sandbox = await self._sandboxes.open(call, spec, self.need)
+                cleared = reader_of(call).clearances
+                view = await layers.view_of(
+                    self._ledger, call.session, space, cleared, call.input.run
+                )
+                await layers.lay_out(self._ledger, view, root)
+                before, _ = await asyncio.to_thread(tree.survey, root)
+                ran = await run(sandbox, root)
+            except SandboxUnavailable as error:
+                return Failed(str(error), error.code)
+            except StoreError as error:
+                return NotDone(str(error))
+            try:
+                kept = await self._keep(call, spec, ran, _Folder(root, view, before, space))
+            except StoreError as error:
+                return (Unsure if call.effect.effect == "once" else NotDone)(str(error))
+        result = {"status": ran.status, "stdout": ran.stdout, "stderr": ran.stderr}
+        result |= {"stopped": f"it passed the limit on {ran.limit}"} if ran.limit else {}
+        learnt = None if view.known == NOTHING else view.known
+        return Succeeded(result | kept, learnt=learnt, sources=view.sources)
+
+    async def _keep(
+        self, call: Call, spec: AgentSandbox, ran: interface.Outcome, folder: _Folder
+    ) -> dict[str, Any]:
+        if ran.limit == "disk":
+            return {"not_kept": "all of its changes"}
+        after, left_out = await asyncio.to_thread(tree.survey, folder.root)
+        # Hard links take no room now, but each comes back as a file of its own.
+        if _size(after) > max(spec.disk, _size(folder.before)):
+            return {"not_kept": "all of its changes, which pass the limit on disk"}
+        changes = tree.differences(folder.view.tree, folder.before, after)
+        artifacts = choose_artifacts(changes, folder.space, self._gated)
+        if changes or folder.view.fresh:
+            known, began = call.knowledge.plus(folder.view.known), call.input.began or 0
+            in_view = {*reader_of(call).clearances, *known.scopes_since(began)}
+            author = Knowledge(
+                scopes=tuple(scope for scope in known.scopes if scope in in_view),
+                tainted=known.tainted or call.effect.request.untrusted,
+            )
+            try:
+                keeper = Keeper(self._ledger, folder.view, folder.root, call.effect, author)
+                await keeper.keep(changes, artifacts)
+            except (Superseded, InvalidInput) as error:
+                return {"not_kept": f"all of its changes: {error}"}
+        said = {"artifacts": sorted(artifacts), "not_kept": left_out[:MOST_NAMED]}
+        return {key: names for key, names in said.items() if names}
+
+    async def _settled(self, call: Call) -> Workspace:
+        """The workspace, once the outcome of the call before this one has been committed."""
+        moved, listeners = asyncio.Event(), self._ledger.writer.after_commit
+
+        def hear(commit: Commit) -> None:
+            if any(head.id == call.stream for head in commit.heads):
+                moved.set()
+
+        listeners.append(hear)
+        try:
+            while True:
+                moved.clear()
+                head = await self._ledger.head(SESSION, call.session)
+                space, effects = self._ledger.folds.facet(head, WORKSPACE), head.state.effects
+                others = (effects.get(each) for each in space.staged if each != call.effect.id)
+                if not any(other and other.in_flight for other in others):
+                    return space
+                await moved.wait()
+        finally:
+            listeners.remove(hear)
+
+
+class RunPython(_Running):
+    name = RUN_PYTHON
+    need = "python"
+
+    async def perform(self, call: Call, code: str) -> Outcome:
+        """Run Python in /workspace, where your artifacts are files. Only files outlast the call."""
+        return await self._run(call, lambda sandbox, root: sandbox.python(code, root))
+
+
+class Shell(_Running):
+    name = SHELL
+    need = "shell"
+
+    async def perform(self, call: Call, command: str) -> Outcome:
+        """Run a command in /workspace, where your artifacts are files. Only files outlast it."""
+        return await self._run(call, lambda sandbox, root: sandbox.shell(command, root))
+
+
+def _size(files: tree.Tree) -> int:
+    return sum(entry.size for entry in files.values())

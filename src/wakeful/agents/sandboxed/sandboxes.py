@@ -1,0 +1,141 @@
+"""Gives each call its sandbox, and a folder that lasts only as long as the call."""
+
+import asyncio
+import contextlib
+import tempfile
+from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from wakeful.agents.definition import Agent
+from wakeful.agents.sandboxed.spec import RUN_PYTHON, SHELL, AgentSandbox
+from wakeful.engine.actions import Call, Failed, Succeeded
+from wakeful.engine.alerts import AlertCleared, AlertRaised
+from wakeful.engine.events import Account, Input
+from wakeful.engine.sessions import OWN_KEY, SESSION, agent_of
+from wakeful.errors import InvalidInput
+from wakeful.ledger import content
+from wakeful.ledger.content import fingerprint
+from wakeful.ledger.store import Ledger
+from wakeful.ledger.transaction import Transaction, for_each
+from wakeful.policy.credentials import CredentialUnavailable
+from wakeful.sandbox.allowing import Resolve
+from wakeful.sandbox.choosing import Need, choose
+from wakeful.sandbox.interface import Sandbox, SandboxUnavailable
+from wakeful.sandbox.layout import clear_away
+from wakeful.tools.function import Tool, ToolContext, tool
+from wakeful.tools.python import PythonTool
+
+_STANDING = fingerprint("sandbox alert")
+
+
+def need_of(agent: Agent, own_tools: Collection[str]) -> Need | None:
+    """What the agent's sandbox must offer, or None if it has no use for one."""
+    tools = {name for name in agent.tools if name not in own_tools}
+    if SHELL in tools or any(gate.command for _, gate in agent.gates()):
+        return "shell"
+    return "python" if RUN_PYTHON in tools or agent.sandbox.tier != "python" else None
+
+
+async def lack_of(agent: Agent, own_tools: Collection[str]) -> str | None:
+    """Why this machine cannot run the agent, and what to install."""
+    try:
+        if need := need_of(agent, own_tools):
+            await choose(agent.sandbox.model_copy(update={"network": ()}), need)
+    except SandboxUnavailable as error:
+        return str(error)
+    return None
+
+
+@tool(effect="read")
+def read_credential(ctx: ToolContext, name: str) -> str:
+    return ctx.credential(name).reveal()
+
+
+class Sandboxes:
+    def __init__(
+        self,
+        ledger: Ledger,
+        project: Path,
+        agents: Callable[[], Mapping[str, Agent]],
+        as_action: Callable[[Tool[..., Any]], PythonTool],
+    ) -> None:
+        self.ledger, self.project, self._agents = ledger, project, agents
+        self._credentials = as_action(read_credential)
+        self._turns: dict[str, tuple[asyncio.Lock, int]] = {}
+
+    def spec_for(self, session: str, input_: Input) -> AgentSandbox:
+        """As the files of the agent, and of every agent above it, stand today."""
+        names = (agent_of(session), *(input_.parent.lineage if input_.parent else ()))
+        if gone := [name for name in names if name not in self._agents()]:
+            raise InvalidInput(f'the agent "{gone[0]}" is not defined on this worker')
+        spec = self._agents()[names[0]].sandbox
+        for name in names[1:]:
+            spec = spec.under(self._agents()[name].sandbox)
+        return spec
+
+    def resolver(self, call: Call) -> Resolve:
+        """Reads a credential as a tool of the project would, so the same grants hold."""
+        reading = replace(call.effect, request=replace(call.effect.request, effect="read"))
+
+        async def resolve(name: str) -> str:
+            asked = replace(call, effect=reading, arguments={"name": name})
+            match await self._credentials.execute(asked):
+                case Succeeded(value):
+                    return content.decode(bytes(value), str)
+                case Failed(reason):
+                    raise CredentialUnavailable(reason)
+            raise CredentialUnavailable(f'the credential "{name}" cannot be read')
+
+        return resolve
+
+    async def open(self, call: Call, spec: AgentSandbox, need: Need) -> Sandbox:
+        hidden = [self.project]
+        if self.ledger.database.dialect == "sqlite":
+            hidden += (Path(self.ledger.database.shown_as + end) for end in ("", "-wal", "-shm"))
+        return await choose(spec, need, resolve=self.resolver(call), hidden=hidden)
+
+    @contextlib.asynccontextmanager
+    async def turn(self, session: str) -> AsyncIterator[None]:
+        """A session's calls run one at a time, in the order that they were made."""
+        lock, users = self._turns.get(session, (asyncio.Lock(), 0))
+        self._turns[session] = lock, users + 1
+        try:
+            async with lock:
+                yield
+        finally:
+            if others := self._turns.pop(session)[1] - 1:
+                self._turns[session] = lock, others
+
+    async def lacking(self, agents: Sequence[Agent], own_tools: Collection[str]) -> dict[str, str]:
+        """The agents that cannot run here. Each has an alert until some worker can run it."""
+        causes = {a.name: await lack_of(a, own_tools) for a in agents if need_of(a, own_tools)}
+
+        def note(tx: Transaction, agent: str) -> None:
+            session = tx.open(SESSION, f"{agent}/{OWN_KEY}sandbox")
+            last = session.find(_STANDING)
+            stands = last is not None and isinstance(session.event(last).data, AlertRaised)
+            if (cause := causes[agent]) and not stands:
+                account = Account(reason=f'a worker cannot run the agent "{agent}": {cause}')
+                session.append(AlertRaised("sandbox", weight="lasting"), account, key=_STANDING)
+            elif last and stands and not cause:
+                session.append(AlertCleared(last), key=_STANDING)
+
+        if causes:
+            await self.ledger.write(
+                lambda tx: for_each(causes, lambda agent: note(tx, agent)), actor="sandbox"
+            )
+        return {name: cause for name, cause in causes.items() if cause}
+
+
+@contextlib.asynccontextmanager
+async def scratch_folder() -> AsyncIterator[Path]:
+    # Inside a private folder, since code may open the workspace itself to other users.
+    private = Path(tempfile.mkdtemp(prefix="wakeful-workspace-"))
+    try:
+        (private / "files").mkdir()
+        yield private / "files"
+    finally:
+        await asyncio.shield(asyncio.to_thread(clear_away, private))

@@ -1,0 +1,261 @@
+"""Stores what a call left in its folder. None of it counts until the call's outcome commits."""
+
+import asyncio
+import base64
+import json
+from collections import Counter
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from wakeful.artifacts import tree as folders
+from wakeful.artifacts.layers import TEXT, Layer, Pack, View
+from wakeful.artifacts.tree import Changes, Entry
+from wakeful.artifacts.workspace import (
+    MOST_ARTIFACTS,
+    WORKSPACE,
+    Artifact,
+    FilesChanged,
+    FilesStored,
+    Workspace,
+    check_artifact_name,
+)
+from wakeful.engine.knowledge import NOTHING, Knowledge
+from wakeful.engine.sessions import SESSION
+from wakeful.engine.state import Effect, Session
+from wakeful.errors import InvalidInput, WakefulError
+from wakeful.ledger import content
+from wakeful.ledger.store import Ledger
+from wakeful.ledger.transaction import NeedStream, Stream, Transaction
+
+PIECE = 1024 * 1024
+LARGEST_TEXT = 8 * PIECE
+# A commit holds up every other writer.
+BYTES_A_COMMIT = 8 * PIECE
+MOST_NEW_ARTIFACTS = 50
+
+
+class Superseded(WakefulError):
+    """The call's run has ended, or another attempt has begun."""
+
+
+def choose_artifacts(changes: Changes, space: Workspace, wanted: Collection[str]) -> list[str]:
+    """Those that are artifacts already or are `wanted`, and others unless they come in bulk."""
+    written = [
+        name
+        for name, entry in changes.items()
+        if entry and entry.kind != "folder" and not entry.artifact and not entry.pieces
+        if _can_name_an_artifact(name)
+    ]
+    certain = [name for name in written if name in space.latest or name in wanted]
+    others = [name for name in written if name not in space.latest and name not in wanted]
+    others = [name for name in others if not folders.is_made_by_tools(name)]
+    crowds = Counter(name.partition("/")[0] for name in others)
+    others = [name for name in others if crowds[name.partition("/")[0]] <= MOST_NEW_ARTIFACTS]
+    others.sort(key=lambda name: (name.count("/"), name))
+    # Half of the room stays free for what the agent writes by name.
+    room = max(MOST_ARTIFACTS // 2 - len(space.latest), 0)
+    return certain + others[: min(MOST_NEW_ARTIFACTS, room)]
+
+
+def _can_name_an_artifact(name: str) -> bool:
+    try:
+        return check_artifact_name(name) == name
+    except InvalidInput:
+        return False
+
+
+@dataclass
+class Keeper:
+    """For one call's changes or, with no effect, for the repository that a session starts from."""
+
+    ledger: Ledger
+    view: View
+    root: Path
+    effect: Effect | None
+    author: Knowledge = NOTHING
+
+    async def keep(self, changes: Changes, artifacts: Collection[str] = ()) -> int:
+        """Returns the layer's event. Raises `Superseded`."""
+        # An artifact's name is a control field, which nothing redacts later.
+        artifacts = {name for name in artifacts if self._redacted(name) == name}
+        changes, texts = dict(changes), dict[str, int]()
+        packer = _Packer()
+        batches = self._batches(packer, changes, artifacts, texts)
+        seqs: list[int] = []
+        while (batch := await asyncio.to_thread(next, batches, None)) is not None:
+            seqs += await self._store(batch)
+        for name, pieces in packer.pieces.items():
+            entry = changes[name]
+            assert entry is not None
+            changes[name] = replace(entry, pieces=tuple((seqs[n], place) for n, place in pieces))
+
+        def decide(tx: Transaction) -> int:
+            session = self._open(tx)
+            listed, layer = [], {**self.view.fresh, **changes}
+            for name in sorted(artifacts):
+                entry = layer[name]
+                assert entry is not None
+                if name in texts:
+                    at, characters = entry.pieces[0][0], texts[name]
+                else:
+                    pack = Pack(_describe(entry), file=entry)
+                    at, characters = self._append(session, content.encode(pack)), len(pack.text)
+                layer[name] = replace(entry, artifact=at)
+                listed.append(Artifact(name, self._run, characters, at))
+            latest = session.facet(WORKSPACE).latest
+            gone = [n for n, e in changes.items() if n in latest and (not e or e.kind == "folder")]
+            changed = FilesChanged(
+                self.effect.id if self.effect else None,
+                self._run,
+                tuple(listed),
+                tuple(gone),
+                self.author.scopes,
+                self.author.tainted,
+            )
+            event = session.append(changed, Layer(layer, self.view.saw), causes=self.view.sources)
+            return event.seq
+
+        return await self.ledger.write(decide, self._need, actor=self._actor)
+
+    def _batches(
+        self, packer: "_Packer", changes: Changes, artifacts: Collection[str], texts: dict[str, int]
+    ) -> Iterator[list[bytes]]:
+        own = (entry for entry in self.view.tree.values() if entry.session is None)
+        stored = {entry.digest: entry.pieces for entry in own if entry.digest}
+        for name, entry in sorted(changes.items()):
+            if entry is None or entry.kind != "file" or entry.pieces:
+                continue
+            if name not in artifacts and entry.digest in stored:
+                changes[name] = replace(entry, pieces=stored[entry.digest])
+                continue
+            data = self._redact(folders.read_file(self.root, name))
+            changes[name] = replace(entry, size=len(data), digest=folders.digest_of(data))
+            if (
+                name in artifacts
+                and len(data) <= LARGEST_TEXT
+                and (text := _text(data)) is not None
+            ):
+                texts[name] = len(text)
+                packer.add_text(name, Pack(text, executable=entry.executable))
+            else:
+                packer.add(name, entry.digest, data)
+            yield from packer.batches(BYTES_A_COMMIT)
+        packer.close_pack()
+        yield from packer.batches(0)
+
+    def _redact(self, data: bytes) -> bytes:
+        """Whole, and before it is cut or encoded, either of which would hide a credential."""
+        text = data.decode(errors="surrogateescape")
+        clean = self._redacted(text)
+        return data if clean is text else clean.encode(errors="surrogateescape")
+
+    def _redacted(self, text: str) -> str:
+        encoded = json.dumps(text).encode()
+        redacted = self.ledger.writer.redact(encoded)
+        return text if redacted == encoded else str(json.loads(redacted))
+
+    async def _store(self, packs: list[bytes]) -> list[int]:
+        def decide(tx: Transaction) -> list[int]:
+            session = self._open(tx)
+            return [self._append(session, pack) for pack in packs]
+
+        return await self.ledger.write(decide, self._need, actor=self._actor)
+
+    def _append(self, session: Stream[Session], pack: bytes) -> int:
+        stored = FilesStored(self.effect.id if self.effect else None)
+        return session.append(stored, pack, causes=self.view.sources).seq
+
+    def _open(self, tx: Transaction) -> Stream[Session]:
+        session = tx.open(SESSION, self.view.session)
+        if self.effect is not None:
+            now = session.state.effects.get(self.effect.id)
+            if now is None or now.attempt != self.effect.attempt or not session.state.owns(now):
+                raise Superseded("the call is no longer waited for")
+        return session
+
+    @property
+    def _need(self) -> NeedStream:
+        return NeedStream(SESSION, self.view.session)
+
+    @property
+    def _run(self) -> int:
+        return self.effect.request.run if self.effect else 0
+
+    @property
+    def _actor(self) -> str:
+        return self.effect.attempt.worker if self.effect and self.effect.attempt else "sandbox"
+
+
+class _Packer:
+    """Small files share an event. A large one has its own, so equal ones share a blob."""
+
+    def __init__(self) -> None:
+        # By name: the number of each pack that holds a piece, and the place in it.
+        self.pieces: dict[str, list[tuple[int, int]]] = {}
+        self._by_digest: dict[str, list[tuple[int, int]]] = {}
+        self._small: list[tuple[list[tuple[int, int]], bytes]] = []
+        self._ready: list[bytes] = []
+        self._count = self._small_size = self._ready_size = 0
+
+    def add_text(self, name: str, pack: Pack) -> None:
+        self.pieces[name] = [(self._emit(pack), TEXT)]
+
+    def add(self, name: str, digest: str, data: bytes) -> None:
+        if digest in self._by_digest:
+            self.pieces[name] = self._by_digest[digest]
+            return
+        pieces = self.pieces[name] = self._by_digest[digest] = []
+        if len(data) >= content.BLOB_FROM:
+            for start in range(0, len(data), PIECE):
+                self._pack([(pieces, data[start : start + PIECE])])
+            return
+        self._small.append((pieces, data))
+        self._small_size += len(data)
+        if self._small_size >= PIECE:
+            self.close_pack()
+
+    def close_pack(self) -> None:
+        if self._small:
+            self._pack(self._small)
+        self._small, self._small_size = [], 0
+
+    def batches(self, least: int) -> Iterator[list[bytes]]:
+        if self._ready_size >= least:
+            ready, self._ready, self._ready_size = self._ready, [], 0
+            size, start = 0, 0
+            for end, pack in enumerate(ready, 1):
+                if (size := size + len(pack)) >= BYTES_A_COMMIT or end == len(ready):
+                    yield ready[start:end]
+                    size, start = 0, end
+
+    def _pack(self, parts: list[tuple[list[tuple[int, int]], bytes]]) -> None:
+        read = [(pieces, data, _text(data)) for pieces, data in parts]
+        texts = [(pieces, text) for pieces, _, text in read if text is not None]
+        binaries = [(p, base64.b64encode(data).decode()) for p, data, text in read if text is None]
+        number = self._emit(
+            Pack(texts=tuple(t for _, t in texts), binaries=tuple(b for _, b in binaries))
+        )
+        for place, (pieces, _) in enumerate(texts + binaries):
+            pieces.append((number, place))
+
+    def _emit(self, pack: Pack) -> int:
+        self._ready.append(encoded := content.encode(pack))
+        self._ready_size += len(encoded)
+        self._count += 1
+        return self._count - 1
+
+
+def _text(data: bytes) -> str | None:
+    try:
+        return None if b"\0" in data else data.decode()
+    except UnicodeDecodeError:
+        return None
+
+
+def _describe(entry: Entry) -> str:
+    if entry.kind == "link":
+        return f"[A link to {entry.target}]"
+    return f"[A file of {entry.size:,} bytes that is not short text; open it in the sandbox]"

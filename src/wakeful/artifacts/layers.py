@@ -1,0 +1,172 @@
+"""A sandbox's files in the ledger: one layer for each call that changed any.
+
+A layer's content maps each changed name to its entry. The files' bytes are in the events before it.
+"""
+
+import asyncio
+import base64
+import errno
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from wakeful.artifacts import tree as folders
+from wakeful.artifacts.tree import Changes, Entry, Tree
+from wakeful.artifacts.workspace import Artifact, FilesChanged, Workspace, place_of
+from wakeful.engine.knowledge import NOTHING, Knowledge
+from wakeful.engine.sessions import SESSION
+from wakeful.ledger.events import Event, Position
+from wakeful.ledger.store import Ledger
+
+# The place of a piece that is its event's `text`.
+TEXT = -1
+EVENTS_AT_A_TIME = 16
+
+
+class Layer(Struct, frozen=True, omit_defaults=True):
+    changes: Changes = {}
+    # The layers that it cites as causes. They cite the rest of those that its call saw.
+    saw: tuple[int, ...] = ()
+
+
+class Pack(Struct, frozen=True, omit_defaults=True):
+    """Files' bytes, or one artifact. The call to `write_artifact` reads as one too."""
+
+    text: str = ""
+    texts: tuple[str, ...] = ()
+    # In base64, so they are redacted before they get here. Their places follow those of `texts`.
+    binaries: tuple[str, ...] = ()
+    # For an artifact that `text` only describes.
+    file: Entry | None = None
+    executable: bool = False
+
+    def piece(self, place: int) -> bytes:
+        if place >= len(self.texts):
+            return base64.b64decode(self.binaries[place - len(self.texts)])
+        return (self.text if place == TEXT else self.texts[place]).encode(errors="replace")
+
+
+@dataclass
+class View:
+    """The files as one run may see them."""
+
+    session: str
+    tree: Tree = field(default_factory=dict)
+    # Artifacts that no layer has taken in yet.
+    fresh: Changes = field(default_factory=dict)
+    saw: tuple[int, ...] = ()
+    sources: tuple[Position, ...] = ()
+    known: Knowledge = NOTHING
+
+    def learn(self, author: Artifact | FilesChanged) -> None:
+        self.known = self.known.plus(Knowledge(scopes=author.scopes, tainted=author.tainted))
+
+
+async def view_of(
+    ledger: Ledger, session: str, space: Workspace, cleared: Collection[str], run: int
+) -> View:
+    """Without what has been erased, or was written after reading a scope that is not `cleared`."""
+
+    def shows(author: Artifact | FilesChanged) -> bool:
+        own = isinstance(author, FilesChanged) and author.run == run
+        return own or all(scope in cleared for scope in author.scopes)
+
+    return await _view(ledger, session, space, shows, lambda layer, name: True)
+
+
+async def view_of_run(ledger: Ledger, session: str, space: Workspace, run: int) -> View:
+    """The repository and one run's work, so that earlier work cannot pass for this run's."""
+
+    def counts(layer: FilesChanged, name: str) -> bool:
+        return layer.effect is None or not folders.is_made_by_tools(name)
+
+    def shows(author: Artifact | FilesChanged) -> bool:
+        return author.run == run or (isinstance(author, FilesChanged) and author.effect is None)
+
+    return await _view(ledger, session, space, shows, counts, own_only=True)
+
+
+async def _view(
+    ledger: Ledger,
+    session: str,
+    space: Workspace,
+    shows: Callable[[Artifact | FilesChanged], bool],
+    counts: Callable[[FilesChanged, str], bool],
+    *,
+    own_only: bool = False,
+) -> View:
+    stream, view, uncited = ledger.id_of(SESSION, session), View(session), set[int]()
+    seqs = [*filter(None, [space.repository]), *space.layers]
+    events = await ledger.events_at((stream, seq) for seq in seqs)
+    for event in (events[stream, seq] for seq in seqs):
+        data = event.data
+        assert isinstance(data, FilesChanged)
+        if event.erased or not shows(data):
+            continue
+        layer = event.read(Layer)
+        view.learn(data)
+        uncited = uncited.difference(layer.saw) | {event.seq}
+        for name, entry in layer.changes.items():
+            if entry is None and counts(data, name):
+                view.tree.pop(name, None)
+            elif entry and counts(data, name) and not (own_only and entry.artifact):
+                view.tree[name] = entry
+    view.saw = tuple(sorted(uncited))
+    view.sources = tuple((stream, seq) for seq in view.saw)
+    await _take_in(ledger, view, filter(shows, space.latest.values()))
+    return view
+
+
+async def _take_in(ledger: Ledger, view: View, artifacts: Iterable[Artifact]) -> None:
+    places = {
+        artifact: place_of(ledger, view.session, artifact)
+        for artifact in artifacts
+        if (entry := view.tree.get(artifact.name)) is None
+        or (entry.artifact, entry.session) != (artifact.at, artifact.session)
+    }
+    events = await ledger.events_at(places.values())
+    for artifact, place in places.items():
+        if events[place].erased:
+            view.tree.pop(artifact.name, None)
+            continue
+        pack, earlier = events[place].read(Pack), view.tree.get(artifact.name)
+        executable = pack.executable or bool(earlier and earlier.executable)
+        entry = pack.file or Entry("file", executable, pieces=((artifact.at, TEXT),))
+        when = entry.modified or events[place].at * 1_000_000
+        entry = replace(entry, modified=when, session=artifact.session, artifact=artifact.at)
+        view.tree[artifact.name] = view.fresh[artifact.name] = entry
+        view.sources += (place,)
+        view.learn(artifact)
+
+
+async def lay_out(ledger: Ledger, view: View, root: Path) -> None:
+    leaves = await asyncio.to_thread(folders.make_folders, root, view.tree)
+    # A file's pieces are in the order of their events, so they can be appended as they are read.
+    wanted = defaultdict[Position, list[tuple[str, int]]](list)
+    for name, entry in leaves.items():
+        stream = ledger.id_of(SESSION, entry.session or view.session)
+        for seq, place in entry.pieces:
+            wanted[stream, seq].append((name, place))
+
+    def write(events: dict[Position, Event]) -> None:
+        for position, event in sorted(events.items()):
+            pack = None if event.erased else event.read(Pack)
+            for name, place in wanted[position] if pack else ():
+                try:
+                    folders.write_piece(
+                        root, name, leaves[name], pack.piece(place) if pack else b""
+                    )
+                except OSError as error:
+                    # An artifact may have a name that this file system does not take.
+                    if error.errno not in (errno.ENAMETOOLONG, errno.ENOENT, errno.EISDIR):
+                        raise
+
+    positions = sorted(wanted)
+    for start in range(0, len(positions), EVENTS_AT_A_TIME):
+        events = await ledger.events_at(positions[start : start + EVENTS_AT_A_TIME])
+        await asyncio.to_thread(write, events)
+    await asyncio.to_thread(folders.make_links, root, leaves)

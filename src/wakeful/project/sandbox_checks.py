@@ -1,0 +1,43 @@
+"""Checks that an agent's sandbox can do what the rest of its file asks of it."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from wakeful.agents.definition import Agent
+from wakeful.agents.sandboxed.spec import HTTP, SHELL
+from wakeful.errors import Problem
+from wakeful.project.code import Code
+from wakeful.project.origin import Origin
+
+_MORE = 'needs more than the "python" sandbox; set `sandbox: container`, or a stronger tier'
+
+
+def check_sandbox(agent: Agent, origin: Origin, code: Code, folder: Path) -> Iterator[Problem]:
+    spec = agent.sandbox
+    built_in = {name: index for index, name in enumerate(agent.tools) if name not in code.tools}
+    if spec.tier == "python":
+        if SHELL in built_in:
+            yield origin.problem(f'"{SHELL}" {_MORE}', "tools", built_in[SHELL])
+        if "tier" in spec.model_fields_set:
+            yield from gates_needing_more(agent, origin)
+        if spec.remote:
+            yield origin.problem(f"cloning from a URL {_MORE}", "sandbox", "repository")
+    if HTTP in built_in and not spec.network:
+        message = f'"{HTTP}" can reach nothing; list its hosts in `sandbox: {{network: [HOST]}}`'
+        yield origin.problem(message, "tools", built_in[HTTP])
+    for index, entry in enumerate(spec.network):
+        if entry.credential and entry.credential not in agent.credentials:
+            message = f'add "{entry.credential}" to this agent\'s "credentials"'
+            yield origin.problem(message, "sandbox", "network", index, "credential")
+    if spec.repository and not spec.remote:
+        place = folder / spec.repository
+        if not ((place / ".git").exists() or (place / "HEAD").is_file()):
+            message = f'"{spec.repository}" is not a git repository, nor an http or https URL'
+            yield origin.problem(message, "sandbox", "repository")
+
+
+def gates_needing_more(agent: Agent, origin: Origin) -> Iterator[Problem]:
+    """Only a warning where no tier is written: the gate then gets the weakest with a shell."""
+    for path, gate in agent.gates():
+        if gate.command is not None and agent.sandbox.tier == "python":
+            yield origin.problem(f'a "command" gate {_MORE}', *path, "command")
