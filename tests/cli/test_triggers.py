@@ -108,7 +108,7 @@ def test_apply_shows_changed_limits_and_status_shows_advice(wakeful, office):
     wakeful("apply")
     with (office / "wakeful.yaml").open("a") as settings:
         settings.write("limits: {concurrency: 2}\n")
-    assert "~ the fleet's limits" in wakeful("apply").out
+    assert "~ the fleet's settings" in wakeful("apply").out
 
     async def outlast_an_interval():
         url = f"sqlite:///{office}/.wakeful/wakeful.db"

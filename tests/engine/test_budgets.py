@@ -187,7 +187,7 @@ async def test_a_hundred_parallel_sessions_stay_within_one_budget_across_a_resta
         assert len(await alerts(f)) == 1
 
         provider.configure("limits: {usd_per_day: 5}", a="")
-        assert (await f.apply()).limits_changed
+        assert (await f.apply()).settings_changed
         await f.settle()
         assert await outcomes(f) == {("succeeded", None): 100}
         assert await alerts(f) == []

@@ -105,7 +105,7 @@ async def test_usage_adds_up_by_agent_model_and_day_at_the_prices_of_the_time(
         (provider.folder / "wakeful.yaml").write_text(
             f"prices: {{'{MODEL}': {{input: 0, output: 1}}}}"
         )
-        assert (await f.apply()).limits_changed
+        assert (await f.apply()).settings_changed
         await (await f.send("a", session="1")).wait()
 
         def brief(rows):

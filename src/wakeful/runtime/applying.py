@@ -96,7 +96,7 @@ async def apply(ledger: Ledger, project: Project, *, plan_only: bool) -> Plan:
         changed=[name for name in changed if name in before.agents],
         removed=list(removed),
         code_changed=code_changed,
-        limits_changed=bool(before.agents)
+        settings_changed=bool(before.agents)
         and (repriced or replace(before.rules, subscribers=rules.subscribers, prices={}) != rules),
         open_runs=touched,
         warnings=list(map(str, project.warnings)),

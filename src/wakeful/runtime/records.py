@@ -164,7 +164,7 @@ class Plan:
     changed: list[str]
     removed: list[str]
     code_changed: bool
-    limits_changed: bool
+    settings_changed: bool
     open_runs: list[Touched]
     """The open runs that the change bears on, and how."""
     warnings: list[str]
