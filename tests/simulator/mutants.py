@@ -12,7 +12,8 @@ from wakeful.engine.sessions import SESSION
 from wakeful.engine.spending import ZERO, Tally
 from wakeful.engine.step import Step
 from wakeful.ledger.transaction import Stream, Transaction
-from wakeful.policy.rules import Allow, Policy
+from wakeful.policy.decisions import Allow
+from wakeful.policy.rules import Policy
 
 
 def no_epoch_check():

@@ -29,6 +29,7 @@ from wakeful.ledger.events import Event, Unreadable
 from wakeful.ledger.streams import Head
 from wakeful.ledger.transaction import Stream
 from wakeful.memory.search import Search
+from wakeful.policy.statements import NO_FILES, Rulebook
 from wakeful.tools.function import Tool
 from wakeful.tools.mcp.servers import Servers
 from wakeful.tools.python import PythonTool
@@ -67,7 +68,7 @@ class Catalog:
         self._runnable: dict[tuple[int, str | None], Runnable] = {}
         self._sandboxes = Sandboxes(self._ledger, models.project, lambda: self._current, as_action)
         self._refreshing = asyncio.Lock()
-        self._digest = ""
+        self._digest, self._book = "", NO_FILES
         self.revision = -1
         self.lacking: Collection[str] = ()
 
@@ -128,6 +129,9 @@ class Catalog:
         return definition
 
     def agent(self, control: Stream[Control], definition: int, task: str | None = None) -> Runnable:
+        # As the decision sees it, so that the revision which it records is the policy's own.
+        if (files := control.state.rules.policies) != self._book.files:
+            self._book, self._runnable = Rulebook(files), {}
         if (runnable := self._runnable.get((definition, task))) is None:
             known = self._definitions.get(definition) or self._read(control.event(definition))
             runnable = self._runnable[definition, task] = self.runnable(known, task)
@@ -149,7 +153,7 @@ class Catalog:
         for name in (*allowed_tools(definition, task), *allowed_tools(listed, task)):
             if action := self._tools.get(name) or named.get(name) or self._servers.tools.get(name):
                 actions[name] = action
-        return Runnable(definition, actions, self._program, task)
+        return Runnable(definition, actions, self._program, task, self._book)
 
     def tool(self, name: str) -> Action | None:
         return self._tools.get(name) or (Http(self._sandboxes) if name == Http.name else None)

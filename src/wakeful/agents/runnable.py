@@ -25,6 +25,7 @@ from wakeful.memory import access, guard, saving
 from wakeful.memory.reading import Reader
 from wakeful.memory.spec import SESSION_SCOPE
 from wakeful.policy.rules import Policy
+from wakeful.policy.statements import NO_FILES, Rulebook
 from wakeful.tokens import clip
 
 
@@ -34,6 +35,7 @@ class Runnable:
     actions: Mapping[str, Action]
     make_program: Callable[["Runnable", str], Program]
     task: str | None = None
+    book: Rulebook = NO_FILES
 
     @property
     def name(self) -> str:
@@ -53,7 +55,8 @@ class Runnable:
 
     @functools.cached_property
     def policy(self) -> Policy:
-        return Policy(self.name, allowed_tools(self.definition, self.task), self.definition.policy)
+        tools = allowed_tools(self.definition, self.task)
+        return Policy(self.name, tools, self.definition.policy, self.book)
 
     @functools.cached_property
     def offer(self) -> Offer:

@@ -15,8 +15,10 @@ from wakeful import errors
 from wakeful.cli.commands import (
     context,
     deciding,
+    granting,
     looking,
     memory,
+    policy,
     project,
     recourse,
     sandbox,
@@ -45,10 +47,11 @@ _MODULES = (
     context,
     spending,
     deciding,
+    granting,
     recourse,
     upkeep,
 )
-_GROUPS = {"triggers": triggers, "memory": memory, "sandbox": sandbox}
+_GROUPS = {"triggers": triggers, "memory": memory, "policy": policy, "sandbox": sandbox}
 
 _Folder = Annotated[
     str | None, typer.Option("-C", metavar="DIR", help="The project; by default this folder.")

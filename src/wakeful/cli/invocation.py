@@ -44,7 +44,7 @@ class Invocation:
             raise self._no_project("this is not a project, as it has no agents/ or wakeful.yaml")
         from wakeful import Runtime
 
-        return Runtime(self.folder, apply=False, work=False)
+        return Runtime(self.folder, apply=False, work=False, channel="cli")
 
     @contextlib.asynccontextmanager
     async def applied(self, *, refresh: bool = False) -> AsyncIterator["Runtime"]:

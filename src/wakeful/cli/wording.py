@@ -74,7 +74,9 @@ def show_call(screen: Screen, approval: "Approval") -> None:
 
 def show_approval(cli: "Invocation", screen: Screen, approval: "Approval", where: str = "") -> None:
     show_call(screen, approval)
-    screen.line(f"The request expires {relative(approval.expires_at)}. To decide{where}:")
+    who = f" ({' or '.join(approval.approvers)} may)" if approval.approvers else ""
+    screen.line(f"The request expires {relative(approval.expires_at)}. To decide{where}{who}:")
+    user = ("--user", "NAME") if approval.approvers else ()
     answer = ("--note", "ANSWER") if approval.tool == "ask_human" else ()
-    screen.line("  ", Styled(cli.spell("approve", approval.id, *answer), "cyan"))
-    screen.line("  ", Styled(cli.spell("deny", approval.id), "cyan"))
+    screen.line("  ", Styled(cli.spell("approve", approval.id, *answer, *user), "cyan"))
+    screen.line("  ", Styled(cli.spell("deny", approval.id, *user), "cyan"))

@@ -76,7 +76,9 @@ class Call(Struct, frozen=True):
     @property
     def origin(self) -> Origin:
         """For whatever the call sets off."""
-        return replace(self.input.origin, tainted=self.knowledge.tainted)
+        origin = self.input.origin
+        trigger = self.input.trigger or origin.trigger
+        return replace(origin, tainted=self.knowledge.tainted, trigger=trigger)
 
     @property
     def agent(self) -> str:

@@ -1,11 +1,81 @@
 """What a person decides about an effect: whether it may run, and whether it did."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from wakeful.engine import events as ev
-from wakeful.engine.actions import NotDone, Succeeded
+from wakeful.engine import grants
+from wakeful.engine.actions import Action, NotDone, Succeeded
+from wakeful.engine.alerts import alert
 from wakeful.engine.events import Account, Verdict
 from wakeful.engine.outcomes import conclude, settle, try_again
+from wakeful.engine.sessions import effect_id
 from wakeful.engine.state import Effect, Session
+from wakeful.errors import Conflict, InvalidInput
 from wakeful.ledger.transaction import Stream, Transaction
+
+
+def escalate_if_due(tx: Transaction, session: Stream[Session], effect: Effect) -> bool:
+    approval = effect.approval
+    if approval is None or approval.escalates_at is None or approval.asked.terms is None:
+        return False
+    if not approval.escalates_at <= tx.now < approval.expires_at:
+        return False
+    session.append(ev.ApprovalEscalated(effect.id))
+    id_, further = effect_id(session.id, effect.id), approval.asked.terms.further
+    who = f"{' or '.join(further)} may now also decide" if further else "decide"
+    message = f'nobody has answered for "{effect.tool}"; {who}, with `wakeful approve {id_}`'
+    alert(session, "approval_escalated", message, effect=effect.id)
+    return True
+
+
+def require_say(tx: Transaction, session: Stream[Session], id_: int, verdict: Verdict) -> None:
+    """The run's own user may always say no."""
+    approval, run = session.state.effects[id_].approval, session.state.run
+    if approval is None or (terms := approval.asked.terms) is None:
+        return
+    if verdict == "denied" and run is not None and run.input.user == tx.actor:
+        return
+    if refusal := terms.refusal(tx.actor, escalated=approval.escalated):
+        raise Conflict(f"{effect_id(session.id, id_)} still waits: {refusal}", code="not_approver")
+
+
+def edit(
+    session: Stream[Session], effect: Effect, action: Action | None, changes: Mapping[str, Any]
+) -> None:
+    """The call goes back to the door like any that is approved, so policy sees the result."""
+    _require_rule(effect, "edited")
+    if effect.attempt is not None:
+        raise Conflict("this call has been tried already, so its arguments cannot change")
+    if action is None:
+        raise Conflict(f'this process has no code for "{effect.tool}" to check the edit with')
+    before = session.event(effect.arguments_at).read() or {}
+    try:
+        after = action.check({**before, **changes})
+    except InvalidInput as error:
+        raise InvalidInput(f'the edit does not fit "{effect.tool}": {error}') from None
+    if after != before:
+        session.append(ev.ApprovalEdited(effect.id), after, causes=((session.id, effect.id),))
+
+
+def extend(tx: Transaction, session: Stream[Session], effect: Effect, period: int) -> list[str]:
+    """Grant the same tool to the same session and user, for each agent whose rule asked."""
+    asked, run = _require_rule(effect, "approved for a period"), session.state.run
+    assert run is not None
+    parent = run.input.parent
+    top = parent.runs[0][0] if parent and parent.runs else session.name
+    issued = grants.GrantIssued(effect.tool, tx.now + period, None, top, run.input.user)
+    wording = grants.Wording(f"approved with {effect_id(session.id, effect.id)}")
+    return [
+        grants.grant_id(tx.id_of(grants.GRANTS, agent), grants.issue(tx, agent, issued, wording))
+        for agent in asked.agents
+    ]
+
+
+def _require_rule(effect: Effect, done: str) -> ev.ApprovalRequested:
+    if effect.approval is None or effect.approval.asked.terms is None:
+        raise InvalidInput(f"a question cannot be {done}; answer it with a note")
+    return effect.approval.asked
 
 
 def decide(

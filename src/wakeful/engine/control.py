@@ -37,6 +37,8 @@ class Rules(Value, frozen=True):
     # What the whole fleet may spend in a day, and each model's price as it was when applied.
     budget: Caps = Caps()
     prices: dict[str, Price] = {}  # noqa: RUF012
+    # The text of each of `policies/*.cedar`.
+    policies: dict[str, str] = {}  # noqa: RUF012
 
 
 @event_type("agent.defined")

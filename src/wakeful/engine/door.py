@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from wakeful.engine import budgets
+from wakeful.engine import authorizing, budgets, sequences
 from wakeful.engine import events as ev
 from wakeful.engine.actions import (
     Action,
     Agent,
-    Authority,
     Call,
     External,
     Failed,
@@ -22,6 +22,7 @@ from wakeful.engine.actions import (
     Staleness,
 )
 from wakeful.engine.alerts import alert
+from wakeful.engine.authorizing import Leave, Question
 from wakeful.engine.budgets import Grant, Shortage
 from wakeful.engine.events import Account, Attempt, Input, Wait
 from wakeful.engine.flights import Launch
@@ -32,7 +33,7 @@ from wakeful.engine.unique import UNIQUE, Holder, UniqueHeld, unique_name
 from wakeful.errors import InvalidInput
 from wakeful.ledger.content import fingerprint
 from wakeful.ledger.transaction import Stream, Transaction
-from wakeful.policy.rules import Allow, Ask, Decision, Deny
+from wakeful.policy.decisions import Deny
 
 
 class Request(Struct, frozen=True):
@@ -53,7 +54,7 @@ class Request(Struct, frozen=True):
 
 class _Go(Struct, frozen=True):
     action: Action
-    rule: str
+    leave: Leave
     unique: str | None
 
 
@@ -63,9 +64,11 @@ class _Refuse(Struct, frozen=True):
     account: Account
     rule: str | None = None
     stale: Staleness | None = None
+    # For a call that counts as done, since another has done it.
+    moves: tuple[tuple[str, str], ...] = ()
 
 
-_Ruling = _Go | Ask | _Refuse | Shortage
+_Ruling = _Go | Question | _Refuse | Shortage
 
 
 @dataclass
@@ -91,7 +94,7 @@ class Door:
         attempt = None
         if isinstance(ruling, _Go):
             if isinstance(room := self._room(ruling, request.estimate, request.timeout), Grant):
-                attempt = self._attempt(ruling, 1, room)
+                attempt = self._attempt(ruling, None, room)
             else:
                 ruling = room
         requested = ev.EffectRequested(
@@ -124,7 +127,7 @@ class Door:
 
     def resume(self, effect: Effect) -> None:
         """A call that was approved or put off meets today's code and policy before it runs."""
-        arguments = self.session.event(effect.id).read() or {}
+        arguments = self.session.event(effect.arguments_at).read() or {}
         action = self.find_action(effect.tool)
         try:
             arguments = _as_of_today(action, effect, arguments)
@@ -135,7 +138,7 @@ class Door:
         if isinstance(ruling, _Go):
             room = self._room(ruling, effect.request.estimate, effect.request.timeout)
             if isinstance(room, Grant):
-                attempt = self._attempt(ruling, effect.next_attempt, room)
+                attempt = self._attempt(ruling, effect.attempt, room)
                 self.session.append(ev.EffectStarted(effect.id, attempt))
             else:
                 ruling = room
@@ -143,7 +146,7 @@ class Door:
             id_ = effect_id(self.session.id, effect.id)
             message = f"{id_} was waiting to run, and now cannot: {ruling.account.reason}"
             alert(self.session, "call_withdrawn", message)
-        self._carry_out(effect.id, ruling, arguments)
+        self._carry_out(effect.id, ruling, arguments, effect.attempt)
 
     def _assess_new(
         self, action: Action | None, tool: str, request: Request
@@ -160,18 +163,20 @@ class Door:
             reason = f'"{tool}" was not called: {error}'
             return arguments, _Refuse("failed", "invalid", Account(reason=reason))
         ruling = self._assess(action, tool, arguments, None)
-        if isinstance(ruling, Ask) and request.ask_once:
+        if isinstance(ruling, Question) and request.ask_once:
             ruling = self._earlier_rejection(tool, arguments) or ruling
         return arguments, ruling
 
     def _assess(
         self, action: Action | None, tool: str, arguments: dict[str, Any], effect: Effect | None
     ) -> _Ruling:
-        approved = bool(effect and effect.approval and effect.approval.verdict == "approved")
-        decision = self._authorize(action, tool, arguments, approved)
-        if isinstance(decision, Deny):
-            reason = f'"{tool}" is denied: {decision.reason}'
-            return _Refuse("denied", "policy", Account(reason=reason), decision.rule)
+        call = (tool, action, arguments)
+        leave = authorizing.authorize(
+            self.tx, self.session, self.input, self.authorities, call, effect
+        )
+        if isinstance(leave, Deny):
+            reason = f'"{tool}" is denied: {leave.reason}'
+            return _Refuse("denied", "policy", Account(reason=reason), leave.rule)
         if action is None:
             reason = f'the tool "{tool}" does not exist for this run'
             return _Refuse("failed", "unavailable", Account(reason=reason))
@@ -179,12 +184,13 @@ class Door:
         if (value := action.unique(arguments)) is not None:
             unique = unique_name(tool, value)
             if duplicate := self._duplicate(tool, unique, effect):
-                return duplicate
+                return replace(duplicate, moves=leave.moves * (duplicate.status == "succeeded"))
+        approved = bool(effect and effect.approval and effect.approval.verdict == "approved")
         if not approved and (expires := action.question_expires(arguments)) is not None:
-            return Ask(decision.rule, expires)
-        if held := self._guard(action, effect, about_to_run=isinstance(decision, Allow)):
+            return replace(leave.question or Question(leave.rule, 0), expires=expires)
+        if held := self._guard(action, effect, about_to_run=leave.question is None):
             return held
-        return decision if isinstance(decision, Ask) else _Go(action, decision.rule, unique)
+        return leave.question or _Go(action, leave, unique)
 
     def _guard(
         self, action: Action, effect: Effect | None, *, about_to_run: bool
@@ -216,24 +222,6 @@ class Door:
             alert(self.session, "stale", message)
         return None
 
-    def _authorize(
-        self, action: Action | None, tool: str, arguments: dict[str, Any], approved: bool
-    ) -> Decision:
-        """The strictest answer of all who have a say."""
-        authority = action.authority if action else Authority.AGENT
-        if authority is Authority.NOBODY:
-            return Allow("built-in")
-        agents = self.authorities if authority is Authority.LINEAGE else self.authorities[:1]
-        strictest = None
-        for agent in agents:
-            decision = agent.policy.decide(tool, arguments, self.input.user, approved=approved)
-            if isinstance(decision, Deny):
-                return decision
-            if strictest is None or (isinstance(decision, Ask) and isinstance(strictest, Allow)):
-                strictest = decision
-        assert strictest is not None
-        return strictest
-
     def _duplicate(self, tool: str, unique: str, effect: Effect | None) -> _Refuse | None:
         holder = self.tx.open_new(UNIQUE, unique).state
         if not holder.session or (effect and holder == Holder(self.session.name, effect.id)):
@@ -263,14 +251,22 @@ class Door:
         own, length = self.authorities[0].budget.run, timeout or go.action.timeout
         return budgets.admit(self.tx, self.session, own, estimate, length)
 
-    def _attempt(self, go: _Go, number: int, grant: Grant) -> Attempt:
-        intent = (number, self.tx.actor, self.tx.now + grant.length, go.rule, self.revision)
-        return Attempt(*intent, go.unique, grant.granted, grant.hold)
+    def _attempt(self, go: _Go, last: Attempt | None, room: Grant) -> Attempt:
+        leave, number = go.leave, last.number + 1 if last else 1
+        intent = (number, self.tx.actor, self.tx.now + room.length, leave.rule, self.revision)
+        # A call keeps its places in sequences until it settles, even if the rules change.
+        places = {*(last.sequences if last else ()), *dict(leave.moves)}
+        rests_on = (authorizing.cited(self.tx, leave), tuple(sorted(places)))
+        return Attempt(*intent, go.unique, room.granted, room.hold, *rests_on)
 
-    def _carry_out(self, id_: int, ruling: _Ruling, arguments: dict[str, Any]) -> None:
+    def _carry_out(
+        self, id_: int, ruling: _Ruling, arguments: dict[str, Any], last: Attempt | None = None
+    ) -> None:
         session, effect = self.session, self.session.state.effects[id_]
         match ruling:
-            case _Go(action, _, unique):
+            case _Go(action, leave, unique):
+                if leave.grants or leave.moves:
+                    authorizing.take_up(self.tx, leave, effect_id(session.id, id_), last)
                 if unique is not None:
                     self.tx.open(UNIQUE, unique).append(UniqueHeld(Holder(session.name, id_)))
                 circumstances = (self.authorities, session.state.knowledge)
@@ -278,12 +274,20 @@ class Door:
                 self._begin(action, call)
             case Shortage():
                 budgets.hold_back(self.tx, session, effect, ruling)
-            case Ask(rule, expires):
-                mark = self._fingerprint(effect.tool, arguments)
-                session.append(ev.ApprovalRequested(id_, rule, self.tx.now + expires, mark))
-            case _Refuse(status, code, account, denied_by, stale):
+            case Question(rule, expires, terms, agents):
+                mark, until = self._fingerprint(effect.tool, arguments), self.tx.now + expires
+                session.append(
+                    ev.ApprovalRequested(id_, rule, until, mark, self.revision, terms, agents)
+                )
+            case _Refuse(status, code, account, denied_by, stale, moves):
+                for run, leads_to in moves:
+                    sequences.enter(self.tx, run, effect_id(session.id, id_), leads_to)
+                    sequences.leave(self.tx, run, effect_id(session.id, id_), succeeded=True)
                 learnt, sources = (stale.learnt, stale.sources) if stale else (None, ())
-                settled = ev.EffectSettled(id_, status, code, denied_by, learnt=learnt)
+                revision = self.revision if denied_by else None
+                settled = ev.EffectSettled(
+                    id_, status, code, denied_by, learnt=learnt, revision=revision
+                )
                 settle(self.tx, session, settled, account, sources)
 
     def _begin(self, action: Action, call: Call) -> None:

@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from wakeful.engine.knowledge import Knowledge
 from wakeful.ledger.events import Event, EventData, event_type
+from wakeful.policy.decisions import Terms
 
 
 class RunStatus(StrEnum):
@@ -55,6 +56,8 @@ class Parent(Value, frozen=True):
     effect: int
     # Every agent above the child, the nearest last. The child may do only what all of them may.
     lineage: tuple[str, ...]
+    # Their runs, each as its session and number.
+    runs: tuple[tuple[str, int], ...] = ()
 
 
 class Origin(Value, frozen=True):
@@ -66,6 +69,10 @@ class Origin(Value, frozen=True):
     depth: int = 0
     # Whether it carries content from outside that nobody has vouched for.
     tainted: bool = False
+    # For `chat`: how the message came in, unless that was `api`.
+    channel: str | None = None
+    # For a child: the trigger that fired the first run above it.
+    trigger: str | None = None
 
 
 class Input(Value, frozen=True):
@@ -139,6 +146,9 @@ class Attempt(Value, frozen=True):
     # What a budget has set aside for a model call, which must keep within it.
     granted: Estimate | None = None
     hold: Hold | None = None
+    # The ids of the grants that it rests on, and of the runs in whose sequences it has a place.
+    grants: tuple[str, ...] = ()
+    sequences: tuple[str, ...] = ()
 
 
 class Wait(Value, frozen=True):
@@ -308,6 +318,10 @@ class EffectSettled(EventData, frozen=True):
     usd: int | None = None
     # Nobody knows what it used, so it is charged what it had reserved.
     unreported: bool = False
+    # That of the policy which `rule` is from.
+    revision: int | None = None
+    # The event with the arguments that an approver put in place of those requested.
+    edited: int | None = None
 
 
 @event_type("effect.late")
@@ -352,6 +366,23 @@ class ApprovalRequested(EventData, frozen=True):
     rule: str
     expires_at: int
     fingerprint: bytes
+    revision: int = 0
+    # None for a call that is itself a question, which anyone may answer.
+    terms: Terms | None = None
+    # The agents whose rules ask.
+    agents: tuple[str, ...] = ()
+
+
+@event_type("approval.escalated")
+class ApprovalEscalated(EventData, frozen=True):
+    effect: int
+
+
+@event_type("approval.edited")
+class ApprovalEdited(EventData, frozen=True):
+    """Its content is the call's arguments from here on. A replay still sees those requested."""
+
+    effect: int
 
 
 @event_type("approval.decided")

@@ -5,6 +5,7 @@ from msgspec.structs import replace
 
 from wakeful.durations import MINUTE, SECOND
 from wakeful.engine import events as ev
+from wakeful.engine import sequences
 from wakeful.engine.actions import Failed, NotDone, Outcome, Succeeded, Unsure
 from wakeful.engine.alerts import alert
 from wakeful.engine.charging import priced, unanswered
@@ -15,7 +16,7 @@ from wakeful.engine.state import Effect, Session
 from wakeful.engine.unique import UNIQUE, Holder, UniqueFreed, UniqueHeld
 from wakeful.ledger import content
 from wakeful.ledger.content import fingerprint
-from wakeful.ledger.events import Position
+from wakeful.ledger.events import Event, Position
 from wakeful.ledger.transaction import Stream, Transaction
 
 # A call that takes its worker down with it must not do so for ever.
@@ -50,15 +51,28 @@ def settle(
     effect = session.state.effects[settled.effect]
     if effect.status == "asking":
         session.append(ev.ApprovalDecided(effect.id, "cancelled"))
+    if effect.edited is not None:
+        settled = replace(settled, edited=effect.edited)
+        account = _told_of_edit(account, session.event(effect.edited))
     encoded = content.encode(account)
     if effect.request.mark is not None:
         settled = replace(settled, mark=result_mark(encoded))
     event = session.append(priced(tx, effect, settled, settled.code), encoded, causes=causes)
+    for run in effect.attempt.sequences if effect.attempt else ():
+        call = effect_id(session.id, effect.id)
+        sequences.leave(tx, run, call, succeeded=settled.status == "succeeded")
     if effect.attempt is not None and effect.attempt.unique is not None:
         value = tx.open(UNIQUE, effect.attempt.unique)
         if value.state == Holder(session.name, effect.id):
             done = UniqueHeld(Holder(session.name, effect.id, event.seq))
             value.append(done if settled.status == "succeeded" else UniqueFreed())
+
+
+def _told_of_edit(account: Account, edit: Event) -> Account:
+    if edit.content is None:
+        return account
+    told = f"{edit.actor} changed the arguments to {edit.content.decode():.2000}"
+    return Account(account.value, "; ".join(filter(None, (told, account.reason))))
 
 
 def conclude(

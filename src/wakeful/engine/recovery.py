@@ -1,5 +1,7 @@
 """What becomes of an attempt that no process is known to be running."""
 
+from msgspec.structs import replace
+
 from wakeful.engine import events as ev
 from wakeful.engine.actions import Call, External, NotDone, Unsure
 from wakeful.engine.control import control_of
@@ -41,6 +43,7 @@ def check(tx: Transaction, session: Stream[Session], effect: Effect, shift: Shif
     input_ = input_ or Input(effect.request.run, effect.at, request.user)
     deadline = tx.now + action.timeout
     attempt = Attempt(last.number + 1, tx.actor, deadline, "reconcile", last.revision, last.unique)
+    attempt = replace(attempt, grants=last.grants, sequences=last.sequences)
     session.append(ev.EffectChecking(effect.id, attempt))
     checking = session.state.effects[effect.id]
     control, names = (
@@ -52,7 +55,8 @@ def check(tx: Transaction, session: Stream[Session], effect: Effect, shift: Shif
     agents = [shift.catalog.agent(control, each.definition) for each in current] * (
         len(current) == len(names)
     )
-    call = Call(session.name, session.id, checking, input_, request.read() or {}, agents)
+    arguments = session.event(effect.arguments_at).read() or {}
+    call = Call(session.name, session.id, checking, input_, arguments, agents)
     return [Launch(action, call, tx.now)]
 
 

@@ -1,5 +1,6 @@
 """The session as a kind of stream: its name, and the rows that listings read."""
 
+import json
 from collections.abc import Iterator
 
 from msgspec.structs import asdict
@@ -107,6 +108,8 @@ def _effect_row(effect: Effect, status: str | None = None, outcome: int | None =
     approval = effect.approval
     if effect.effect == "read" and approval is None:
         return []
+    terms = approval.asked.terms if approval else None
+    named = terms.named(escalated=approval.escalated) if approval and terms else None
     values = {
         "run": effect.request.run,
         "tool": effect.tool,
@@ -115,6 +118,8 @@ def _effect_row(effect: Effect, status: str | None = None, outcome: int | None =
         "approval": approval and (approval.verdict or "pending"),
         "decided_by": approval and approval.by,
         "expires_at": approval and approval.expires_at,
+        "approvers": None if named is None else json.dumps(named),
+        "edited": effect.edited,
         "outcome": outcome,
         "requested_at": effect.at,
     }

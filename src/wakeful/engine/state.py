@@ -14,11 +14,16 @@ MOST_ACTS_KEPT = 10
 
 
 class Approval(Value, frozen=True):
-    expires_at: int
-    fingerprint: bytes
+    asked: ev.ApprovalRequested
+    escalates_at: int | None = None
+    escalated: bool = False
     verdict: Verdict | None = None
     by: str | None = None
     decided: int | None = None
+
+    @property
+    def expires_at(self) -> int:
+        return self.asked.expires_at
 
 
 class Effect(Value, frozen=True):
@@ -40,6 +45,11 @@ class Effect(Value, frozen=True):
     # Why it waits for a budget, and how often in a row it has.
     awaits: ev.BudgetAwaited | None = None
     held_back: int = 0
+    edited: int | None = None
+
+    @property
+    def arguments_at(self) -> int:
+        return self.edited or self.id
 
     @property
     def tool(self) -> str:
@@ -63,10 +73,6 @@ class Effect(Value, frozen=True):
         if self.attempt is None or self.status != "running":
             return None
         return reservation(self.attempt, of_model=self.request.estimate is not None)
-
-    @property
-    def next_attempt(self) -> int:
-        return self.attempt.number + 1 if self.attempt else 1
 
 
 class Run(Value, frozen=True):
@@ -243,9 +249,16 @@ def _reduce_effect(session: Session, event: Event) -> Session:
             return change(
                 id_, RunStatus.QUEUED, status="unknown", due=check_at, lingers_in=lingers_in
             )
-        case ev.ApprovalRequested(id_, _, expires_at, fingerprint):
-            asked = Approval(expires_at, fingerprint)
-            return change(id_, None, status="asking", due=expires_at, approval=asked, awaits=None)
+        case ev.ApprovalRequested(id_, _, expires_at, _, _, terms) as asked:
+            after = terms.escalate_after if terms else None
+            pending = Approval(asked, after and event.at + after)
+            due = min(expires_at, pending.escalates_at or expires_at)
+            return change(id_, None, status="asking", due=due, approval=pending, awaits=None)
+        case ev.ApprovalEscalated(id_) if approval := session.effects[id_].approval:
+            escalated = replace(approval, escalates_at=None, escalated=True)
+            return change(id_, None, due=approval.expires_at, approval=escalated)
+        case ev.ApprovalEdited(id_):
+            return change(id_, None, edited=event.seq)
         case ev.ApprovalDecided(id_, verdict) if approval := session.effects[id_].approval:
             decided = replace(approval, verdict=verdict, by=event.actor, decided=event.seq)
             return change(id_, RunStatus.QUEUED, status="ready", due=event.at, approval=decided)
@@ -271,7 +284,8 @@ def _settle(session: Session, data: ev.EffectSettled, event: Event) -> Session:
         if run.parked and not run.blocked:
             run = _awake(run, event, RunStatus.QUEUED)
         if effect.approval and effect.approval.verdict == "denied":
-            run = replace(run, rejected={**run.rejected, effect.approval.fingerprint: event.seq})
+            mark = effect.approval.asked.fingerprint
+            run = replace(run, rejected={**run.rejected, mark: event.seq})
     if data.signal is not None:
         signals = tuple(signal for signal in signals if signal[1] != data.signal)
     if effect.wait and any(name == effect.wait.name for name, _ in signals):

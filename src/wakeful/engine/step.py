@@ -205,7 +205,7 @@ class Step:
         ]
         if not due:
             return
-        session.preload([effect.id for effect in due if effect.status in ("ready", "unknown")])
+        session.preload([e.arguments_at for e in due if e.status in ("ready", "unknown")])
         for effect in sorted(due, key=lambda effect: (effect.due or now, effect.id)):
             if effect.status == "unknown":
                 self.launches += recovery.check(self.tx, session, effect, self._shift)

@@ -14,7 +14,8 @@ from wakeful.ledger.transaction import Stream, Transaction
 def end_wait(tx: Transaction, session: Stream[Session], effect: Effect) -> None:
     """Close a wait that is due. A race is decided by the log's times, not by who looks first."""
     if effect.status == "asking":
-        approvals.decide(tx, session, effect, "expired", None)
+        if not approvals.escalate_if_due(tx, session, effect):
+            approvals.decide(tx, session, effect, "expired", None)
         return
     wait = effect.wait
     assert wait is not None

@@ -160,6 +160,8 @@ effects = _by_stream(
     _optional("approval", Text),
     _optional("decided_by", Text),
     _optional("expires_at"),
+    _optional("approvers", Text),
+    _optional("edited"),
     _optional("outcome"),
     _required("requested_at"),
     Index("wakeful_effects_by_time", "fleet", "requested_at"),

@@ -1,116 +1,216 @@
 """Compiles an agent's `tools` and `policy` into Cedar, and asks Cedar about each call."""
 
 import functools
-from collections.abc import Iterable, Mapping
+import json
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import cedarpy
-from msgspec import Struct
 
-from wakeful.conditions import ConditionError, holds
-from wakeful.policy.spec import AskRule, PolicySpec, Rule
+from wakeful.clock import iso
+from wakeful.errors import InvalidInput
+from wakeful.policy.decisions import Allow, Ask, Covering, Decision, Deny, Facts
+from wakeful.policy.spec import Asking, PolicySpec, covers
+from wakeful.policy.statements import NO_FILES, Rulebook, Statement, parse
+from wakeful.policy.values import extension, to_cedar
 
-_CALL = {"type": "Action", "id": "call"}
-_NO_ENTITIES = cedarpy.Entities.from_json_str("[]")
+CONTEXT = (
+    *("args", "effect", "user", "trigger", "trigger_name", "channel"),
+    *("time", "tainted", "approved", "grant"),
+)
+# A longer request is not worth keeping for the chance of its like.
+LONGEST_REMEMBERED = 1000
 
+_ANY = "(principal, action, resource)"
+_TAINTED = f'forbid {_ANY} when {{ context.tainted && context.effect != "read" }};'
+_UNGRANTED = f"forbid {_ANY} unless {{ context has grant }};"
 
-class Allow(Struct, frozen=True):
-    rule: str
-
-
-class Ask(Struct, frozen=True):
-    rule: str
-    expires: int
-
-
-class Deny(Struct, frozen=True):
-    rule: str
-    reason: str
-
-
-Decision = Allow | Ask | Deny
-
-
-def covers(written: str, tool: str) -> bool:
-    """Whether a name in a file means this tool. `SERVER.*` means each of an MCP server's."""
-    return written == tool or (written.endswith(".*") and tool.startswith(written[:-1]))
+_tree = functools.lru_cache(maxsize=1024)(parse)
 
 
 class Policy:
-    """One agent's rules. Asking for approval is a `forbid` that an approval lifts."""
+    """One agent's rules: those of its file, and those of `policies/` that can apply to it."""
 
-    def __init__(self, agent: str, tools: Iterable[str], spec: PolicySpec) -> None:
-        self._agent, self._tools = agent, tuple(tools)
-        self._rules: dict[str, Rule] = {
-            **{f"policy.deny[{index}]": rule for index, rule in enumerate(spec.deny)},
-            **{f"policy.ask[{index}]": rule for index, rule in enumerate(spec.ask)},
+    def __init__(
+        self, agent: str, tools: Iterable[str], spec: PolicySpec, book: Rulebook = NO_FILES
+    ) -> None:
+        self.agent, self.sequence = agent, spec.sequence
+        self._tools, self._spec, self._book = tuple(tools), spec, book
+        self._for_tool = functools.lru_cache(maxsize=1024)(self._gather)
+
+    def decide(self, facts: Facts, grant: str | None = None) -> Decision:
+        """`grant` is the purpose of one that covers the call. An `Ask` is allowed once approved."""
+        if isinstance(rules := self._for_tool(facts.tool), Deny):
+            return rules
+        try:
+            context = rules.context(facts, grant)
+        except _Unjudged as error:
+            return error.denial
+        now = rules.answer(context, approved=False)
+        if isinstance(now, Allow) or "approved" not in rules.fields:
+            return now
+        then = rules.answer(context, approved=True)
+        if isinstance(then, Deny):
+            return then
+        asking = [each for side in (now, then) if isinstance(side, Ask) for each in side.asking]
+        return Ask(now.rule, tuple(asking) or (Asking(),), grantable=isinstance(now, Ask))
+
+    def try_grants(
+        self, facts: Facts, without: Decision, grants: Callable[[], Iterable[Covering]]
+    ) -> tuple[Decision, Covering | None]:
+        """The best answer that one grant gets. It lifts an ask that its giver could approve."""
+        best: tuple[Decision, Covering | None] = without, None
+        if isinstance(without, Allow) or (isinstance(without, Deny) and not without.grantable):
+            return best
+        for grant in grants():
+            match decision := self.decide(facts, grant.purpose):
+                case Allow():
+                    return decision, grant
+                case Ask(rule, _, True) if decision.is_met_by(grant.by, facts.user):
+                    return Allow(rule), grant
+                case Ask() if isinstance(best[0], Deny):
+                    best = decision, grant
+        return best
+
+    def _gather(self, tool: str) -> "_ToolRules | Deny":
+        agent = self.agent
+        if not any(covers(listed, tool) for listed in self._tools):
+            return Deny(f"{agent}:tools", f'it is not among the tools of "{agent}"')
+        if self._book.problems:
+            return Deny(f"{agent}:error", f"the policy cannot be read: {self._book.problems[0]}")
+        filed = [s for s in self._book.statements if s.is_for_agent(agent) and s.is_for_tool(tool)]
+        # Where a file has a `permit` for the call, being listed is no longer enough.
+        if not any(statement.permits for statement in filed):
+            filed.append(Statement(f"{agent}:tools", _tree(f"permit {_ANY};")))
+        return _ToolRules(agent, tool, [*self._own(tool), *filed])
+
+    def _own(self, tool: str) -> Iterator[Statement]:
+        spec, cite = self._spec, f"{self.agent}:policy"
+        for key, rules in (("deny", spec.deny), ("ask", spec.ask)):
+            for index, rule in enumerate(rules):
+                if covers(rule.tool, tool):
+                    name = f"{key}[{index}]"
+                    when = f' when {{ context.matched.contains("{name}") }}' * bool(rule.condition)
+                    tree, asking = _tree(f"forbid {_ANY}{when};"), None
+                    if isinstance(rule, Asking):
+                        asking = rule
+                    yield Statement(f"{cite}.{name}", tree, asking, condition=rule.condition)
+        if spec.tainted is not None:
+            asking = Asking() if spec.tainted == "ask" else None
+            reason = "this run has read untrusted content, and may now only read"
+            yield Statement(f"{cite}.tainted", _tree(_TAINTED), asking, reason)
+        if any(covers(name, tool) for name in spec.granted):
+            reason = "it needs a grant, and none that is active covers this call"
+            yield Statement(f"{cite}.granted", _tree(_UNGRANTED), reason=reason)
+
+
+class _Unjudged(Exception):
+    def __init__(self, rule: str, cause: Exception) -> None:
+        self.denial = Deny(rule, f"its rule could not be judged: {cause}")
+
+
+class _ToolRules:
+    """The policies that can apply to one agent and tool. No other costs a decision anything."""
+
+    def __init__(self, agent: str, tool: str, statements: Sequence[Statement]) -> None:
+        self._agent, self._statements = agent, {str(n): s for n, s in enumerate(statements)}
+        self._conditional = [each for each in statements if each.condition]
+        paths = {path for each in statements for path in each.reads}
+        self.fields = {path[0] for path in paths if path} | ({*CONTEXT} if () in paths else set())
+        self._plain = sorted(self.fields & {*CONTEXT} & {*Facts.__struct_fields__} - {"time"})
+        whole = () in paths or ("args",) in paths
+        self._arguments = None if whole else {p[1] for p in paths if p[0] == "args"}
+        # As a `permit`, a rule that asks is reported together with whatever else would allow.
+        trees = {
+            id_: {**each.tree, "effect": "permit"} if each.asking else each.tree
+            for id_, each in self._statements.items()
         }
-        self._conditions: dict[str, dict[str, str]] = {}
-        for name, rule in self._rules.items():
-            if rule.condition is not None:
-                for tool in self._covered(rule):
-                    self._conditions.setdefault(tool, {})[name] = rule.condition
-        self._policies = cedarpy.PolicySet.from_str(self._compile(self._tools))
+        self._policies = cedarpy.PolicySet.from_json_str(
+            json.dumps({"staticPolicies": trees, "templates": {}, "templateLinks": []})
+        )
+        uids = {
+            "principal": ("Agent", agent),
+            "action": ("Action", tool),
+            "resource": ("Tool", tool),
+        }
+        self._request = {slot: {"type": type_, "id": id_} for slot, (type_, id_) in uids.items()}
+        self._entities = cedarpy.Entities.from_json_str(json.dumps(_with_server(tool)))
         # Cedar is a pure function of the policies and the request, so equal ones share a result.
-        self._answer = functools.lru_cache(maxsize=256)(self._evaluate)
+        self._remembered = functools.lru_cache(maxsize=256)(self._evaluate)
 
-    def decide(
-        self, tool: str, arguments: Mapping[str, Any], user: str | None, *, approved: bool
-    ) -> Decision:
-        matched = []
-        for name, condition in self._conditions.get(tool, {}).items():
+    def context(self, facts: Facts, grant: str | None) -> dict[str, Any]:
+        """Only what the policies read."""
+        if not self.fields:
+            return {}
+        context = {name: getattr(facts, name) for name in self._plain}
+        if "grant" in self.fields:
+            context["grant"] = grant
+        if "time" in self.fields:
+            context["time"] = extension("datetime", iso(facts.time - facts.time % 1000))
+        if "args" in self.fields:
+            context["args"] = self._arguments_of(facts)
+        if self._conditional:
+            context["matched"] = list(self._matched(facts))
+        return {name: value for name, value in context.items() if value is not None}
+
+    def _arguments_of(self, facts: Facts) -> Any:
+        read, schema = self._arguments, facts.parameters()
+        given = {name: v for name, v in facts.arguments.items() if read is None or name in read}
+        try:
+            return to_cedar(given, schema, schema)
+        except InvalidInput as error:
+            raise _Unjudged(f"{self._agent}:error", error) from None
+
+    def _matched(self, facts: Facts) -> Iterator[str]:
+        for statement in self._conditional:
             try:
-                if holds(condition, {"args": arguments, "user": user}):
-                    matched.append(name)
-            except ConditionError as error:
-                return Deny(self._cite(name), f"its rule could not be judged: {error}")
-        return self._answer(tool, tuple(matched), approved)
+                if facts.meet(statement.condition or "", self._agent):
+                    yield statement.rule.rpartition(".")[2]
+            except InvalidInput as error:
+                raise _Unjudged(statement.rule, error) from None
 
-    def _evaluate(self, tool: str, matched: tuple[str, ...], approved: bool) -> Decision:
-        request = {
-            "principal": {"type": "Agent", "id": self._agent},
-            "action": _CALL,
-            "resource": {"type": "Tool", "id": tool},
-            "context": {"approved": approved, "matched": list(matched)},
-        }
-        answer = cedarpy.is_authorized(request, self._policies, _NO_ENTITIES)
+    def answer(self, context: dict[str, Any], *, approved: bool) -> Decision:
+        if "approved" in self.fields:
+            context = {**context, "approved": approved}
+        text = json.dumps(context) if context else "{}"
+        return (self._evaluate if len(text) > LONGEST_REMEMBERED else self._remembered)(text)
+
+    def _evaluate(self, context: str) -> Decision:
+        request = {**self._request, "context": context}
+        answer = cedarpy.is_authorized(request, self._policies, self._entities)
+        grantable = "grant" in self.fields
         # Cedar skips a `forbid` that fails, and would then allow the call.
         if errors := answer.diagnostics.errors:
-            return Deny(self._cite("error"), f"the policy could not be judged: {errors[0]}")
-        names = sorted(answer.diagnostics.id_annotations_by_reason.values())
-        if answer.allowed:
-            return Allow(self._cite(names[0]))
-        if not names:
-            return Deny(self._cite("tools"), f'it is not among the tools of "{self._agent}"')
-        rules = [self._rules[name] for name in names]
-        if not all(isinstance(rule, AskRule) for rule in rules):
-            return Deny(self._cite(names[-1]), f'the policy of "{self._agent}" forbids it')
-        if isinstance(even_if := self._evaluate(tool, matched, approved=True), Deny):
-            return even_if
-        soonest = min(rule.expires for rule in rules if isinstance(rule, AskRule))
-        return Ask(self._cite(names[0]), soonest)
-
-    def _covered(self, rule: Rule) -> list[str]:
-        return [tool for tool in self._tools if covers(rule.tool, tool)] or [rule.tool]
-
-    def _cite(self, rule: str) -> str:
-        return f"{self._agent}:{rule}"
-
-    def _compile(self, tools: Iterable[str]) -> str:
-        scope = f'principal == Agent::{_quote(self._agent)}, action == Action::"call", resource'
-        listed = ", ".join(f"Tool::{_quote(tool)}" for tool in tools)
-        policies = [f'@id("tools") permit ({scope}) when {{ [{listed}].contains(resource) }};']
-        for name, rule in self._rules.items():
-            some = ", ".join(f"Tool::{_quote(tool)}" for tool in self._covered(rule))
-            policy = f"@id({_quote(name)}) forbid ({scope}) when {{ [{some}].contains(resource) }}"
-            if rule.condition is not None:
-                policy += f" when {{ context.matched.contains({_quote(name)}) }}"
-            if isinstance(rule, AskRule):
-                policy += " unless { context.approved }"
-            policies.append(f"{policy};")
-        return "\n".join(policies)
+            place, _, cause = errors[0].partition("`: ")
+            failed = self._statements.get(place.rpartition("`")[2])
+            rule = failed.rule if failed else f"{self._agent}:error"
+            return Deny(rule, f"its rule could not be judged: {cause or place:.300}", grantable)
+        held = [self._statements[id_] for id_ in sorted(answer.diagnostics.reasons, key=int)]
+        if held and not answer.allowed:
+            # The one to name is one that no grant could lift.
+            first = min(held, key=_reads_grant)
+            reason = first.reason or f'the policy of "{self._agent}" forbids it'
+            return Deny(first.rule, reason, all(map(_reads_grant, held)))
+        if not (permits := [each for each in held if each.permits]):
+            unmet = next(each for each in self._statements.values() if each.permits)
+            return Deny(unmet.rule, "no permit for this tool covers the call", grantable)
+        if asks := [each for each in held if each.asking]:
+            return Ask(asks[0].rule, tuple(each.asking for each in asks if each.asking))
+        return Allow(permits[0].rule)
 
 
-def _quote(text: str) -> str:
-    plain = (c if c.isalnum() or c in "_.-[]" else f"\\u{{{ord(c):x}}}" for c in text)
-    return f'"{"".join(plain)}"'
+def _reads_grant(statement: Statement) -> bool:
+    return ("grant",) in statement.reads or () in statement.reads
+
+
+def _with_server(tool: str) -> list[dict[str, Any]]:
+    """A tool of an MCP server is `in` the action and the tool `SERVER.*`."""
+    groups = [f"{tool[: index + 1]}*" for index, each in enumerate(tool) if each == "."]
+    return [
+        {
+            "uid": {"type": type_, "id": tool},
+            "attrs": {},
+            "parents": [{"type": type_, "id": group} for group in groups if group != tool],
+        }
+        for type_ in ("Action", "Tool")
+    ]

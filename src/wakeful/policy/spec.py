@@ -1,16 +1,29 @@
 """The `policy` key of an agent file."""
 
-from typing import Annotated
+from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
 from wakeful.conditions import check_expression
 from wakeful.durations import DAY
+from wakeful.errors import InvalidInput
+from wakeful.names import check_label, unknown
 from wakeful.spec import Duration, Many, Spec
 
 DEFAULT_EXPIRY = 7 * DAY
+START = "start"
+VARIABLES = (
+    *("args", "agent", "tool", "effect", "user", "tainted"),
+    *("trigger", "trigger_name", "channel", "time"),
+)
 
-Condition = Annotated[str, AfterValidator(lambda text: check_expression(text, ("args", "user")))]
+Condition = Annotated[str, AfterValidator(lambda text: check_expression(text, VARIABLES))]
+People = Many[Annotated[str, AfterValidator(lambda name: check_label("user", name))]]
+
+
+def covers(written: str, tool: str) -> bool:
+    """Whether a tool is the one written, or one of those that `SERVER.*` stands for."""
+    return written == tool or (written.endswith(".*") and tool.startswith(written[:-1]))
 
 
 class Rule(Spec):
@@ -23,10 +36,64 @@ class Rule(Spec):
         return {"tool": value} if isinstance(value, str) else value
 
 
-class AskRule(Rule):
+class Escalation(Spec):
+    after: Annotated[Duration, Field(gt=0)]
+    to: People = ()
+
+
+class Asking(Spec):
+    """Who is asked, and for how long."""
+
     expires: Annotated[Duration, Field(gt=0)] = DEFAULT_EXPIRY
+    approvers: People = ()
+    self_approval: bool = False
+    escalate: Escalation | None = None
+
+    @model_validator(mode="after")
+    def _can_escalate(self) -> Self:
+        if self.escalate and self.escalate.after >= self.expires:
+            raise InvalidInput('the request "expires" before it would escalate')
+        if self.escalate and self.escalate.to and not self.approvers:
+            raise InvalidInput('escalating "to" someone needs "approvers"; without, anyone decides')
+        return self
+
+
+class AskRule(Rule, Asking):
+    pass
+
+
+def _check_sequence(states: dict[str, dict[str, str]]) -> dict[str, dict[str, str]]:
+    if states and START not in states:
+        raise InvalidInput(f'a sequence needs the state "{START}", in which each run begins')
+    reached, ahead = {START}, [START] * bool(states)
+    while ahead:
+        for target in states[ahead.pop()].values():
+            if target not in states:
+                raise InvalidInput(unknown("state", target, states))
+            ahead += [target] * (target not in reached)
+            reached.add(target)
+    if stranded := sorted(states.keys() - reached):
+        raise InvalidInput(f'no call leads from "{START}" to the state "{stranded[0]}"')
+    return states
 
 
 class PolicySpec(Spec):
     ask: Many[AskRule] = ()
     deny: Many[Rule] = ()
+    granted: Many[str] = ()
+    """Tools that it may call only while a grant covers the call."""
+    tainted: Literal["ask", "deny"] | None = None
+    """What becomes of a tainted run's calls that are not `read`."""
+    sequence: Annotated[dict[str, dict[str, str]], AfterValidator(_check_sequence)] = Field(
+        default_factory=dict
+    )
+    """For each state, the tools that may be called in it and the state that success leads to."""
+
+    def mentions(self) -> dict[tuple[str | int, ...], str]:
+        """Each tool that it names, by its place under `policy`."""
+        return {
+            **{("ask", index, "tool"): rule.tool for index, rule in enumerate(self.ask)},
+            **{("deny", index, "tool"): rule.tool for index, rule in enumerate(self.deny)},
+            **{("granted", index): tool for index, tool in enumerate(self.granted)},
+            **{("sequence", state, t): t for state, moves in self.sequence.items() for t in moves},
+        }

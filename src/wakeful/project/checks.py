@@ -11,14 +11,13 @@ from wakeful.agents.definition import (
     OPTIONAL_BUILT_INS,
     Agent,
 )
-from wakeful.agents.runnable import allowed_tools
-from wakeful.agents.tasks import TASKS, for_task
 from wakeful.errors import InvalidInput, Problem, ProjectError
 from wakeful.models.catalog import check_model, check_settings
 from wakeful.names import unknown
-from wakeful.policy.rules import covers
+from wakeful.policy.spec import covers
 from wakeful.project.code import Code
 from wakeful.project.origin import Origin
+from wakeful.project.policy_files import check_rules
 from wakeful.project.settings import MODEL_VARIABLE
 
 
@@ -34,7 +33,7 @@ class Checks:
         problems = [
             *self._code_names(agent, origin),
             *_built_ins(agent, origin),
-            *self._policy(agent, origin),
+            *check_rules(agent, origin, self._tools),
             *_model_settings(agent, origin),
         ]
         for index, name in enumerate(agent.delegates):
@@ -81,19 +80,6 @@ class Checks:
                 yield origin.problem(_unknown("tool", name, self._tools), "tools", index)
         if agent.workflow is not None and agent.workflow not in workflows:
             yield origin.problem(_unknown("workflow", agent.workflow, workflows), "workflow")
-
-    def _policy(self, agent: Agent, origin: Origin) -> Iterator[Problem]:
-        own = {
-            name for task in (None, *TASKS) for name in allowed_tools(for_task(agent, task), task)
-        }
-        for key, rules in (("ask", agent.policy.ask), ("deny", agent.policy.deny)):
-            for index, rule in enumerate(rules):
-                if any(covers(rule.tool, name) or covers(name, rule.tool) for name in own):
-                    continue
-                message = unknown("tool", rule.tool, own)
-                if rule.tool in self._tools:
-                    message = f'the agent has no tool "{rule.tool}"; add it, or remove this rule'
-                yield origin.problem(message, "policy", key, index, "tool")
 
 
 def _unknown(what: str, name: str, known: Collection[str]) -> str:

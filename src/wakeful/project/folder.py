@@ -16,6 +16,7 @@ from wakeful.project.code import Code, load_code
 from wakeful.project.loop_checks import check_loop
 from wakeful.project.mcp import Server, read_servers
 from wakeful.project.origin import Origin, collecting
+from wakeful.project.policy_files import check_policies, read_policies
 from wakeful.project.pricing import check_prices
 from wakeful.project.sandbox_checks import check_sandbox, gates_needing_more
 from wakeful.project.settings import Settings, existing_folder, model_origin, read_settings
@@ -33,6 +34,7 @@ class Project:
     code: Code
     warnings: tuple[Problem, ...] = ()
     servers: dict[str, Server] = field(default_factory=dict)
+    policies: dict[str, str] = field(default_factory=dict)
 
 
 def load_project(
@@ -80,6 +82,9 @@ def load_project(
             problems += check_loop(*defined[index], code)
     problems += check_triggers(defined, dict(names), code, settings)
     servers = read_servers(root, defined, settings, settings_origin, problems, warnings)
+    policies = read_policies(root, problems)
+    if not problems:  # Or a policy would be blamed for naming what has failed to load.
+        problems += check_policies(policies, [agent for agent, _ in defined], code, servers)
     if problems:
         raise ProjectError(dict.fromkeys(problems))
 
@@ -90,7 +95,9 @@ def load_project(
     for agent, origin in defined:
         warnings += warnings_for(complete[agent.name], origin, complete)
         warnings += gates_needing_more(agent, origin)
-    return Project(root, settings, dict(sorted(complete.items())), code, tuple(warnings), servers)
+    return Project(
+        root, settings, dict(sorted(complete.items())), code, tuple(warnings), servers, policies
+    )
 
 
 def _clashes(names: Iterable[tuple[str, str]]) -> Iterable[Problem]:

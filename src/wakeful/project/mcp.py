@@ -86,8 +86,7 @@ def read_entry(folder: Path | None, name: str) -> Entry:
 
 def _mentions(agent: Agent) -> list[tuple[str, _Place]]:
     found: list[tuple[str, _Place]] = [(n, ("tools", i)) for i, n in enumerate(agent.tools)]
-    for key, rules in (("ask", agent.policy.ask), ("deny", agent.policy.deny)):
-        found += [(rule.tool, ("policy", key, i, "tool")) for i, rule in enumerate(rules)]
+    found += [(tool, ("policy", *path)) for path, tool in agent.policy.mentions().items()]
     return [(name, path) for name, path in found if "." in name]
 
 

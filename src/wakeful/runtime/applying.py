@@ -50,6 +50,7 @@ async def apply(ledger: Ledger, project: Project, *, plan_only: bool) -> Plan:
     sections = {"memory": project.settings.memory.model_dump_json(exclude_defaults=True)}
     limits = project.settings.limits
     rules = Rules(limits.concurrency, subscribers(triggers), sections | servers, limits.day_caps())
+    rules = replace(rules, policies=project.policies)
     prices = await asyncio.to_thread(_prices, project, ledger.clock.now())
     budgets = {
         name: agent.budget.caps(of_workflow=agent.workflow is not None)
@@ -91,13 +92,15 @@ async def apply(ledger: Ledger, project: Project, *, plan_only: bool) -> Plan:
     # A model that is new to the fleet shows as its agent's change.
     old = before.rules.prices
     repriced = any(old.get(n) != price and (n in old or not changed) for n, price in prices.items())
+    apart = {"subscribers": rules.subscribers, "prices": {}, "policies": rules.policies}
     return Plan(
         added=[name for name in changed if name not in before.agents],
         changed=[name for name in changed if name in before.agents],
         removed=list(removed),
         code_changed=code_changed,
         settings_changed=bool(before.agents)
-        and (repriced or replace(before.rules, subscribers=rules.subscribers, prices={}) != rules),
+        and (repriced or replace(before.rules, **apart) != rules),
+        policies_changed=before.rules.policies != rules.policies,
         open_runs=touched,
         warnings=list(map(str, project.warnings)),
     )

@@ -1,7 +1,8 @@
 """What a person or a host program can do to sessions, each as one decision on the write path."""
 
+import dataclasses
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from wakeful.clock import iso
 from wakeful.engine import approvals, runs, topics
@@ -30,6 +31,9 @@ from wakeful.runtime.listings import at_place
 from wakeful.runtime.lookup import Place, existing_session, locate, no_approval, no_effect, no_run
 from wakeful.runtime.records import Approval, Effect, Run
 from wakeful.tools.values import to_json
+
+if TYPE_CHECKING:
+    from wakeful.runtime.parts import Parts
 
 T = TypeVar("T")
 
@@ -70,19 +74,26 @@ async def _on_session(
 
 
 async def send(
-    ledger: Ledger, session: str, message: object, user: str | None, key: str | None, steer: bool
+    ledger: Ledger,
+    session: str,
+    message: object,
+    user: str | None,
+    key: str | None,
+    steer: bool,
+    channel: str = "api",
 ) -> Place:
     if session.partition("/")[2].startswith(OWN_KEY):
         raise InvalidInput(f'session keys that start with "{OWN_KEY}" are kept for Wakeful itself')
     delivery = Delivery(plain("message", message))
     digest = None if key is None else runs.input_key(str(key))
+    received = ev.InputReceived(origin=ev.Origin(channel=None if channel == "api" else channel))
 
     def decide(tx: Transaction, stream: Stream[Session]) -> Place:
         control = control_of(tx)
         defined = control.state.require(agent_of(session))
         if steer and "workflow" in control.event(defined.definition).read():
             raise InvalidInput("a workflow cannot be steered; send it a signal instead")
-        run = runs.enqueue(stream, delivery, user=user, key=digest, steer=steer)
+        run = runs.enqueue(stream, delivery, received, user=user, key=digest, steer=steer)
         return Place(session, stream.id, run)
 
     return await _on_session(ledger, session, decide, user, digest)
@@ -168,24 +179,43 @@ async def set_paused(ledger: Ledger, target: str | None, paused: bool, user: str
 
 
 async def decide_approval(
-    ledger: Ledger, id_: str, verdict: ev.Verdict, note: str | None, user: str | None
+    parts: "Parts",
+    id_: str,
+    verdict: ev.Verdict,
+    note: str | None,
+    user: str | None,
+    edit: object = None,
+    period: int | None = None,
 ) -> Approval:
+    ledger, edit = parts.ledger, plain("edit", edit)
     place, note = await locate(ledger, "fx", id_, no_approval), plain("note", note)
+    if edit is not None:
+        if not isinstance(edit, dict):
+            raise InvalidInput("an edit must be a JSON object, with the arguments to change")
+        await parts.catalog.refresh(await ledger.head(CONTROL, FLEET))
 
-    def decide(tx: Transaction, session: Stream[Session]) -> bool:
-        effect = session.state.effects.get(place.seq)
-        if effect is None or effect.status != "asking" or effect.approval is None:
-            return False
-        in_time = tx.now < effect.approval.expires_at
-        approvals.decide(tx, session, effect, verdict if in_time else "expired", note)
-        return in_time
+    def decide(tx: Transaction, session: Stream[Session]) -> list[str] | None:
+        effect, run = session.state.effects.get(place.seq), session.state.run
+        if effect is None or effect.status != "asking" or effect.approval is None or run is None:
+            return None
+        if tx.now >= effect.approval.expires_at:
+            approvals.decide(tx, session, effect, "expired", note)
+            return None
+        approvals.escalate_if_due(tx, session, effect)
+        approvals.require_say(tx, session, effect.id, verdict)
+        if isinstance(edit, dict):
+            agent = parts.catalog.agent(control_of(tx), run.definition, run.input.task)
+            approvals.edit(session, effect, agent.actions.get(effect.tool), edit)
+        made = [] if period is None else approvals.extend(tx, session, effect, period)
+        approvals.decide(tx, session, effect, verdict, note)
+        return made
 
     decided = await _on_session(ledger, place.session, decide, user)
     found = await listings.list_approvals(ledger, at_place(schema.effects, place), limit=1)
     if not found:
         raise no_approval(id_)
-    if decided:
-        return found[0]
+    if decided is not None:
+        return dataclasses.replace(found[0], grants=tuple(decided))
     match (approval := found[0]).status:
         case "expired":
             expiry = iso(int(approval.expires_at.timestamp()) * 1000)

@@ -68,7 +68,7 @@ async def standing_alerts(ledger: Ledger, which: listings.Filter) -> list[Alert]
         alerts.c.weight != "passing",
         and_(alerts.c.run.is_(None), alerts.c.effect.is_(None), recent),
         exists().where(*its_run, as_alerted),
-        exists().where(*its_effect, effects.c.status == "unknown"),
+        exists().where(*its_effect, effects.c.status.in_(("unknown", "asking"))),
     )
     rows = await ledger.database.fetch(
         select(alerts, streams.c.name)

@@ -101,7 +101,9 @@ async def list_sessions(ledger: Ledger, agent: str | None, limit: int) -> list[S
 
 async def list_effects(ledger: Ledger, *filters: Filter, limit: int) -> list[Effect]:
     rows = await _latest(ledger, effects, "requested_at", filters, limit)
-    places = [(row.stream, seq) for row in rows for seq in (row.seq, row.outcome) if seq]
+    places = [
+        (row.stream, seq) for row in rows for seq in (row.edited or row.seq, row.outcome) if seq
+    ]
     events, listed = await ledger.events_at(places), []
     for row in rows:
         account = account_of(events.get((row.stream, row.outcome)))
@@ -121,7 +123,8 @@ async def list_effects(ledger: Ledger, *filters: Filter, limit: int) -> list[Eff
 async def list_approvals(ledger: Ledger, *filters: Filter, limit: int) -> list[Approval]:
     asked = (*filters, effects.c.approval.is_not(None))
     rows = await _latest(ledger, effects, "requested_at", asked, limit)
-    events, now = await ledger.events_at((row.stream, row.seq) for row in rows), ledger.clock.now()
+    events = await ledger.events_at((row.stream, row.edited or row.seq) for row in rows)
+    now = ledger.clock.now()
     return [
         Approval(
             *_describe_call(row, events),
@@ -129,6 +132,7 @@ async def list_approvals(ledger: Ledger, *filters: Filter, limit: int) -> list[A
             row.decided_by,
             to_datetime(row.requested_at),
             to_datetime(row.expires_at),
+            None if row.approvers is None else msgspec.json.decode(row.approvers),
         )
         for row in rows
     ]
@@ -147,7 +151,7 @@ def pending(ledger: Ledger) -> Filter:
 def _describe_call(
     row: Row[Any], events: Mapping[Position, Event]
 ) -> tuple[str, str, str, str, dict[str, Any]]:
-    request = events[row.stream, row.seq]
+    request = events[row.stream, row.edited or row.seq]
     arguments = ERASED if request.erased else request.read() or {}
     if not isinstance(arguments, dict):
         arguments = {"text": arguments}

@@ -1,7 +1,7 @@
 """From the names and ids that people type to streams and places in them."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sqlalchemy import select
 
@@ -10,6 +10,7 @@ from wakeful.errors import InvalidInput, NotFound
 from wakeful.ledger import schema
 from wakeful.ledger.ids import parse_id
 from wakeful.ledger.store import Ledger
+from wakeful.ledger.streams import Kind
 from wakeful.names import check_label, check_name, unknown
 
 MOST_LISTED = 100_000
@@ -52,11 +53,18 @@ def _finder(what: str, listing: str) -> Callable[[str], NotFound]:
 
 no_run = _finder("run", "runs")
 no_approval = _finder("approval", "approvals")
+no_grant = _finder("grant", "grants")
 no_effect = _finder("effect", "effects")
 
 
 async def locate(ledger: Ledger, prefix: str, id_: str, absent: Callable[[str], NotFound]) -> Place:
+    return await locate_in(ledger, SESSION, prefix, id_, absent)
+
+
+async def locate_in(
+    ledger: Ledger, kind: Kind[Any], prefix: str, id_: str, absent: Callable[[str], NotFound]
+) -> Place:
     position = parse_id(prefix, id_)
-    if position is None or (name := await ledger.name_of(SESSION, position[0])) is None:
+    if position is None or (name := await ledger.name_of(kind, position[0])) is None:
         raise absent(id_)
     return Place(name, *position)

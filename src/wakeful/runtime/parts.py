@@ -27,8 +27,10 @@ from wakeful.engine.activation import SessionActivation
 from wakeful.engine.alerts import AlertRaised
 from wakeful.engine.control import CONTROL, FLEET, Control
 from wakeful.engine.events import Account
+from wakeful.engine.grants import GRANTS
 from wakeful.engine.pools import POOL
 from wakeful.engine.presence import LockFiles, Presence
+from wakeful.engine.sequences import SEQUENCE
 from wakeful.engine.sessions import SESSION, run_id
 from wakeful.engine.shift import Activate, Focus
 from wakeful.engine.topics import TOPIC
@@ -67,7 +69,7 @@ DATABASE_VARIABLE = "WAKEFUL_DATABASE_URL"
 OWN_FLEET = "local"
 
 FOLDS = Folds(
-    [CONTROL, SESSION, UNIQUE, POOL, TOPIC, TRIGGER, WAKEUPS, SERVER, MEMORY],
+    [CONTROL, SESSION, UNIQUE, GRANTS, SEQUENCE, POOL, TOPIC, TRIGGER, WAKEUPS, SERVER, MEMORY],
     [TURN, progress.PROGRESS, perception.LAST_RUN, workspace.WORKSPACE],
     [
         *charging.REACTIONS,

@@ -58,6 +58,10 @@ class Approval:
     decided_by: str | None
     requested_at: datetime
     expires_at: datetime
+    approvers: list[str] | None
+    """Who may decide it now. None stands for anyone, though a rule bars the run's own user."""
+    grants: tuple[str, ...] = ()
+    """From `approve` with a period: the grants that it made."""
 
 
 @dataclass(frozen=True)
@@ -165,6 +169,7 @@ class Plan:
     removed: list[str]
     code_changed: bool
     settings_changed: bool
+    policies_changed: bool
     open_runs: list[Touched]
     """The open runs that the change bears on, and how."""
     warnings: list[str]

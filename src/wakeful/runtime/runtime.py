@@ -29,6 +29,8 @@ from wakeful.runtime import (
 )
 from wakeful.runtime import records as r
 from wakeful.runtime.context import Artifact, Meter, list_artifacts, meter, read_artifact
+from wakeful.runtime.governing import Governing
+from wakeful.runtime.granting import check_period
 from wakeful.runtime.importing import Imported, Progress, import_file
 from wakeful.runtime.lookup import Place
 from wakeful.runtime.memory import Memory
@@ -60,7 +62,7 @@ class RunHandle:
         return await self._runtime._working.drive(self._place)
 
 
-class Runtime(Recourse):
+class Runtime(Governing, Recourse):
     """A fleet, open inside this program. Use it with `async with`.
 
     Args:
@@ -70,6 +72,7 @@ class Runtime(Recourse):
         apply: Whether to record the project's definitions on opening.
         work: Whether to do the fleet's work while open.
         drain: How long calls in flight get to finish on closing.
+        channel: What policy sees as the channel of the messages that `send` takes.
     """
 
     def __init__(
@@ -84,11 +87,13 @@ class Runtime(Recourse):
         apply: bool = True,
         work: bool = True,
         drain: str | timedelta = "25s",
+        channel: str = "api",
     ) -> None:
         folder = None if project is None else Path(project).resolve()
         self._source, self._world = Source(folder, agents, tools, workflows), World()
         self._database_url, self._fleet = database_url, fleet and check_name("fleet", fleet)
         self._applies, self._works, self._drain = apply, work, parse_duration(drain) / 1000
+        self._channel = check_name("channel", channel)
         self._opened: tuple[Parts, Working] | None = None
 
     async def __aenter__(self) -> Self:
@@ -195,7 +200,9 @@ class Runtime(Recourse):
         name = lookup.session_name(
             f"{check_name('agent', agent)}/{check_label('session', session)}"
         )
-        place = await commands.send(self._parts.ledger, name, message, user, idempotency_key, steer)
+        place = await commands.send(
+            self._parts.ledger, name, message, user, idempotency_key, steer, self._channel
+        )
         return RunHandle(self, place)
 
     async def signal(
@@ -259,15 +266,27 @@ class Runtime(Recourse):
         return await listings.list_approvals(ledger, listings.pending(ledger), limit=limit)
 
     async def approve(
-        self, id: str, *, note: str | None = None, user: str | None = None
+        self,
+        id: str,
+        *,
+        note: str | None = None,
+        user: str | None = None,
+        edit: object = None,
+        period: str | timedelta | None = None,
     ) -> r.Approval:
-        """Approve one exact call. For a question, `note` is the answer."""
-        return await commands.decide_approval(self._parts.ledger, id, "approved", note, user)
+        """Approve one exact call. For a question, `note` is the answer.
+
+        Args:
+            edit: The arguments to change, by name. Policy then decides on the result.
+            period: Also grant the tool to this session and user for so long.
+        """
+        length = None if period is None else check_period(period)
+        return await commands.decide_approval(self._parts, id, "approved", note, user, edit, length)
 
     async def deny(
         self, id: str, *, note: str | None = None, user: str | None = None
     ) -> r.Approval:
-        return await commands.decide_approval(self._parts.ledger, id, "denied", note, user)
+        return await commands.decide_approval(self._parts, id, "denied", note, user)
 
     async def effects(self, *, unknown: bool = False, limit: int = 100) -> list[r.Effect]:
         """The latest calls that change the world or needed approval, oldest first."""

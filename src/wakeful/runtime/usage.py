@@ -48,7 +48,7 @@ async def report(ledger: Ledger, by: str | Sequence[str], since: Since | None) -
             raise InvalidInput(unknown("grouping", name, GROUPS))
     groups = [usage.c[name] for name in names]
     sums = [func.sum(usage.c[name]).label(name) for name in spending.Usage.__struct_fields__]
-    first = 0 if since is None else _time(since, ledger.clock.now()) // DAY
+    first = 0 if since is None else time_of(since, ledger.clock.now()) // DAY
     query = select(*groups, *sums).where(usage.c.fleet == ledger.fleet, usage.c.day >= first)
     rows = await ledger.database.fetch(query.group_by(*groups))
     # Sorted here, because the two databases collate differently.
@@ -67,7 +67,7 @@ async def report(ledger: Ledger, by: str | Sequence[str], since: Since | None) -
     ]
 
 
-def _time(since: Since, now: int) -> int:
+def time_of(since: Since, now: int) -> int:
     if isinstance(since, date) or re.match(r"\s*\d{4}[-/.]\d", str(since)):
         return parse_time(since)
     if since in ("today", "yesterday"):

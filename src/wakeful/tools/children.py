@@ -64,11 +64,15 @@ class Delegate(InternalBuiltIn):
         if unseen := [each.name for each in handed if {*each.scopes} - {*call.knowledge.scopes}]:
             return Failed(f'read "{unseen[0]}" before you hand it on', "scope")
         why = f"You have been handed the artifacts {', '.join(artifacts)}." if handed else None
+        above = (
+            *(call.input.parent.runs if call.input.parent else ()),
+            (call.session, call.input.run),
+        )
         runs.enqueue(
             child,
             Delivery(message, why=why),
             InputReceived(
-                parent=Parent(call.session, call.effect.id, lineage),
+                parent=Parent(call.session, call.effect.id, lineage, above),
                 origin=call.origin,
                 knew=call.knowledge.shared(call.input.began or 0),
             ),

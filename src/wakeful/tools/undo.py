@@ -75,7 +75,10 @@ class _Undo(External):
         except StoreError as error:
             return Failed(str(error), error.code)
         request, outcome = events[places[0]], events[places[1]]
-        if request.erased or outcome.erased:
+        given = request
+        if isinstance(outcome.data, ev.EffectSettled) and (edited := outcome.data.edited):
+            given = (await self._ledger.events_at([(stream, edited)]))[stream, edited]
+        if given.erased or outcome.erased:
             return Failed(f"{effect_id(stream, request.seq)} has been erased", "erased")
         data = request.data
         assert isinstance(data, ev.EffectRequested)
@@ -84,7 +87,7 @@ class _Undo(External):
             stream,
             Effect(request.seq, request.id, request.at, data),
             Input(data.run, request.at, request.user),
-            request.read() or {},
+            given.read() or {},
             call.authorities,
         )
         return await self._tool.undo(call, original, outcome.read(Account).value)

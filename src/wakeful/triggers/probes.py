@@ -48,6 +48,9 @@ def finish(tx: Transaction, trigger: Stream[Trigger], spec: TriggerSpec, end: Ev
         if held.hold.probe != ended.run:
             continue
         occurrence, account = release(trigger, held), end.read(Account)
+        if tx.observe(SESSION, session_of(trigger.head.agent, spec)).state.knowledge.tainted:
+            # The run is told what the condition's tool answered.
+            occurrence = replace(occurrence, origin=replace(occurrence.origin, tainted=True))
         if trigger.state.paused and not occurrence.by_hand:
             hold(trigger, ev.TriggerHeld(occurrence, "pause"))
         elif spec.when is None:

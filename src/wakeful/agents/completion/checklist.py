@@ -9,11 +9,13 @@ from wakeful.agents.completion.progress import PROGRESS, EntryClaimed, PlanCommi
 from wakeful.agents.completion.spec import MOST_ENTRIES, Entry, Gate, PlannedEntry
 from wakeful.engine.actions import Action, Authority, Call, Succeeded
 from wakeful.engine.arguments import BuiltIn, InternalBuiltIn
+from wakeful.engine.authorizing import facts_of
 from wakeful.engine.sessions import SESSION
 from wakeful.engine.state import Session
 from wakeful.errors import InvalidInput
 from wakeful.ledger.transaction import Stream, Transaction
-from wakeful.policy.rules import Allow, Deny
+from wakeful.policy.decisions import Allow, Deny
+from wakeful.policy.sequences import governs
 
 # With these, a schema of a few lines can keep a worker busy for ever.
 _COSTLY = ("pattern", "patternProperties", "$ref", "$dynamicRef", "$recursiveRef")
@@ -70,8 +72,12 @@ class CommitPlan(InternalBuiltIn):
         if tool is None or tool.effect != "read" or isinstance(tool, BuiltIn) or name[0] == "(":
             raise InvalidInput(f'"{name:.80}" is not one of your listed read-only tools')
         arguments = tool.check(gate.args)
+        facts = facts_of(call.input, name, tool, arguments, call.effect.at, call.knowledge.tainted)
         for agent in call.authorities:
-            decision = agent.policy.decide(name, arguments, call.input.user, approved=False)
+            # A gate is checked in a run of its own, where the sequence would start afresh.
+            if governs(agent.policy.sequence, name):
+                raise InvalidInput(f'"{name}" is part of a sequence, so a plan cannot call it')
+            decision = agent.policy.decide(facts)
             # Only the agent's own rules are met again when the gate is checked.
             own = agent is call.authorities[0]
             if isinstance(decision, Deny) or not (own or isinstance(decision, Allow)):

@@ -32,11 +32,29 @@ async def approvals(cli: Invocation, limit: options.Limit = 1000) -> None:
         cli.hint(f"These are the latest {limit:,}; --limit shows more.")
 
 
-async def approve(cli: Invocation, id: Id, note: Note = None, user: options.User = None) -> None:
+async def approve(
+    cli: Invocation,
+    id: Id,
+    note: Note = None,
+    user: options.User = None,
+    edit: Annotated[
+        str | None, Option("--edit", metavar="JSON", help="Change these arguments first.")
+    ] = None,
+    period: Annotated[
+        str | None, Option("--for", metavar="SPAN", help="And this session's next calls of it.")
+    ] = None,
+) -> None:
     """Let one exact call go ahead."""
+    changes = None if edit is None else json_of("edit", edit)
+    if edit is not None and changes is None:
+        raise InvalidInput("an edit must be a JSON object, with the arguments to change")
     async with cli.runtime() as runtime:
-        call = await runtime.approve(id, note=note, user=user)
-        cli.answer(call, f"Approved {call.id}: {call.session} may call {call.tool}.")
+        call = await runtime.approve(id, note=note, user=user, edit=changes, period=period)
+        what = f"{as_call(call.tool, call.arguments)}, if policy allows that" if edit else call.tool
+        cli.answer(call, f"Approved {call.id}: {call.session} may call {what}.")
+        if call.grants:
+            revoking = (cli.spell("revoke", each) for each in call.grants)
+            cli.hint(f"It need not ask again for {period}. To end that sooner:", *revoking)
         await cli.hint_if_no_worker(runtime)
 
 

@@ -68,6 +68,8 @@ async def apply(
     lines += [Styled(f"- {name}", "red") for name in changes.removed]
     if changes.code_changed:
         lines.append(Styled("~ the code in tools/", "yellow"))
+    if changes.policies_changed:
+        lines.append(Styled("~ the rules in policies/", "yellow"))
     if changes.settings_changed:
         lines.append(Styled("~ the fleet's settings", "yellow"))
     for line in lines:

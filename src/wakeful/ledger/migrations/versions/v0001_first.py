@@ -61,7 +61,7 @@ CREATE INDEX wakeful_runs_open ON wakeful_runs (fleet, status) WHERE ended_at IS
 CREATE TABLE wakeful_effects (
     stream {int} NOT NULL, seq {int} NOT NULL, fleet {int} NOT NULL, run {int} NOT NULL,
     tool TEXT NOT NULL, effect TEXT NOT NULL, status TEXT NOT NULL, approval TEXT, decided_by TEXT,
-    expires_at {int}, outcome {int}, requested_at {int} NOT NULL,
+    expires_at {int}, approvers TEXT, edited {int}, outcome {int}, requested_at {int} NOT NULL,
     PRIMARY KEY (stream, seq)) {clustered};
 CREATE INDEX wakeful_effects_by_time ON wakeful_effects (fleet, requested_at);
 CREATE INDEX wakeful_effects_stuck ON wakeful_effects (fleet, status)

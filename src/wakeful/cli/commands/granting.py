@@ -1,0 +1,83 @@
+"""Authority that is lent for a while."""
+
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from wakeful.cli import options
+from wakeful.cli.invocation import Invocation
+from wakeful.cli.wording import relative
+
+if TYPE_CHECKING:
+    from wakeful.runtime.granting import Grant
+
+
+async def grant(
+    cli: Invocation,
+    agent: Annotated[str, Argument(metavar="AGENT", help="The agent's name.")],
+    tool: Annotated[str, Argument(metavar="TOOL", help="One of the tools that it lists.")],
+    purpose: Annotated[str, Option("--purpose", metavar="TEXT", help="What it is for.")],
+    period: Annotated[str, Option("--for", metavar="SPAN", help="How long it lasts.")] = "1h",
+    uses: Annotated[
+        int | None, Option("--uses", metavar="N", help="At most so many calls.")
+    ] = None,
+    session: Annotated[
+        str | None, Option("--session", metavar="KEY", help="Only in this session.")
+    ] = None,
+    for_user: Annotated[
+        str | None, Option("--for-user", metavar="NAME", help="Only in this user's runs.")
+    ] = None,
+    condition: Annotated[
+        str | None, Option("--if", metavar="CEL", help="Only where this holds of the call.")
+    ] = None,
+    user: options.User = None,
+) -> None:
+    """Let an agent call a tool unasked, for a while."""
+    async with cli.applied() as runtime:
+        given = await runtime.grant(
+            *(agent, tool),
+            purpose=purpose,
+            period=period,
+            uses=uses,
+            session=session,
+            for_user=for_user,
+            condition=condition,
+            user=user,
+        )
+    lasts = f"uses: {_uses(given)}; scope: {_scope(given)}; expires {relative(given.expires_at)}"
+    cli.answer(given, f"Granted {given.id}: {agent} may call {tool} ({lasts}).")
+
+
+async def revoke(
+    cli: Invocation,
+    id: Annotated[str, Argument(metavar="ID", help="A grant's id, as `grants` lists it.")],
+    user: options.User = None,
+) -> None:
+    """End a grant now."""
+    async with cli.runtime() as runtime:
+        ended = await runtime.revoke(id, user=user)
+    cli.answer(ended, f"Revoked {ended.id}, which let {ended.agent} call {ended.tool}.")
+
+
+async def grants(cli: Invocation, agent: options.OneAgent = None) -> None:
+    """List the grants that are active."""
+    async with cli.runtime() as runtime:
+        found = await runtime.grants(agent)
+    rows = [
+        (g.id, g.agent, g.tool, _uses(g), relative(g.expires_at), g.by, _scope(g), g.purpose)
+        for g in found
+    ]
+    headings = "GRANT AGENT TOOL USES EXPIRES BY SCOPE PURPOSE"
+    cli.listing(found, headings, rows, empty="No grant is active.")
+
+
+def _uses(given: "Grant") -> str:
+    return f"{given.used} of {given.uses or 'any'}"
+
+
+def _scope(given: "Grant") -> str:
+    parts = (given.session, given.user and f"for {given.user}", given.condition)
+    return ", ".join(filter(None, parts)) or "all"
+
+
+COMMANDS = (grant, revoke, grants)

@@ -1,0 +1,128 @@
+"""Whether a call may go ahead: each agent's policy, with its sequence, grants and approval."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from msgspec import Struct
+
+from wakeful.engine import grants, sequences
+from wakeful.engine.actions import Action, Agent, Authority
+from wakeful.engine.events import Attempt, Input
+from wakeful.engine.grants import GRANTS, GrantUsed, grant_id
+from wakeful.engine.sequences import SEQUENCE
+from wakeful.engine.sessions import SESSION, effect_id, run_id
+from wakeful.engine.state import Effect, Session
+from wakeful.ledger.transaction import Stream, Transaction
+from wakeful.policy.decisions import Allow, Ask, Deny, Facts, Terms, terms_of
+from wakeful.policy.sequences import advance, governs
+
+
+class Question(Struct, frozen=True):
+    """A person must decide. It has no terms if the call is itself a question to them."""
+
+    rule: str
+    expires: int
+    terms: Terms | None = None
+    # The agents whose rules ask.
+    agents: tuple[str, ...] = ()
+
+
+class Leave(Struct, frozen=True):
+    """What policy allows, once its question, if it has one, is answered."""
+
+    rule: str
+    question: Question | None = None
+    # Each as its agent and number.
+    grants: tuple[tuple[str, int], ...] = ()
+    # Each run whose sequence governs the call, and the state that success leads it to.
+    moves: tuple[tuple[str, str], ...] = ()
+
+
+BUILT_IN = Leave("built-in")
+
+
+def facts_of(
+    input_: Input,
+    tool: str,
+    action: Action | None,
+    arguments: Mapping[str, Any],
+    now: int,
+    tainted: bool,
+) -> Facts:
+    origin = input_.origin
+    channel = origin.channel or ("api" if origin.kind == "chat" else origin.kind)
+    source = (input_.user, origin.kind, input_.trigger or origin.trigger, channel)
+    if action is None:
+        return Facts(tool, arguments, "once", *source, now, tainted)
+    return Facts(tool, arguments, action.effect, *source, now, tainted, lambda: action.parameters)
+
+
+def runs_of(session: str, input_: Input) -> list[tuple[str, int]]:
+    """The run and those above it, each as its session and number, in the authorities' order."""
+    return [(session, input_.run), *(input_.parent.runs if input_.parent else ())]
+
+
+def authorize(
+    tx: Transaction,
+    session: Stream[Session],
+    input_: Input,
+    agents: Sequence[Agent],
+    call: tuple[str, Action | None, Mapping[str, Any]],
+    effect: Effect | None,
+) -> Leave | Deny:
+    """The strictest answer of all who have a say."""
+    tool, action, _ = call
+    authority = action.authority if action else Authority.AGENT
+    if authority is Authority.NOBODY:
+        return BUILT_IN
+    facts = facts_of(input_, *call, tx.now, session.state.knowledge.tainted)
+    runs, rules, asks, used, moves = runs_of(session.name, input_), [], {}, [], []
+    paid = effect.attempt.grants if effect and effect.attempt else ()
+    for index, agent in enumerate(agents if authority is Authority.LINEAGE else agents[:1]):
+        policy = agent.policy
+        decision = policy.decide(facts)
+        if not isinstance(decision, Allow) and not _is_approved(decision, facts, effect):
+            active = partial(grants.covering, tx, agent.name, facts, dict(runs), paid)
+            decision, grant = policy.try_grants(facts, decision, active)
+            used += [(agent.name, grant.id)] if grant else []
+        if isinstance(decision, Deny):
+            return decision
+        if isinstance(decision, Ask):
+            asks[agent.name] = decision
+        if policy.sequence and governs(policy.sequence, tool):
+            run = run_id(tx.id_of(SESSION, runs[index][0]), runs[index][1])
+            stage, own = tx.open(SEQUENCE, run).state, effect and effect_id(session.id, effect.id)
+            others = [to for id_, to in stage.under_way.items() if id_ != own]
+            target = advance(agent.name, policy.sequence, stage.state, others, tool)
+            if isinstance(target, Deny):
+                return target
+            moves.append((run, target))
+        rules.append(decision.rule)
+    question = None
+    if unmet := [ask for ask in asks.values() if not _is_approved(ask, facts, effect)]:
+        terms = terms_of([each for ask in asks.values() for each in ask.asking], facts.user)
+        expires = min(ask.expires for ask in asks.values())
+        question = Question(unmet[0].rule, expires, terms, tuple(asks))
+    return Leave(rules[0], question, tuple(used), tuple(moves))
+
+
+def _is_approved(decision: Ask | Deny, facts: Facts, effect: Effect | None) -> bool:
+    """By someone whom today's rules accept for these arguments, which an edit may have changed."""
+    approval = effect.approval if effect else None
+    if isinstance(decision, Deny) or approval is None or approval.verdict != "approved":
+        return False
+    return decision.is_met_by(approval.by or "", facts.user, escalated=approval.escalated)
+
+
+def cited(tx: Transaction, leave: Leave) -> tuple[str, ...]:
+    return tuple(grant_id(tx.id_of(GRANTS, agent), id_) for agent, id_ in leave.grants)
+
+
+def take_up(tx: Transaction, leave: Leave, call: str, earlier: Attempt | None) -> None:
+    """Together with the intent: spend a use of each grant, and take a place in each sequence."""
+    for (agent, grant), id_ in zip(leave.grants, cited(tx, leave), strict=True):
+        if earlier is None or id_ not in earlier.grants:
+            tx.open(GRANTS, agent).append(GrantUsed(grant, call))
+    for run, leads_to in leave.moves:
+        sequences.enter(tx, run, call, leads_to)

@@ -1,0 +1,104 @@
+"""What policy is asked about a call, and what it answers."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from msgspec import Struct
+
+from wakeful.clock import to_datetime
+from wakeful.conditions import holds, names_in
+from wakeful.policy.spec import Asking
+
+
+class Facts(Struct, frozen=True):
+    tool: str
+    arguments: Mapping[str, Any]
+    effect: str
+    user: str | None
+    trigger: str
+    trigger_name: str | None
+    channel: str
+    time: int
+    tainted: bool
+    # The arguments' JSON Schema, which few decisions need.
+    parameters: Callable[[], Mapping[str, Any]] = dict
+
+    def meet(self, condition: str, agent: str) -> bool:
+        """Raises `ConditionError`."""
+        values: dict[str, Any] = {"args": self.arguments, "agent": agent}
+        for name in names_in(condition) & {*self.__struct_fields__}:
+            values[name] = to_datetime(self.time) if name == "time" else getattr(self, name)
+        return holds(condition, values)
+
+
+class Terms(Struct, frozen=True, omit_defaults=True):
+    """Who may approve a call. Without `approvers`, anyone may."""
+
+    approvers: tuple[str, ...] | None = None
+    # The run's user, unless the rule lets them approve their own calls.
+    barred: str | None = None
+    escalate_after: int | None = None
+    further: tuple[str, ...] = ()
+
+    def named(self, *, escalated: bool) -> list[str] | None:
+        if self.approvers is None:
+            return None
+        return [p for p in (*self.approvers, *self.further * escalated) if p != self.barred]
+
+    def refusal(self, person: str, *, escalated: bool) -> str | None:
+        if person == self.barred:
+            return f'it was asked on behalf of "{person}", so someone else must approve it'
+        if (named := self.named(escalated=escalated)) is None or person in named:
+            return None
+        if not named:
+            return "none of its approvers is left to decide it"
+        return f'only {" or ".join(named)} may decide it, and not "{person}"'
+
+
+def terms_of(rules: Sequence[Asking], user: str | None) -> Terms:
+    """One approval answers every rule that asks, so its giver must satisfy them all."""
+    barred = None if all(rule.self_approval for rule in rules) else user
+    after = min((rule.escalate.after for rule in rules if rule.escalate), default=None)
+    if not (naming := [rule for rule in rules if rule.approvers]):
+        return Terms(None, barred, after)
+    first = set.intersection(*({*rule.approvers} for rule in naming))
+    later = set.intersection(
+        *({*rule.approvers, *(rule.escalate.to if rule.escalate else ())} for rule in naming)
+    )
+    return Terms(tuple(sorted(first)), barred, after, tuple(sorted(later - first)))
+
+
+class Covering(Struct, frozen=True):
+    """An active grant whose scope takes in the call."""
+
+    id: int
+    purpose: str
+    by: str
+
+
+class Allow(Struct, frozen=True):
+    rule: str
+
+
+class Ask(Struct, frozen=True):
+    rule: str
+    asking: tuple[Asking, ...]
+    # False where a rule insists on `context.approved`, which no grant stands in for.
+    grantable: bool = True
+
+    @property
+    def expires(self) -> int:
+        return min(each.expires for each in self.asking)
+
+    def is_met_by(self, person: str, user: str | None, *, escalated: bool = True) -> bool:
+        return terms_of(self.asking, user).refusal(person, escalated=escalated) is None
+
+
+class Deny(Struct, frozen=True):
+    rule: str
+    reason: str
+    # Whether a rule that looks at grants has denied it.
+    grantable: bool = False
+
+
+Decision = Allow | Ask | Deny

@@ -1,0 +1,112 @@
+"""The Cedar schema of a fleet, and what is wrong with a policy in its light."""
+
+import re
+from collections.abc import Collection, Iterator, Mapping
+
+import cedarpy
+
+from wakeful.errors import Problem
+from wakeful.names import unknown
+from wakeful.policy.rules import CONTEXT
+from wakeful.policy.spec import covers
+from wakeful.policy.statements import Path, Statement
+from wakeful.policy.values import Schema, may_have, quote, resolved, type_of
+
+_FACTS = """\
+    effect: String, user?: String, trigger: String, trigger_name?: String, channel: String,
+    time: datetime, tainted: Bool, approved: Bool, grant?: String"""
+_ABSENT = re.compile(r"attribute `(.+)` in context for Action::\"(.+)\" not found")
+_OPTIONAL = re.compile(r"optional attribute `(?:(.+)\.)?(.+?)` in context")
+
+
+def schema_text(agents: Collection[str], tools: Mapping[str, Schema]) -> str:
+    """One action for each tool. A tool whose arguments are not known has the schema `{}`."""
+    lines = [
+        f"entity Agent enum [{', '.join(map(quote, sorted(agents)))}];",
+        f"entity Tool enum [{', '.join(map(quote, sorted(tools)))}];",
+    ]
+    for name, parameters in sorted(tools.items()):
+        lines += [
+            f"\naction {quote(name)} appliesTo {{\n  principal: Agent, resource: Tool, context: {{",
+            f"    args: {type_of(parameters, parameters) or '{}'},\n{_FACTS}\n  }}\n}};",
+        ]
+    return "\n".join(lines)
+
+
+class Validator:
+    def __init__(self, agents: Mapping[str, Collection[str]], tools: Mapping[str, Schema]) -> None:
+        """`agents` has each one's tools, where `SERVER.*` may stand for several."""
+        self._agents, self._tools = agents, tools
+        self._schemas: dict[tuple[frozenset[str], frozenset[str]], cedarpy.Schema] = {}
+
+    def problems(self, statement: Statement) -> list[Problem]:
+        """At most one, as the first fault is mostly the cause of the rest."""
+        for word, message in self._faults(statement):
+            return [Problem(statement.file, statement.line_of(word), message)]
+        return []
+
+    def _faults(self, statement: Statement) -> Iterator[tuple[str, str]]:
+        entities = statement.entities
+        for type_, name in entities:
+            if type_ == "Agent" and name not in self._agents:
+                yield f'"{name}"', unknown("agent", name, self._agents)
+            elif type_ != "Agent" and not any(_overlap(name, tool) for tool in self._tools):
+                yield f'"{name}"', unknown("tool", name, self._tools)
+        named = {name for type_, name in entities if type_ != "Agent"}
+        for slot in ("action", "resource"):
+            if statement.tree[slot]["op"] == "==" and any(
+                name.endswith(".*") for name in statement.named(slot) or ()
+            ):
+                yield '.*"', f'for all of a server\'s tools, write "{slot} in"'
+        listed = {t for a, own in self._agents.items() if statement.is_for_agent(a) for t in own}
+        among = listed | {name for name in named if any(covers(each, name) for each in listed)}
+        if not (tools := {t: self._tools.get(t, {}) for t in among if statement.is_for_tool(t)}):
+            yield "action", "it never applies, as no agent in its scope lists the tool"
+        for path in sorted(statement.reads):
+            yield from _unknown_field(path, tools)
+        yield from self._type_faults(statement, tools, named)
+
+    def _type_faults(
+        self, statement: Statement, tools: Mapping[str, Schema], named: set[str]
+    ) -> Iterator[tuple[str, str]]:
+        # Against only the tools that its scope admits, since it is evaluated for no others.
+        key = (frozenset(tools), frozenset(named - tools.keys()))
+        if key not in self._schemas:
+            text = schema_text(self._agents, tools).split("\n")
+            text[1] = f"entity Tool enum [{', '.join(map(quote, {*tools, *named}))}];"
+            text += [f"action {quote(name)};" for name in key[1]]
+            self._schemas[key] = cedarpy.Schema.from_str("\n".join(text))
+        for error in cedarpy.validate_policies(statement.text, self._schemas[key]).errors:
+            said = re.sub(r"^for policy `policy0`[,:] ", "", error.error)
+            if absent := _ABSENT.match(said):
+                _, *path = absent[1].split(".")
+                if may_have(tools.get(absent[2], {}), path) is None:
+                    continue
+                advice = f'narrow the action, or first test "context has {absent[1]}"'
+                yield absent[1], f'the tool "{absent[2]}" has no {absent[1]}; {advice}'
+            elif optional := _OPTIONAL.search(said):
+                path_ = ".".join(filter(None, optional.groups()))
+                yield path_, f'context.{path_} may be absent; first test "context has {path_}"'
+            elif "expected decimal" in said or "saw decimal" in said:
+                example = 'a float is a decimal, compared as in x.greaterThan(decimal("1.5"))'
+                yield "context.args", f"{said}; {example}, and an int as in x > 1"
+            elif "applicable action" not in said or not any(t.endswith(".*") for t in tools):
+                yield "when", said
+
+
+def _overlap(one: str, other: str) -> bool:
+    return covers(one, other) or covers(other, one)
+
+
+def _unknown_field(path: Path, tools: Mapping[str, Schema]) -> Iterator[tuple[str, str]]:
+    """Cedar lets `has` name anything, and a misspelt `forbid` would then never apply."""
+    if path and path[0] not in CONTEXT:
+        yield path[0], unknown("field of context", path[0], CONTEXT)
+    elif path[:1] == ("args",) and all(may_have(s, path[1:]) is False for s in tools.values()):
+        known = set[str]()
+        for schema in tools.values():
+            part = schema
+            for name in path[1:-1]:
+                part, _ = resolved(part.get("properties", {}).get(name), schema)
+            known |= part.get("properties", {}).keys()
+        yield path[-1], unknown("argument", path[-1], known)

@@ -1,0 +1,27 @@
+"""Legal call sequences: which tools a state admits, and where their success leads."""
+
+from collections.abc import Collection, Mapping
+
+from wakeful.policy.decisions import Deny
+from wakeful.policy.spec import covers
+
+States = Mapping[str, Mapping[str, str]]
+
+
+def governs(states: States, tool: str) -> bool:
+    return any(covers(written, tool) for moves in states.values() for written in moves)
+
+
+def advance(
+    agent: str, states: States, state: str, under_way: Collection[str], tool: str
+) -> str | Deny:
+    """The state after the call succeeds. `under_way` holds where unsettled calls would lead."""
+    rule, moves = f"{agent}:policy.sequence", states.get(state, {})
+    target = moves.get(tool) or next((moves[name] for name in moves if covers(name, tool)), None)
+    # Calls may overlap only if the state is the same whichever of them succeeds first.
+    if under_way and {target, *under_way} != {state}:
+        return Deny(rule, "an earlier call of its sequence has not ended; call it again after that")
+    if target is None:
+        allowed = ", ".join(sorted(moves)) or "nothing more"
+        return Deny(rule, f'it is out of order: the state "{state}" allows {allowed}')
+    return target

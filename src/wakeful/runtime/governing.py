@@ -1,0 +1,55 @@
+"""The part of `Runtime` that lends authority and looks into policy."""
+
+from abc import ABC, abstractmethod
+from datetime import timedelta
+
+from wakeful.engine.grants import Wording
+from wakeful.runtime import granting
+from wakeful.runtime.commands import actor_for
+from wakeful.runtime.granting import Grant
+from wakeful.runtime.parts import Parts
+from wakeful.runtime.policies import Policies
+
+
+class Governing(ABC):
+    @property
+    @abstractmethod
+    def _parts(self) -> Parts: ...
+
+    @property
+    def policy(self) -> Policies:
+        return Policies(self._parts)
+
+    async def grant(
+        self,
+        agent: str,
+        tool: str,
+        *,
+        purpose: str,
+        period: str | timedelta = "1h",
+        uses: int | None = None,
+        session: str | None = None,
+        for_user: str | None = None,
+        condition: str | None = None,
+        user: str | None = None,
+    ) -> Grant:
+        """Let an agent call one of its tools without asking, or one that is under `granted`.
+
+        Args:
+            session: Only for the runs of this session (`KEY` or `AGENT/KEY`), and their children.
+            for_user: Only for the runs made on behalf of this user.
+            condition: Only for the calls of which this CEL holds.
+            user: Who gives it. It lifts only an ask that they could approve.
+        """
+        terms = (Wording(purpose, condition), period, uses, session, for_user)
+        return await granting.give(self._parts.ledger, agent, tool, *terms, actor_for(user))
+
+    async def revoke(self, id: str, *, user: str | None = None) -> Grant:
+        """End a grant. An attempt that has begun goes on, and no further one begins under it."""
+        return await granting.revoke(self._parts.ledger, id, actor_for(user))
+
+    async def grants(self, agent: str | None = None) -> list[Grant]:
+        """Those that are neither expired, spent nor revoked."""
+        if agent is not None:
+            (await self._parts.control()).require(agent)
+        return await granting.active(self._parts.ledger, agent)

@@ -1,0 +1,130 @@
+"""Giving, revoking and listing grants."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from sqlalchemy import select
+
+from wakeful.agents.definition import Agent
+from wakeful.clock import to_datetime
+from wakeful.conditions import check_expression
+from wakeful.durations import DAY, parse_duration
+from wakeful.engine import grants
+from wakeful.engine.control import SEE_CONTROL, control_of
+from wakeful.engine.grants import GRANTS, Granted, GrantIssued, GrantRevoked, Grants, Wording
+from wakeful.engine.sessions import agent_of
+from wakeful.errors import InvalidInput, NotFound
+from wakeful.ledger.schema import streams
+from wakeful.ledger.store import Ledger
+from wakeful.ledger.transaction import NeedStream, Stream, Transaction
+from wakeful.names import check_label, unknown
+from wakeful.policy.spec import VARIABLES, covers
+from wakeful.project.policy_files import tools_of
+from wakeful.runtime.lookup import locate_in, no_grant, session_name
+
+LONGEST_GRANT = 366 * DAY
+MOST_USES = 10**9
+
+
+@dataclass(frozen=True)
+class Grant:
+    id: str
+    agent: str
+    tool: str
+    purpose: str
+    session: str | None
+    user: str | None
+    condition: str | None
+    uses: int | None
+    """How many calls it covers in all; None for any number."""
+    used: int
+    by: str
+    expires_at: datetime
+
+
+def check_period(period: str | timedelta) -> int:
+    if not 0 < (length := parse_duration(period)) <= LONGEST_GRANT:
+        raise InvalidInput("a grant must last for some time, and for 366 days at most")
+    return length
+
+
+async def give(
+    ledger: Ledger,
+    agent: str,
+    tool: str,
+    wording: Wording,
+    period: str | timedelta,
+    uses: int | None,
+    session: str | None,
+    user: str | None,
+    actor: str,
+) -> Grant:
+    check_label("purpose", wording.purpose)
+    length = check_period(period)
+    if wording.condition is not None:
+        check_expression(wording.condition, VARIABLES)
+    if uses is not None and (type(uses) is not int or not 0 < uses <= MOST_USES):
+        raise InvalidInput(f"a grant's uses must be from 1 to {MOST_USES:,}")
+    if session is not None:
+        session = session_name(session if "/" in session else f"{agent}/{session}")
+    scope = (session, None if user is None else check_label("user", user))
+
+    def decide(tx: Transaction) -> Grant:
+        control = control_of(tx)
+        stored = control.event(control.state.require(agent).definition).read()
+        control.state.require(agent_of(session or agent))
+        own = tools_of(Agent.model_validate(stored))
+        if not any(covers(each, check_label("tool", tool)) or covers(tool, each) for each in own):
+            message = unknown("tool", tool, own)
+            raise NotFound(f'{message}\nA grant covers only a tool that "{agent}" lists.')
+        id_ = grants.issue(tx, agent, GrantIssued(tool, tx.now + length, uses, *scope), wording)
+        stream = tx.open(GRANTS, agent)
+        return _shown(stream, id_, stream.state.held[id_])
+
+    return await ledger.write(decide, SEE_CONTROL, NeedStream(GRANTS, agent), actor=actor)
+
+
+async def revoke(ledger: Ledger, id_: str, actor: str) -> Grant:
+    place = await locate_in(ledger, GRANTS, "grant", id_, no_grant)
+
+    def decide(tx: Transaction) -> Grant:
+        stream = tx.open(GRANTS, place.session)
+        if (granted := stream.state.held.get(place.seq)) is None:
+            raise no_grant(id_)
+        stream.append(GrantRevoked(place.seq))
+        return _shown(stream, place.seq, granted)
+
+    return await ledger.write(decide, NeedStream(GRANTS, place.session), actor=actor)
+
+
+async def active(ledger: Ledger, agent: str | None) -> list[Grant]:
+    query = select(streams.c.name).where(
+        streams.c.fleet == ledger.fleet, streams.c.kind == GRANTS.name
+    )
+    names = [agent] if agent else sorted(row.name for row in await ledger.database.fetch(query))
+
+    def look(tx: Transaction) -> list[Grant]:
+        listed = []
+        for stream in tx.open_all(GRANTS, names, lock=False):
+            held = stream.state.held
+            ids = [
+                n for n, each in held.items() if tx.now < each.issued.until and not each.is_spent
+            ]
+            stream.preload(ids)
+            listed += [_shown(stream, id_, held[id_]) for id_ in sorted(ids)]
+        return listed
+
+    return await ledger.write(look, actor="") if names else []
+
+
+def _shown(stream: Stream[Grants], id_: int, granted: Granted) -> Grant:
+    event, issued = stream.event(id_), granted.issued
+    wording = Wording("(erased)") if event.erased else event.read(Wording)
+    return Grant(
+        *(grants.grant_id(stream.id, id_), stream.name, issued.tool, wording.purpose),
+        *(issued.session, issued.user, wording.condition),
+        issued.uses,
+        granted.used,
+        granted.by,
+        to_datetime(issued.until),
+    )

@@ -1,0 +1,59 @@
+"""From the calls that an agent has made to the shortest lists that would have allowed them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from wakeful.agents.definition import DELEGATE, Agent
+from wakeful.engine.authorizing import runs_of
+from wakeful.engine.sessions import agent_of
+from wakeful.memory.access import resolve
+from wakeful.policy.spec import covers
+from wakeful.runtime.past_calls import PastCall
+
+
+@dataclass(frozen=True)
+class Proposal:
+    agent: str
+    runs: int
+    tools: list[str]
+    delegates: list[str]
+    read: list[str]
+    write: list[str]
+    unused: list[str]
+    """What the agent's file lists today, and the proposal leaves out."""
+
+
+def propose(agent: Agent, calls: Sequence[PastCall]) -> Proposal:
+    """A child may use only what its parent may, so the children's calls count too."""
+    runs, tools, delegates = set[tuple[str, int]](), set[str](), set[object]()
+    memory = agent.memory
+    # A block is there to be shown, even while it is empty.
+    read = {block.stored_in for block in memory.blocks.values()}
+    write = {block.stored_in for block in memory.blocks.values() if block.writable}
+    write.update(memory.write[: bool(memory.auto_save or memory.extract)])
+    for call in calls:
+        ours = [run for run in runs_of(call.session, call.input) if agent_of(run[0]) == agent.name]
+        if not ours or call.attempt is None:
+            continue
+        if call.input.task is None:
+            runs.update(ours)
+            tools.add(call.tool)
+        if call.tool == DELEGATE and agent_of(call.session) == agent.name and call.arguments:
+            delegates.add(call.arguments.get("agent"))
+        learnt, user = call.settled.learnt if call.settled else None, call.input.user
+        seen = {*learnt.scopes, *(s.scope for s in learnt.seen if not s.own)} if learnt else ()
+        read |= {each for each in memory.read if resolve(each, agent.name, user) in seen}
+        if call.tool == "remember" and call.settled and call.settled.status == "succeeded":
+            named = (call.arguments or {}).get("scope")
+            found = [(each, resolve(each, agent.name, user)) for each in memory.write]
+            write.update([each for each, scope in found if scope and named in (None, scope)][:1])
+    kept = [tool for listed in agent.tools for tool in sorted(tools) if covers(listed, tool)]
+    lists = (
+        ("tools", agent.tools, kept),
+        ("delegates", agent.delegates, [name for name in agent.delegates if name in delegates]),
+        ("read", memory.read, [scope for scope in memory.read if scope in read]),
+        ("write", memory.write, [scope for scope in memory.write if scope in write]),
+    )
+    unused = [f"{key}: {each}" for key, now, least in lists for each in now if each not in least]
+    tools_, delegates_, read_, write_ = (list(dict.fromkeys(least)) for *_, least in lists)
+    return Proposal(agent.name, len(runs), tools_, delegates_, read_, write_, unused)

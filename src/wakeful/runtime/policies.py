@@ -1,0 +1,277 @@
+"""`runtime.policy`: tries the project's policy, applied or not, on one call or on past ones."""
+
+import asyncio
+import contextlib
+import dataclasses
+import functools
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any
+
+from msgspec.structs import replace
+
+from wakeful.agents.runnable import Runnable
+from wakeful.clock import to_datetime
+from wakeful.durations import parse_time
+from wakeful.engine import grants
+from wakeful.engine.actions import Authority
+from wakeful.engine.authorizing import facts_of, runs_of
+from wakeful.engine.control import CONTROL, FLEET
+from wakeful.engine.events import Input, Origin
+from wakeful.engine.grants import GRANTS, Wording, grant_id
+from wakeful.engine.sequences import Stage
+from wakeful.engine.sessions import agent_of
+from wakeful.errors import InvalidInput, NotFound
+from wakeful.ledger.ids import parse_id
+from wakeful.ledger.transaction import Transaction
+from wakeful.names import check_label, unknown
+from wakeful.policy.decisions import Allow, Ask, Covering, Decision, Deny, terms_of
+from wakeful.policy.sequences import advance, governs
+from wakeful.policy.spec import START
+from wakeful.policy.statements import Rulebook
+from wakeful.project import Project
+from wakeful.project.policy_files import schema_of
+from wakeful.runtime import applying, learning
+from wakeful.runtime.commands import plain
+from wakeful.runtime.learning import Proposal
+from wakeful.runtime.lookup import session_name
+from wakeful.runtime.parts import Parts
+from wakeful.runtime.past_calls import PastCall, past_calls
+from wakeful.runtime.usage import time_of
+
+Since = str | datetime | timedelta | None
+
+_WORDS: dict[type, str] = {Allow: "allow", Ask: "ask", Deny: "deny"}
+_KINDS = (
+    "chat",
+    "cron",
+    "every",
+    "at",
+    "webhook",
+    "event",
+    "after",
+    "wakeup",
+    "manual",
+    "backfill",
+)
+
+
+@dataclass(frozen=True)
+class Explanation:
+    decision: str
+    """`allow`, `ask` or `deny`."""
+    rule: str
+    reason: str
+    grant: str | None
+    applied: bool
+    """False if the project has changes to this agent or to `policies/` that are not applied."""
+
+
+@dataclass(frozen=True)
+class Difference:
+    id: str
+    session: str
+    at: datetime
+    tool: str
+    arguments: dict[str, Any]
+    was: str
+    now: str
+    rule: str
+
+
+@dataclass(frozen=True)
+class Replayed:
+    calls: int
+    changed: list[Difference]
+
+
+class Policies:
+    def __init__(self, parts: Parts) -> None:
+        self._parts, self._ledger = parts, parts.ledger
+
+    async def schema(self) -> str:
+        """The Cedar schema that `check` validates against."""
+        project = await asyncio.to_thread(self._parts.source.project)
+        return schema_of(project.agents.values(), project.code)
+
+    async def explain(
+        self,
+        agent: str,
+        tool: str,
+        arguments: object = None,
+        *,
+        user: str | None = None,
+        session: str = "main",
+        tainted: bool = False,
+        trigger: str = "chat",
+        channel: str | None = None,
+        at: str | datetime | None = None,
+        state: str = START,
+    ) -> Explanation:
+        """Whether a call would be allowed, and why. `trigger` is a trigger's name, or a kind."""
+        draft = await self._draft()
+        runnable = draft.require(agent)
+        action, policy = runnable.actions.get(check_label("tool", tool)), runnable.policy
+        if not isinstance(
+            given := plain("arguments", {} if arguments is None else arguments), dict
+        ):
+            raise InvalidInput("the arguments must be a JSON object")
+        with contextlib.suppress(*[InvalidInput] * (arguments is None)):
+            given = action.check(given) if action else given
+        if state != START and state not in policy.sequence:
+            raise InvalidInput(unknown("state", state, policy.sequence))
+        origin = replace(_origin(runnable, trigger), channel=channel)
+        input_ = Input(0, 0, user and check_label("user", user), origin=origin)
+        now = self._parts.clock.now() if at is None else parse_time(at)
+        facts = facts_of(input_, tool, action, given, now, tainted or origin.tainted)
+        sessions = [session_name(session if "/" in session else f"{agent}/{session}")]
+
+        def look(tx: Transaction) -> tuple[Decision, Covering | None]:
+            active = functools.partial(grants.covering, tx, agent, facts, sessions)
+            return policy.try_grants(facts, policy.decide(facts), active)
+
+        decision, grant = await self._ledger.write(look, actor="")
+        if not isinstance(decision, Deny) and governs(policy.sequence, tool):
+            target = advance(agent, policy.sequence, state, (), tool)
+            decision, grant = (target, None) if isinstance(target, Deny) else (decision, grant)
+        plan = await applying.apply(self._ledger, draft.project, plan_only=True)
+        return Explanation(
+            _WORDS[type(decision)],
+            decision.rule,
+            _reason(decision, grant, user),
+            grant_id(self._ledger.id_of(GRANTS, agent), grant.id) if grant else None,
+            not plan.policies_changed and agent not in (*plan.added, *plan.changed),
+        )
+
+    async def test(self, *, since: Since = None) -> Replayed:
+        """Replay past calls against the project's policy, and list those it decides otherwise."""
+        start, draft = self._moment(since), await self._draft()
+        moments = await past_calls(self._ledger, start)
+        replay = _Replay(draft, await self._grants_of([call for call, _ in moments]))
+        count, changed = 0, []
+        for index, (call, ends) in enumerate(moments):
+            if index % 500 == 0:
+                await asyncio.sleep(0)  # A worker in this process has leases to renew.
+            if ends:
+                replay.settle(call)
+            elif (decision := replay.decide(call)) is not None and call.at >= start:
+                count += 1
+                if (now := _WORDS[type(decision)]) != call.decision:
+                    what = (call.id, call.session, to_datetime(call.at), call.tool)
+                    answers = (call.decision or "", now, decision.rule)
+                    changed.append(Difference(*what, call.arguments or {}, *answers))
+        return Replayed(count, changed)
+
+    async def learn(self, agent: str, *, since: Since = None) -> Proposal:
+        """The least of its tools, delegates and memory scopes that its past runs needed."""
+        start, definition = self._moment(since), (await self._draft()).require(agent).definition
+        moments = await past_calls(self._ledger, start)
+        return learning.propose(
+            definition, [c for c, ends in moments if not ends and c.at >= start]
+        )
+
+    def _moment(self, since: Since) -> int:
+        return 0 if since is None else time_of(since, self._parts.clock.now())
+
+    async def _draft(self) -> "_Draft":
+        project = await asyncio.to_thread(self._parts.source.project)
+        await self._parts.catalog.refresh(await self._ledger.head(CONTROL, FLEET))
+        return _Draft(self._parts, project)
+
+    async def _grants_of(self, calls: list[PastCall]) -> dict[str, tuple[int, Covering]]:
+        ids = {id_ for call in calls if call.attempt for id_ in call.attempt.grants}
+        places = {place: id_ for id_ in ids if (place := parse_id("grant", id_))}
+        return {
+            places[place]: (e.stream, Covering(e.seq, e.read(Wording).purpose, e.actor))
+            for place, e in (await self._ledger.events_at(places)).items()
+            if not e.erased
+        }
+
+
+class _Draft:
+    """The project's agents as they would run if it were applied."""
+
+    def __init__(self, parts: Parts, project: Project) -> None:
+        self.parts, self.project, self._book = parts, project, Rulebook(project.policies)
+        self.agent = functools.cache(self._agent)
+
+    def _agent(self, name: str, task: str | None) -> Runnable | None:
+        if name not in self.project.agents:
+            return None
+        runnable = self.parts.catalog.runnable(self.project.agents[name], task)
+        return dataclasses.replace(runnable, book=self._book)
+
+    def require(self, name: str) -> Runnable:
+        if (runnable := self.agent(name, None)) is None:
+            raise NotFound(unknown("agent", name, self.project.agents))
+        return runnable
+
+
+class _Replay:
+    """Each call is judged with the taint and the grants that it had, after what really happened."""
+
+    def __init__(self, draft: _Draft, used: Mapping[str, tuple[int, Covering]]) -> None:
+        self._draft, self._used = draft, used
+        self._stages = defaultdict[tuple[str, int], Stage](Stage)
+
+    def decide(self, call: PastCall) -> Decision | None:
+        if call.decision is None or call.arguments is None:
+            return None
+        if call.attempt is not None and call.attempt.rule == "built-in":
+            return None
+        runs, own = runs_of(call.session, call.input), agent_of(call.session)
+        agent = self._draft.agent(own, call.input.task)
+        action = agent.actions.get(call.tool) if agent else None
+        facts = facts_of(call.input, call.tool, action, call.arguments, call.at, call.tainted)
+        decisions: list[Decision] = []
+        for run in runs if action is None or action.authority is Authority.LINEAGE else runs[:1]:
+            name = agent_of(run[0])
+            if (agent := self._draft.agent(name, call.input.task)) is None:
+                return Deny(f"{name}:removed", "the agent is no longer in the project")
+            policy, had = agent.policy, functools.partial(self._grants_had, call, name)
+            decisions.append(policy.try_grants(facts, policy.decide(facts), had)[0])
+            if governs(policy.sequence, call.tool):
+                stage = self._stages[run]
+                others = list(stage.under_way.values())
+                target = advance(name, policy.sequence, stage.state, others, call.tool)
+                if isinstance(target, Deny):
+                    decisions.append(target)
+                elif call.attempt is not None:
+                    self._stages[run] = Stage(stage.state, {**stage.under_way, call.id: target})
+        return max(decisions, key=lambda decision: list(_WORDS).index(type(decision)))
+
+    def settle(self, call: PastCall) -> None:
+        succeeded = call.settled is not None and call.settled.status == "succeeded"
+        for run in runs_of(call.session, call.input):
+            if (stage := self._stages.get(run)) and call.id in stage.under_way:
+                target = (others := dict(stage.under_way)).pop(call.id)
+                self._stages[run] = Stage(target if succeeded else stage.state, others)
+
+    def _grants_had(self, call: PastCall, agent: str) -> list[Covering]:
+        own = self._draft.parts.ledger.id_of(GRANTS, agent)
+        used = filter(None, map(self._used.get, call.attempt.grants if call.attempt else ()))
+        return [grant for stream, grant in used if stream == own]
+
+
+def _origin(agent: Runnable, trigger: str) -> Origin:
+    kinds = {each.name: each.kind for each in agent.definition.triggers}
+    if trigger not in kinds and trigger not in _KINDS:
+        raise InvalidInput(unknown("trigger or kind", trigger, [*kinds, *_KINDS]))
+    kind = kinds.get(trigger, trigger)
+    return Origin(kind, tainted=kind == "webhook", trigger=trigger if trigger in kinds else None)
+
+
+def _reason(decision: Decision, grant: Covering | None, user: str | None) -> str:
+    if isinstance(decision, Deny):
+        return decision.reason
+    if isinstance(decision, Allow):
+        if grant is not None:
+            return f'{grant.by} has granted it, for "{grant.purpose}"'
+        return "the agent lists the tool, and no rule holds the call back"
+    terms = terms_of(decision.asking, user)
+    if (people := terms.named(escalated=False)) is None:
+        return "it needs approval" + (f" by anyone but {user}" if terms.barred else "")
+    named = " or ".join(people)
+    return f"it needs approval by {named}" if named else "none of its approvers could approve it"
