@@ -13,6 +13,7 @@ from tests.simulator.features.chains import Chains
 from tests.simulator.features.children import Children
 from tests.simulator.features.effects import Effects
 from tests.simulator.features.errands import Errands
+from tests.simulator.features.grants import Grants
 from tests.simulator.features.ledger import Ledger
 from tests.simulator.features.news import News
 from tests.simulator.features.retries import Retries
@@ -23,7 +24,7 @@ from tests.simulator.simulation import Simulation
 
 FEATURES = (
     *(Errands, Effects, Approvals, Waits, Children, Retries),
-    *(Triggers, Chains, News, Budgets, Ledger),
+    *(Triggers, Chains, News, Budgets, Grants, Ledger),
 )
 EXPECTED = (*faults.EXPECTED, *(what for feature in FEATURES for what in feature.expected))
 
