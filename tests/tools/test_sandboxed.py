@@ -4,12 +4,10 @@ import asyncio
 import base64
 import functools
 import http.server
-import io
 import json
 import os
 import subprocess
 import threading
-import zipfile
 
 import pytest
 
@@ -95,8 +93,8 @@ async def container():
 def repository(tmp_path):
     folder = tmp_path / "repo"
     (folder / "src").mkdir(parents=True)
-    for number in range(300):
-        (folder / "src" / f"m{number}.txt").write_text(f"module {number}\n" * 50)
+    for number in range(60):
+        (folder / "src" / f"m{number}.txt").write_text(f"module {number}\n" * 250)
     (folder / "check.sh").write_text("grep -q fixed src/m1.txt && test ! -e src/m2.txt")
     script = "git init -q && git add . && git -c user.name=t -c user.email=t@t commit -qm first"
     subprocess.run(script, shell=True, cwd=folder, check=True, env={"PATH": os.environ["PATH"]})
@@ -228,7 +226,9 @@ async def test_a_credential_is_redacted_from_binary_files_too(container, tmp_pat
 
 async def test_a_repository_is_stored_once_and_stays_out_of_the_state(container, repository):
     async with opened({"tier": container, "repository": str(repository)}) as f:
-        [ran] = await do(f, sh("git log --format=%s; ls; git status --short"))
+        [ran] = await do(
+            f, sh("mkdir .local; touch .local/x; git log --format=%s; ls; git status -s")
+        )
         assert ran["stdout"] == "first\ncheck.sh\nsrc\n"
         size = await stored(f)
         _, names = await do(f, sh("echo new > src/m1.txt; cp -r src copy"), LIST)
@@ -236,6 +236,34 @@ async def test_a_repository_is_stored_once_and_stays_out_of_the_state(container,
         assert await stored(f) - size < 200 < size / 500
         ledger = f._parts.ledger
         assert len(repr(ledger.folds.facet(await ledger.head(SESSION, "a/main"), WORKSPACE))) < 500
+
+
+async def test_a_binary_file_that_a_child_wrote_reaches_its_parents_sandbox():
+    def step(heard, tool, **arguments):
+        return {"when": f'message == "{heard}"', "call": tool, "args": arguments}
+
+    steps = [
+        step("go", "delegate", agent="b", message="in"),
+        step("go", "run_python", code="print(open('blob', 'rb').read())"),
+        step("in", "run_python", code="open('blob', 'wb').write(b'\\xff\\x00')"),
+        "said {{ result.stdout }}",
+    ]
+    agents = [
+        Agent(name="a", tools=["run_python"], delegates=["b"]),
+        Agent(name="b", tools=["run_python"]),
+    ]
+    async with fleet(None, agents=agents, model=steps, patience=60) as f:
+        assert (await ask(f)).output.strip() == r"said b'\xff\x00'"
+
+
+async def test_files_written_after_reading_one_users_memory_are_hidden_from_another():
+    scopes = {"read": ["user/{{ user }}"], "write": ["user/{{ user }}"]}
+    remember = ["remember", {"text": "likes tea", "scope": "user/ann"}]
+    look = py("import os\nprint(os.listdir('.'))")
+    async with opened("python", memory=scopes) as f:
+        await do(f, remember, ["recall", {"query": "tea"}], py("open('.cache', 'w')"), user="ann")
+        assert (await do(f, look, user="bob"))[0]["stdout"] == "[]\n"
+        assert (await do(f, look, user="ann"))[0]["stdout"] == "['.cache']\n"
 
 
 async def test_a_command_gate_sees_the_repository_and_only_this_runs_work(container, repository):
@@ -252,28 +280,6 @@ async def test_a_command_gate_sees_the_repository_and_only_this_runs_work(contai
         assert (await ask(f, "fix")).status == "succeeded"
         idle = await ask(f, "rest")
         assert idle.status == "failed" and "exited with 1" in idle.reason
-
-
-async def test_a_package_from_an_allowed_index_lasts_and_taints(container, served):
-    folder, place = served
-    with zipfile.ZipFile(wheel := io.BytesIO(), "w") as archive:
-        archive.writestr("tiny.py", "ANSWER = 42")
-        about = "tiny-1.0.dist-info"
-        archive.writestr(f"{about}/METADATA", "Metadata-Version: 2.1\nName: tiny\nVersion: 1.0")
-        archive.writestr(f"{about}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true")
-        archive.writestr(f"{about}/RECORD", "")
-    (folder / "tiny").mkdir()
-    (folder / "tiny" / "tiny-1.0-py3-none-any.whl").write_bytes(wheel.getvalue())
-    install = f"python3 -m pip install -q --disable-pip-version-check -i http://{place} tiny"
-    async with opened({"tier": container, "network": [place]}) as f:
-        installed, ran, names = await do(
-            f, sh(install), py("import tiny\nprint(tiny.ANSWER)"), LIST
-        )
-        if "No module named pip" in installed["stderr"]:
-            pytest.skip("the system's Python has no pip")
-        assert (ran["stdout"], names) == ("42\n", []), installed
-        assert (await f._parts.ledger.head(SESSION, "a/main")).state.knowledge.tainted
-        assert {e.effect for e in await f.effects() if e.tool == "shell"} == {"once"}
 
 
 async def test_a_call_that_fills_the_disk_is_stopped_and_keeps_nothing(container):

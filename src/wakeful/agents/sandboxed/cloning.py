@@ -37,6 +37,9 @@ async def start_from_repository(
         if status:
             cause = "".join(said.strip().splitlines()[-1:])[:300]
             raise InvalidInput(f'the repository "{spec.repository}" cannot be cloned: {cause}')
+        # git checks out nothing under `.git`, so this is no link.
+        (root / ".git" / "info").mkdir(exist_ok=True)
+        (root / ".git" / "info" / "exclude").write_text("/.local/\n__pycache__/\n")
         files, _ = await asyncio.to_thread(tree.survey, root)
         author = Knowledge(tainted=spec.remote is not None)
         await Keeper(sandboxes.ledger, View(session), root, None, author).keep({**files})
