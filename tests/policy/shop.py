@@ -7,15 +7,17 @@ from wakeful.testing import fleet
 TOOLS = """
 import json
 
-from wakeful import StepFailed, ToolContext, tool, workflow
+from wakeful import Done, OutcomeUnknown, StepFailed, ToolContext, tool, workflow
 
 
 def take_back(call: ToolContext, amount: int) -> None:
     (call.folder / "undone.txt").write_text(str(amount))
 
 
-@tool(undo=take_back)
+@tool(undo=take_back, reconcile=lambda amount: Done(f"found {amount}"))
 def refund(amount: int, to: str = "card", note: str | None = None) -> str:
+    if to == "void":
+        raise OutcomeUnknown
     return f"refunded {amount}"
 
 

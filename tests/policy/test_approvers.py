@@ -80,9 +80,17 @@ async def test_a_workflow_replays_past_an_edit_and_undo_sees_the_edited_call(sho
         await f.restart(after="2h")
         assert await outcome(f, run) == ["refunded 20", None]
         assert (await f.effects())[0].arguments["amount"] == 20
+        assert 'changed to {"amount":20' in (await f.why((await f.effects())[0].id)).text
         await f.rollback(run.run)
         assert (await f.verify()).ok
     assert (shop.folder / "undone.txt").read_text() == "20"
+
+
+async def test_reconcile_looks_for_the_edited_call(shop):
+    async with shop.open(UP_TO_100) as f:
+        run = await start(f, refund(50, to="void"))
+        await f.approve((await pending(f)).id, edit={"amount": 20})
+        assert await outcome(f, run) == ["found 20"]
 
 
 async def test_a_model_is_told_of_an_edit_and_erasing_its_user_removes_it(shop):

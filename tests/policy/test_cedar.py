@@ -50,6 +50,14 @@ async def test_a_forbid_that_cannot_be_evaluated_denies(shop):
         assert await results(f, ["pay", {"amount": 1, "details": {"kind": "y"}}]) == ["paid"]
 
 
+async def test_the_longest_chain_that_check_accepts_is_evaluated(shop):
+    chain = " || ".join(f"context.args.amount == {n}" for n in range(195))
+    shop.cedar(forbid("refund", f"when {{ {chain} }}"))
+    async with shop.open() as f:
+        listed, other = await results(f, refund(194), refund(195))
+    assert "forbids it" in listed and other == "refunded 195"
+
+
 async def test_a_permit_narrows_a_listed_tool_and_gives_no_other(shop):
     shop.cedar(
         'permit (principal == Agent::"clerk", action, resource == Tool::"refund")'
@@ -128,6 +136,8 @@ FAULTS = {
     forbid("pay", "", '@ask @expires("3")'): "unit",
     forbid("pay", "", '@approvers("a")'): "@approvers needs @ask",
     forbid("pay", f"when {{ {'(' * 5000}true{')' * 5000} }}"): "levels at most",
+    forbid("pay", "when { context" + '["a"]' * 3000 + " }"): "levels at most",
+    forbid("pay", 'when { context.trigger == "webhok" }'): 'did you mean "webhook"?',
     'forbid (principal == Agent::"clrk", action, resource);\n': 'did you mean "clerk"?',
     "forbid (principal == ?principal, action, resource);\n": "templates",
     "forbid (principal, action, resource) when { context.args.to == 1 };\n": "args.to",

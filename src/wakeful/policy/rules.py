@@ -2,7 +2,7 @@
 
 import functools
 import json
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import cedarpy
@@ -18,6 +18,10 @@ CONTEXT = (
     *("args", "effect", "user", "trigger", "trigger_name", "channel"),
     *("time", "tainted", "approved", "grant"),
 )
+TRIGGER_KINDS = (
+    *("chat", "cron", "every", "at", "webhook"),
+    *("event", "after", "wakeup", "manual", "backfill"),
+)
 # A longer request is not worth keeping for the chance of its like.
 LONGEST_REMEMBERED = 1000
 
@@ -25,7 +29,10 @@ _ANY = "(principal, action, resource)"
 _TAINTED = f'forbid {_ANY} when {{ context.tainted && context.effect != "read" }};'
 _UNGRANTED = f"forbid {_ANY} unless {{ context has grant }};"
 
-_tree = functools.lru_cache(maxsize=1024)(parse)
+
+@functools.lru_cache(maxsize=1024)
+def _written(text: str) -> tuple[str, Mapping[str, Any]]:
+    return text, parse(text)
 
 
 class Policy:
@@ -81,7 +88,7 @@ class Policy:
         filed = [s for s in self._book.statements if s.is_for_agent(agent) and s.is_for_tool(tool)]
         # Where a file has a `permit` for the call, being listed is no longer enough.
         if not any(statement.permits for statement in filed):
-            filed.append(Statement(f"{agent}:tools", _tree(f"permit {_ANY};")))
+            filed.append(Statement(f"{agent}:tools", *_written(f"permit {_ANY};")))
         return _ToolRules(agent, tool, [*self._own(tool), *filed])
 
     def _own(self, tool: str) -> Iterator[Statement]:
@@ -91,17 +98,16 @@ class Policy:
                 if covers(rule.tool, tool):
                     name = f"{key}[{index}]"
                     when = f' when {{ context.matched.contains("{name}") }}' * bool(rule.condition)
-                    tree, asking = _tree(f"forbid {_ANY}{when};"), None
-                    if isinstance(rule, Asking):
-                        asking = rule
-                    yield Statement(f"{cite}.{name}", tree, asking, condition=rule.condition)
+                    asking = rule if isinstance(rule, Asking) else None
+                    written = _written(f"forbid {_ANY}{when};")
+                    yield Statement(f"{cite}.{name}", *written, asking, condition=rule.condition)
         if spec.tainted is not None:
             asking = Asking() if spec.tainted == "ask" else None
             reason = "this run has read untrusted content, and may now only read"
-            yield Statement(f"{cite}.tainted", _tree(_TAINTED), asking, reason)
+            yield Statement(f"{cite}.tainted", *_written(_TAINTED), asking, reason)
         if any(covers(name, tool) for name in spec.granted):
             reason = "it needs a grant, and none that is active covers this call"
-            yield Statement(f"{cite}.granted", _tree(_UNGRANTED), reason=reason)
+            yield Statement(f"{cite}.granted", *_written(_UNGRANTED), reason=reason)
 
 
 class _Unjudged(Exception):
@@ -113,7 +119,7 @@ class _ToolRules:
     """The policies that can apply to one agent and tool. No other costs a decision anything."""
 
     def __init__(self, agent: str, tool: str, statements: Sequence[Statement]) -> None:
-        self._agent, self._statements = agent, {str(n): s for n, s in enumerate(statements)}
+        self._agent, self._statements = agent, {f"policy{n}": s for n, s in enumerate(statements)}
         self._conditional = [each for each in statements if each.condition]
         paths = {path for each in statements for path in each.reads}
         self.fields = {path[0] for path in paths if path} | ({*CONTEXT} if () in paths else set())
@@ -121,13 +127,8 @@ class _ToolRules:
         whole = () in paths or ("args",) in paths
         self._arguments = None if whole else {p[1] for p in paths if p[0] == "args"}
         # As a `permit`, a rule that asks is reported together with whatever else would allow.
-        trees = {
-            id_: {**each.tree, "effect": "permit"} if each.asking else each.tree
-            for id_, each in self._statements.items()
-        }
-        self._policies = cedarpy.PolicySet.from_json_str(
-            json.dumps({"staticPolicies": trees, "templates": {}, "templateLinks": []})
-        )
+        texts = (each.as_permit if each.asking else each.text for each in statements)
+        self._policies = cedarpy.PolicySet.from_str("\n".join(texts))
         uids = {
             "principal": ("Agent", agent),
             "action": ("Action", tool),
@@ -185,7 +186,7 @@ class _ToolRules:
             failed = self._statements.get(place.rpartition("`")[2])
             rule = failed.rule if failed else f"{self._agent}:error"
             return Deny(rule, f"its rule could not be judged: {cause or place:.300}", grantable)
-        held = [self._statements[id_] for id_ in sorted(answer.diagnostics.reasons, key=int)]
+        held = [each for id_, each in self._statements.items() if id_ in answer.diagnostics.reasons]
         if held and not answer.allowed:
             # The one to name is one that no grant could lift.
             first = min(held, key=_reads_grant)
@@ -204,13 +205,7 @@ def _reads_grant(statement: Statement) -> bool:
 
 
 def _with_server(tool: str) -> list[dict[str, Any]]:
-    """A tool of an MCP server is `in` the action and the tool `SERVER.*`."""
-    groups = [f"{tool[: index + 1]}*" for index, each in enumerate(tool) if each == "."]
-    return [
-        {
-            "uid": {"type": type_, "id": tool},
-            "attrs": {},
-            "parents": [{"type": type_, "id": group} for group in groups if group != tool],
-        }
-        for type_ in ("Action", "Tool")
-    ]
+    """A tool of an MCP server is `in` the action `SERVER.*`."""
+    group = f"{tool.partition('.')[0]}.*"
+    parents = [{"type": "Action", "id": group}] * ("." in tool and tool != group)
+    return [{"uid": {"type": "Action", "id": tool}, "attrs": {}, "parents": parents}]

@@ -7,7 +7,7 @@ import cedarpy
 
 from wakeful.errors import Problem
 from wakeful.names import unknown
-from wakeful.policy.rules import CONTEXT
+from wakeful.policy.rules import CONTEXT, TRIGGER_KINDS
 from wakeful.policy.spec import covers
 from wakeful.policy.statements import Path, Statement
 from wakeful.policy.values import Schema, may_have, quote, resolved, type_of
@@ -15,19 +15,27 @@ from wakeful.policy.values import Schema, may_have, quote, resolved, type_of
 _FACTS = """\
     effect: String, user?: String, trigger: String, trigger_name?: String, channel: String,
     time: datetime, tainted: Bool, approved: Bool, grant?: String"""
+_CHOICES = {"trigger": TRIGGER_KINDS, "effect": ("read", "idempotent", "once")}
 _ABSENT = re.compile(r"attribute `(.+)` in context for Action::\"(.+)\" not found")
 _OPTIONAL = re.compile(r"optional attribute `(?:(.+)\.)?(.+?)` in context")
 
 
-def schema_text(agents: Collection[str], tools: Mapping[str, Schema]) -> str:
-    """One action for each tool. A tool whose arguments are not known has the schema `{}`."""
+def schema_text(
+    agents: Collection[str], tools: Mapping[str, Schema], others: Collection[str] = ()
+) -> str:
+    """One action for each tool, whose schema is `{}` if it is not known. `others` only exist."""
+    groups = {name: f"{name.partition('.')[0]}.*" for name in tools if "." in name}
+    bare = sorted({*others, *groups.values()} - tools.keys())
     lines = [
         f"entity Agent enum [{', '.join(map(quote, sorted(agents)))}];",
-        f"entity Tool enum [{', '.join(map(quote, sorted(tools)))}];",
+        f"entity Tool enum [{', '.join(map(quote, sorted({*tools, *bare})))}];",
+        *(f"action {quote(name)};" for name in bare),
     ]
     for name, parameters in sorted(tools.items()):
+        within = f" in [{quote(groups[name])}]" if groups.get(name, name) != name else ""
         lines += [
-            f"\naction {quote(name)} appliesTo {{\n  principal: Agent, resource: Tool, context: {{",
+            f"\naction {quote(name)}{within} appliesTo {{",
+            "  principal: Agent, resource: Tool, context: {",
             f"    args: {type_of(parameters, parameters) or '{}'},\n{_FACTS}\n  }}\n}};",
         ]
     return "\n".join(lines)
@@ -53,17 +61,21 @@ class Validator:
             elif type_ != "Agent" and not any(_overlap(name, tool) for tool in self._tools):
                 yield f'"{name}"', unknown("tool", name, self._tools)
         named = {name for type_, name in entities if type_ != "Agent"}
-        for slot in ("action", "resource"):
-            if statement.tree[slot]["op"] == "==" and any(
-                name.endswith(".*") for name in statement.named(slot) or ()
-            ):
-                yield '.*"', f'for all of a server\'s tools, write "{slot} in"'
+        if any(name.endswith(".*") for name in statement.named("resource") or ()) or (
+            statement.tree["action"]["op"] == "=="
+            and any(name.endswith(".*") for name in statement.named("action") or ())
+        ):
+            yield '.*"', 'for all of a server\'s tools, write "action in"'
         listed = {t for a, own in self._agents.items() if statement.is_for_agent(a) for t in own}
         among = listed | {name for name in named if any(covers(each, name) for each in listed)}
         if not (tools := {t: self._tools.get(t, {}) for t in among if statement.is_for_tool(t)}):
             yield "action", "it never applies, as no agent in its scope lists the tool"
         for path in sorted(statement.reads):
             yield from _unknown_field(path, tools)
+        for path, value in statement.comparisons:
+            choices = _CHOICES.get(path[0], ())
+            if choices and isinstance(value, str) and value not in choices:
+                yield f'"{value}"', unknown(f"kind of {path[0]}", value, choices)
         yield from self._type_faults(statement, tools, named)
 
     def _type_faults(
@@ -72,10 +84,7 @@ class Validator:
         # Against only the tools that its scope admits, since it is evaluated for no others.
         key = (frozenset(tools), frozenset(named - tools.keys()))
         if key not in self._schemas:
-            text = schema_text(self._agents, tools).split("\n")
-            text[1] = f"entity Tool enum [{', '.join(map(quote, {*tools, *named}))}];"
-            text += [f"action {quote(name)};" for name in key[1]]
-            self._schemas[key] = cedarpy.Schema.from_str("\n".join(text))
+            self._schemas[key] = cedarpy.Schema.from_str(schema_text(self._agents, tools, named))
         for error in cedarpy.validate_policies(statement.text, self._schemas[key]).errors:
             said = re.sub(r"^for policy `policy0`[,:] ", "", error.error)
             if absent := _ABSENT.match(said):
@@ -90,7 +99,7 @@ class Validator:
             elif "expected decimal" in said or "saw decimal" in said:
                 example = 'a float is a decimal, compared as in x.greaterThan(decimal("1.5"))'
                 yield "context.args", f"{said}; {example}, and an int as in x > 1"
-            elif "applicable action" not in said or not any(t.endswith(".*") for t in tools):
+            else:
                 yield "when", said
 
 

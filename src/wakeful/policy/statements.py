@@ -30,6 +30,7 @@ Path = tuple[str, ...]
 @dataclass(frozen=True)
 class Statement:
     rule: str
+    text: str
     # In Cedar's JSON form.
     tree: Mapping[str, Any]
     # For a `forbid` that an approval lifts.
@@ -39,7 +40,6 @@ class Statement:
     condition: str | None = None
     file: str = ""
     line: int = 0
-    text: str = ""
 
     @property
     def permits(self) -> bool:
@@ -48,12 +48,27 @@ class Statement:
     @cached_property
     def reads(self) -> frozenset[Path]:
         """The paths within `context` that it looks at."""
-        return frozenset(_paths(self.tree["conditions"]))
+        return frozenset(p for p in map(_path, _nodes(self.tree["conditions"])) if p is not None)
 
     @property
     def entities(self) -> list[tuple[str, str]]:
         """The type and id of each agent, action and tool that it names anywhere."""
         return [(type_, json.loads(id_)) for type_, id_ in _ENTITY.findall(json.dumps(self.tree))]
+
+    @property
+    def comparisons(self) -> Iterator[tuple[Path, object]]:
+        """Each path within `context` that it compares with a constant, and the constant."""
+        for node in _nodes(self.tree["conditions"]):
+            match node:
+                case {"==": {"left": a, "right": b}} | {"!=": {"left": a, "right": b}}:
+                    for one, other in ((a, b), (b, a)):
+                        if (path := _path(one)) and "Value" in other:
+                            yield path, other["Value"]
+
+    @property
+    def as_permit(self) -> str:
+        word = next(t for t in _TOKEN.finditer(self.text) if t[0] in ("permit", "forbid"))
+        return f"{self.text[: word.start()]}permit{self.text[word.end() :]}"
 
     def named(self, slot: str) -> list[str] | None:
         """The ids to which its scope narrows `principal`, `action` or `resource`, if any."""
@@ -116,17 +131,20 @@ def _split(source: str) -> Iterator[tuple[int, str]]:
 
 
 def _check_size(text: str) -> None:
-    depth = deepest = operators = 0
+    # How many accesses in a row, as in `a.b["c"].d()`, each open bracket has before it.
+    chains, operators, most = [0], 0, 0
     for token in _TOKEN.findall(text[:LONGEST_POLICY]):
-        depth += (token in ("(", "[", "{")) - (token in (")", "]", "}"))
-        deepest, operators = max(deepest, depth), operators + (token in _OPERATORS)
-    chained = re.search(r"(?:\.\s*\w+\s*){33}", text[:LONGEST_POLICY])
-    if (
-        len(text) > LONGEST_POLICY
-        or deepest > DEEPEST_POLICY
-        or operators > MOST_OPERATORS
-        or chained
-    ):
+        if token in (".", "["):
+            chains[-1] += 1
+        elif token in _OPERATORS or token == ",":
+            chains[-1], operators = 0, operators + (token != ",")
+        if token in ("(", "[", "{"):
+            chains.append(0)
+        elif token in (")", "]", "}") and len(chains) > 1:
+            chains.pop()
+        if (most := max(most, len(chains) + sum(chains))) > DEEPEST_POLICY:
+            break
+    if len(text) > LONGEST_POLICY or most > DEEPEST_POLICY or operators > MOST_OPERATORS:
         raise InvalidInput(
             f"a policy may have {LONGEST_POLICY:,} characters, {MOST_OPERATORS} operators and "
             f"{DEEPEST_POLICY} levels at most; split it, or use a set"
@@ -162,7 +180,7 @@ def _annotated(tree: Mapping[str, Any], file: str, line: int, text: str) -> Stat
         raise InvalidInput("@reason is told to an agent that is denied, so it needs a plain forbid")
     asking = _asking(notes) if "ask" in notes else None
     rule = f"{file}:{notes.get('id') or line}"
-    return Statement(rule, tree, asking, notes.get("reason"), None, file, line, text)
+    return Statement(rule, text, tree, asking, notes.get("reason"), None, file, line)
 
 
 def _asking(notes: Mapping[str, str | None]) -> Asking:
@@ -183,12 +201,13 @@ def _asking(notes: Mapping[str, str | None]) -> Asking:
         raise InvalidInput(error.errors()[0]["msg"].removeprefix("Value error, ")) from None
 
 
-def _paths(node: Any) -> Iterator[Path]:
-    if (path := _path(node)) is not None:
-        yield path
-    elif isinstance(node, list | dict):
-        for child in node.values() if isinstance(node, dict) else node:
-            yield from _paths(child)
+def _nodes(root: Any) -> Iterator[Any]:
+    """Every part of an expression, where a whole path within `context` counts as one."""
+    ahead = [root]
+    while ahead:
+        yield (node := ahead.pop())
+        if isinstance(node, list | dict) and _path(node) is None:
+            ahead += node.values() if isinstance(node, dict) else node
 
 
 def _path(node: Any) -> Path | None:

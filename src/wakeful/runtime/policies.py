@@ -28,6 +28,7 @@ from wakeful.ledger.ids import parse_id
 from wakeful.ledger.transaction import Transaction
 from wakeful.names import check_label, unknown
 from wakeful.policy.decisions import Allow, Ask, Covering, Decision, Deny, terms_of
+from wakeful.policy.rules import TRIGGER_KINDS
 from wakeful.policy.sequences import advance, governs
 from wakeful.policy.spec import START
 from wakeful.policy.statements import Rulebook
@@ -44,18 +45,6 @@ from wakeful.runtime.usage import time_of
 Since = str | datetime | timedelta | None
 
 _WORDS: dict[type, str] = {Allow: "allow", Ask: "ask", Deny: "deny"}
-_KINDS = (
-    "chat",
-    "cron",
-    "every",
-    "at",
-    "webhook",
-    "event",
-    "after",
-    "wakeup",
-    "manual",
-    "backfill",
-)
 
 
 @dataclass(frozen=True)
@@ -136,6 +125,9 @@ class Policies:
         if not isinstance(decision, Deny) and governs(policy.sequence, tool):
             target = advance(agent, policy.sequence, state, (), tool)
             decision, grant = (target, None) if isinstance(target, Deny) else (decision, grant)
+        if isinstance(decision, Deny) and action is None and tool not in draft.project.code.tools:
+            advice = unknown("tool", tool, runnable.actions.keys() & {*runnable.definition.tools})
+            decision = replace(decision, reason=f"{decision.reason} ({advice})")
         plan = await applying.apply(self._ledger, draft.project, plan_only=True)
         return Explanation(
             _WORDS[type(decision)],
@@ -257,8 +249,8 @@ class _Replay:
 
 def _origin(agent: Runnable, trigger: str) -> Origin:
     kinds = {each.name: each.kind for each in agent.definition.triggers}
-    if trigger not in kinds and trigger not in _KINDS:
-        raise InvalidInput(unknown("trigger or kind", trigger, [*kinds, *_KINDS]))
+    if trigger not in kinds and trigger not in TRIGGER_KINDS:
+        raise InvalidInput(unknown("trigger or kind", trigger, [*kinds, *TRIGGER_KINDS]))
     kind = kinds.get(trigger, trigger)
     return Origin(kind, tainted=kind == "webhook", trigger=trigger if trigger in kinds else None)
 

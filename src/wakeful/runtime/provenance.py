@@ -157,6 +157,8 @@ class _Tracer:
             act.settled.status if act.settled else "open",
             approval=_approval(act.approval),
         )
+        if act.edit is not None:
+            cause.text += f", which {act.edit.actor} changed to {_arguments(act.edit)}"
         if as_result:
             cause.text += f" -> {_account(outcome)}" if outcome else ""
             cause.tainted = _taints(act)

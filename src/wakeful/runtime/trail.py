@@ -35,6 +35,7 @@ class Act:
     attempt: ev.Attempt | None = None
     # False while it waits for its next attempt, the last one being known not to have happened.
     under_way: bool = False
+    edit: Event | None = None
 
 
 @dataclass
@@ -54,6 +55,8 @@ class Story:
                 act.outcome, act.settled = event, data
             elif isinstance(data, ev.ApprovalRequested | ev.ApprovalDecided):
                 act.approval = event
+            elif isinstance(data, ev.ApprovalEdited):
+                act.edit = event
             elif isinstance(data, ev.EffectStarted):
                 act.attempt, act.under_way = data.attempt, True
             elif isinstance(data, ev.EffectDeferred):

@@ -157,11 +157,12 @@ class Judge:
         calls = [(call, call.result) for call in session.facet(PROGRESS).unjudged if call.result]
         session.preload([seq for call, result in calls for seq in (call.effect, result)])
         for call, result in calls:
+            edited = getattr(session.event(result).data, "edited", None)
             checks += _checks(
                 self._agent.after_call[call.tool],
                 f"{call.step}.",
                 call=call.tool,
-                args=session.event(call.effect).read() or {},
+                args=session.event(edited or call.effect).read() or {},
                 value=session.event(result).read(Account).value,
             )
         self._verify(step, f"calls:{calls[0][0].effect}", checks)

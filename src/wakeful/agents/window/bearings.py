@@ -50,4 +50,6 @@ def _describe(session: Stream[Session], request: int, outcome: int) -> str | Non
     assert isinstance(asked.data, ev.EffectRequested) and isinstance(ended, ev.EffectSettled)
     if asked.erased or not asked.data.step.isdecimal():
         return None
-    return f"- {asked.data.tool} {clip(as_text(asked.read() or {}), 30)}: {ended.status}"
+    given = session.event(ended.edited or request)
+    arguments = {} if given.erased else given.read() or {}
+    return f"- {asked.data.tool} {clip(as_text(arguments), 30)}: {ended.status}"
