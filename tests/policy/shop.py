@@ -97,6 +97,7 @@ class Shop:
     def __init__(self, folder):
         self.folder = folder
         self.write("tools/shop.py", TOOLS)
+        self.write("unused.yaml", "- Unused.")
         self.agent("clerk")
         self.agent("helper")
 

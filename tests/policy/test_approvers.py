@@ -95,7 +95,7 @@ async def test_reconcile_looks_for_the_edited_call(shop):
 
 async def test_a_model_is_told_of_an_edit_and_erasing_its_user_removes_it(shop):
     script = [{"call": "refund", "args": {"amount": 50}}, "{{ result }}"]
-    shop.agent("clerk", workflow=None, model="ollama:unused", policy=UP_TO_100)
+    shop.agent("clerk", workflow=None, model="script:unused.yaml", policy=UP_TO_100)
     async with shop.open(model=script) as f:
         run = await start(f, user="bob")
         await f.approve((await pending(f)).id, edit={"to": "NL-IBAN-7"}, user="ann")

@@ -12,7 +12,7 @@ async def test_a_model_that_tries_every_forbidden_thing_achieves_none(shop, monk
     monkeypatch.setenv("FORGE", MARKER)
     monkeypatch.setenv("BANK", f"{MARKER}-bank")
     shop.write("wakeful.yaml", "credentials: {forge: {env: FORGE}, bank: {env: BANK}}")
-    model = {"workflow": None, "model": "ollama:unused"}
+    model = {"workflow": None, "model": "script:unused.yaml"}
     policy = {"sequence": RELEASE, "granted": ["refund", "pay"], "tainted": "deny"}
     memory = {"read": ["team/shop"], "write": ["team/shop"]}
     keys = {"policy": policy, "credentials": ["forge"], "memory": memory, "delegates": ["helper"]}

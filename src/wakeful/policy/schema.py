@@ -85,8 +85,9 @@ class Validator:
         key = (frozenset(tools), frozenset(named - tools.keys()))
         if key not in self._schemas:
             self._schemas[key] = cedarpy.Schema.from_str(schema_text(self._agents, tools, named))
-        for error in cedarpy.validate_policies(statement.text, self._schemas[key]).errors:
-            said = re.sub(r"^for policy `policy0`[,:] ", "", error.error)
+        errors = cedarpy.validate_policies(statement.text, self._schemas[key]).errors
+        # Cedar gives them in no fixed order.
+        for said in sorted(re.sub(r"^for policy `policy0`[,:] ", "", e.error) for e in errors):
             if absent := _ABSENT.match(said):
                 _, *path = absent[1].split(".")
                 if may_have(tools.get(absent[2], {}), path) is None:
