@@ -74,7 +74,9 @@ async def do(f, *steps, **options):
 
 async def events(f, session="a/main"):
     ledger = f._parts.ledger
-    return await ledger.read(ledger.id_of(SESSION, session))
+    page = await ledger.read(ledger.id_of(SESSION, session))
+    whole = await ledger.events_at((e.stream, e.seq) for e in page)
+    return [whole[e.stream, e.seq] for e in page]
 
 
 async def stored(f, session="a/main"):
@@ -176,6 +178,20 @@ async def test_a_fork_at_a_calls_outcome_has_its_files_and_then_goes_its_own_way
         await f.resume(await f.fork("a/main", at=outcome, key="fork"))
         [ran] = await do(f, py("print(open('n').read())"), session="fork")
         assert ran["stdout"] == "first\n"
+
+
+async def test_large_files_stay_on_disk_when_the_log_is_read_and_still_reach_a_fork():
+    async with opened("python") as f:
+        await do(f, py("open('.local', 'w').write(str(list(range(50_000))))"))
+        ledger = f._parts.ledger
+        page = await ledger.read(ledger.id_of(SESSION, "a/main"))
+        assert sum(len(e.content or b"") for e in page) < 10_000 < 300_000 < await stored(f)
+        [entry] = [e for e in await f.log("a/main") if e.type == "files.stored"]
+        assert (entry.content, entry.erased) == (None, False)
+
+        await f.resume(await f.fork("a/main", at=page[-1].seq, key="fork"))
+        [ran] = await do(f, py("print(open('.local').read()[-6:])"), session="fork")
+        assert ran["stdout"] == "49999]\n"
 
 
 async def test_erasing_a_user_removes_their_files_and_what_later_calls_made_of_them():

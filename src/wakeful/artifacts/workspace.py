@@ -1,6 +1,7 @@
 """A workspace is a manifest in the session's state. Each text stays in the call that wrote it."""
 
 from collections.abc import Iterable
+from typing import ClassVar
 
 from msgspec.structs import replace
 
@@ -39,6 +40,7 @@ class Artifact(EventData, frozen=True):
 class FilesStored(EventData, frozen=True):
     """Its content is the bytes of some of a sandbox's files."""
 
+    bulky: ClassVar[bool] = True
     effect: int | None
 
 

@@ -16,6 +16,8 @@ D = TypeVar("D", bound="EventData")
 ALGORITHM = "sha256"
 # The digest of a copy whose content had been erased already.
 ERASED_AT_SOURCE = b""
+# Stands for the content of a `bulky` event that was left on disk. No real content is empty.
+UNREAD = b""
 
 Upgrade = Callable[[dict[str, Any]], dict[str, Any]]
 Position = tuple[int, int]
@@ -37,6 +39,8 @@ class EventData(Struct, frozen=True, omit_defaults=True):
 
     type: ClassVar[str]
     version: ClassVar[int]
+    # Going through a stream leaves this type's content unread; `Ledger.events_at` fetches it.
+    bulky: ClassVar[bool] = False
 
 
 class _Codec(Struct, frozen=True):
@@ -88,10 +92,10 @@ class Event(Struct, frozen=True, gc=False):
     @overload
     def read(self, as_type: type[T]) -> T: ...
     def read(self, as_type: Any = Any) -> Any:
-        """A fresh copy of the content, or None if the event never had any."""
+        """A fresh copy of the content, or None if the event has none or it is unread."""
         if self.erased:
             raise Erased(f"the content of event {self.seq} has been erased")
-        return None if self.content is None else content.decode(self.content, as_type)
+        return content.decode(self.content, as_type) if self.content else None
 
 
 class _Body(Struct, array_like=True, gc=False):

@@ -13,7 +13,7 @@ from wakeful.clock import Clock
 from wakeful.errors import InvalidInput, StoreError
 from wakeful.ledger import migrations
 from wakeful.ledger.database import Database
-from wakeful.ledger.events import Event, Position, unseal
+from wakeful.ledger.events import UNREAD, Event, Position, unseal
 from wakeful.ledger.ids import Entropy, stream_id
 from wakeful.ledger.schema import blobs, contents, events, fleets, streams
 from wakeful.ledger.streams import Folds, Head, Kind
@@ -24,6 +24,10 @@ T = TypeVar("T")
 S = TypeVar("S", bound=Struct)
 
 PAGE = 1000
+
+_EVENTS = events.join(streams, streams.c.id == events.c.stream).outerjoin(
+    contents, and_(contents.c.stream == events.c.stream, contents.c.seq == events.c.seq)
+)
 
 
 def database_at(url: str) -> Database:
@@ -101,9 +105,12 @@ class Ledger:
         return rows[0].name if rows else None
 
     async def read(self, stream: int, *, after: int = 0, limit: int = PAGE) -> list[Event]:
-        query = self.with_content.where(events.c.stream == stream, events.c.seq > after)
+        query = self._without_blobs.where(events.c.stream == stream, events.c.seq > after)
         rows = await self.database.fetch(query.order_by(events.c.seq).limit(limit))
-        return [unseal(row.body, row.content) for row in rows]
+        page = [unseal(row.body, UNREAD if row.blob else row.value) for row in rows]
+        wanted = (e for e in page if e.content == UNREAD and not e.data.bulky)
+        whole = await self.events_at((stream, event.seq) for event in wanted)
+        return [whole.get((stream, event.seq), event) for event in page] if whole else page
 
     async def scan(self, stream: int, *, after: int, through: int) -> AsyncIterator[Event]:
         while after < through:
@@ -134,14 +141,16 @@ class Ledger:
     def with_content(self) -> Select[Any]:
         """This fleet's events, each with its content and salt if it has any."""
         content = func.coalesce(contents.c.value, blobs.c.value).label("content")
-        source = (
-            events.join(streams, streams.c.id == events.c.stream)
-            .outerjoin(
-                contents, and_(contents.c.stream == events.c.stream, contents.c.seq == events.c.seq)
-            )
-            .outerjoin(blobs, and_(blobs.c.fleet == self.fleet, blobs.c.digest == contents.c.blob))
-        )
-        query = select(events.c.seq, events.c.body, content, contents.c.salt).select_from(source)
+        held = and_(blobs.c.fleet == self.fleet, blobs.c.digest == contents.c.blob)
+        query = select(events.c.seq, events.c.body, content, contents.c.salt)
+        return self._in_fleet(query.select_from(_EVENTS.outerjoin(blobs, held)))
+
+    @functools.cached_property
+    def _without_blobs(self) -> Select[Any]:
+        query = select(events.c.body, contents.c.value, contents.c.blob)
+        return self._in_fleet(query.select_from(_EVENTS))
+
+    def _in_fleet(self, query: Select[Any]) -> Select[Any]:
         # The sum keeps the planner from starting at the fleet's streams instead of the events' key.
         return query.where(streams.c.fleet + 0 == self.fleet)
 

@@ -27,7 +27,8 @@ async def fork(ledger: Ledger, session: str, at: int, key: str | None, user: str
         raise InvalidInput(f"a fork may copy {LONGEST_FORK:,} events at most")
     key = key or f"fork-{ledger.entropy.take(4).hex()}"
     name = session_name(f"{agent_of(source.session)}/{key}")
-    history = [event async for event in ledger.scan(source.stream, after=0, through=at)]
+    events = await ledger.events_at((source.stream, seq) for seq in range(1, at + 1))
+    history = [events[position] for position in sorted(events)]
 
     def decide(tx: Transaction) -> None:
         branch = tx.open(SESSION, name)

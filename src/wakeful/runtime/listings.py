@@ -168,6 +168,6 @@ def log_entry(event: Event) -> LogEntry:
         event.actor,
         event.user,
         msgspec.json.decode(msgspec.json.encode(fields)),
-        None if event.erased else event.read(),
+        None if event.erased or event.data.bulky else event.read(),
         event.erased,
     )
