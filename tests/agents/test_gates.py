@@ -185,7 +185,7 @@ async def test_a_reply_without_its_report_is_never_a_success():
     ]
     async with clerk(script, done_when={"artifact": "report.json", "schema": OBJECT}) as fleet:
         runs = [await finish(fleet, message) for message in ("empty", "boast", "stumble", "boast")]
-    assert [run.code for run in runs] == ["malformed", "gate_failed", None, "gate_failed"]
+    assert [run.code for run in runs] == ["no_progress", "gate_failed", None, "gate_failed"]
     assert "3 times: report.json: it has not been written in this run" in runs[3].reason
 
 

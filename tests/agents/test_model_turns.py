@@ -125,13 +125,13 @@ async def test_a_reply_may_hold_256_calls_and_one_with_more_is_discarded_whole(c
         assert len(f.outbox) == posted
 
 
-@pytest.mark.parametrize("kind", ["cut_off", "malformed"])
-async def test_the_third_bad_reply_in_a_row_fails_the_run(kind, seen):
+@pytest.mark.parametrize(("kind", "code"), [("cut_off", "cut_off"), ("malformed", "no_progress")])
+async def test_the_third_bad_reply_in_a_row_fails_the_run(kind, code, seen):
     twice = {"error": kind, "repeat": 2}
     async with playing(twice, POST, twice, {"error": kind}, "never") as f:
         run = await ask(f)
 
-        assert (run.status, run.code, run.output) == ("failed", kind, None)
+        assert (run.status, run.code, run.output) == ("failed", code, None)
         assert len(seen) == 6
         assert "was discarded" in seen[1][-1]
 

@@ -258,7 +258,10 @@ def decide(turn: Turn, now: int, models: int, drift: DriftSpec | None) -> Move:
     if turn.reply is not None:
         return ActOn(turn.reply)
     if turn.setback is not None:
-        return _respond(turn, turn.setback, now, models)
+        move = _respond(turn, turn.setback, now, models)
+        if drift is not None and isinstance(move, Stop) and move.code == Trouble.MALFORMED:
+            return Stop("no_progress", why=move.why)
+        return move
     if turn.repeats >= MOST_REPEATS:
         return Stop("no_progress", "the model kept asking for a call that a person had denied")
     if drift is not None and turn.futile >= drift.stop_after:
