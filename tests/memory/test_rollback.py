@@ -5,7 +5,7 @@ import contextlib
 
 import pytest
 
-from wakeful import Agent, InvalidInput, OutcomeUnknown, ToolContext, tool, workflow
+from wakeful import Agent, Conflict, InvalidInput, OutcomeUnknown, ToolContext, tool, workflow
 from wakeful.testing import fleet
 
 TEAM = "team/t"
@@ -193,6 +193,14 @@ async def test_undoing_stops_at_the_first_failure_and_retry_goes_on(f):
     world.failing.clear()
     await (await f.retry(done.undoing.run)).wait()
     assert rooms() == ["c", "b", "a"]
+
+
+async def test_a_failed_run_cannot_go_on_from_steps_that_were_undone(f):
+    failed = await (await f.send("a", [*booking("blue"), ["book", {}]])).wait()
+    await f.rollback(failed.run)
+    assert (failed.status, rooms()) == ("failed", ["blue"])
+    with pytest.raises(Conflict, match="was rolled back"):
+        await f.retry(failed.run)
 
 
 async def test_an_open_run_is_cancelled_and_what_cannot_be_undone_is_listed(f):

@@ -16,12 +16,19 @@ from wakeful.engine.state import Effect, Session
 from wakeful.errors import Conflict
 from wakeful.ledger import content
 from wakeful.ledger.content import fingerprint
-from wakeful.ledger.events import Event, Position
+from wakeful.ledger.events import Event, EventData, Position, event_type
 from wakeful.ledger.transaction import Stream, Transaction
 
 LONGEST_QUEUE = 10_000
 MOST_KEPT_SIGNALS = 10_000
 LARGEST_ANNOUNCED = 1024 * 1024
+
+
+@event_type("run.rolled_back")
+class RunRolledBack(EventData, frozen=True):
+    """A failed run may not go on, since it would take its undone steps for done."""
+
+    run: int
 
 
 def input_key(idempotency_key: str) -> bytes:
@@ -111,6 +118,11 @@ def fail_as_removed(tx: Transaction, session: Stream[Session], run: int, agent: 
     end(tx, session, ev.RunEnded(run, RunStatus.FAILED, "agent_removed"), account)
 
 
+def bar_retry(session: Stream[Session], run: int) -> None:
+    if session.find(key := _rollback_key(run)) is None:
+        session.append(RunRolledBack(run), key=key)
+
+
 def retry(tx: Transaction, session: Stream[Session], run: int) -> bool:
     """Let a blocked or failed run go on, under the current definition. False for any other."""
     defined = control_of(tx).state.require(agent_of(session.name))
@@ -122,6 +134,8 @@ def retry(tx: Transaction, session: Stream[Session], run: int) -> bool:
     ended = session.event(seq).data
     if not isinstance(ended, ev.RunEnded) or ended.status is not RunStatus.FAILED:
         return False
+    if session.find(_rollback_key(run)) is not None:
+        raise Conflict(f"{run_id(session.id, run)} was rolled back; send its message again")
     _go_on(session, ended)
     return True
 
@@ -150,6 +164,10 @@ def _go_on(session: Stream[Session], ended: ev.RunEnded) -> None:
 def _failure_key(run: int) -> bytes:
     """Finds a run's latest failure (any end of a child's), or the retry that has dealt with it."""
     return fingerprint("failure", run)
+
+
+def _rollback_key(run: int) -> bytes:
+    return fingerprint("rolled back", run)
 
 
 def _may_be_under_way(effect: Effect) -> bool:

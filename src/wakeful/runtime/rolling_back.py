@@ -97,6 +97,8 @@ class Roller:
         """Do all but the undoing, and return the run that is queued for that."""
         report = self.report
         await self._gather(roots)
+        if not report.dry_run and await self._bar_retries():
+            await self._gather(roots)
         while open_runs := [run for run, (story, _) in self._runs.items() if not story.ended]:
             report.cancelled += (run_id(*run) for run in open_runs)
             if report.dry_run:
@@ -131,6 +133,20 @@ class Roller:
                     await self._trail.is_copy(event)
                 ):
                     waiting.append((dependent, (*path, seq)))
+
+    async def _bar_retries(self) -> bool:
+        failed = [
+            ((await self._trail.named(stream)).name, run)
+            for (stream, run), (story, _) in self._runs.items()
+            if story.ended and story.ended.status is ev.RunStatus.FAILED
+        ]
+        for page in pages(failed, RUNS_A_COMMIT):
+
+            def decide(tx: Transaction, page: Sequence[tuple[str, int]] = page) -> None:
+                for_each(page, lambda each: runs.bar_retry(tx.open(SESSION, each[0]), each[1]))
+
+            await self._ledger.write(decide, actor=self._actor)
+        return bool(failed)
 
     async def _cancel(self, places: Sequence[Position]) -> None:
         names = {stream: (await self._trail.named(stream)).name for stream, _ in places}
