@@ -8,7 +8,16 @@ from pathlib import Path
 import psycopg
 import pytest
 
-from wakeful import Agent, InvalidInput, NotFound, OutcomeUnknown, StoreError, tool, workflow
+from wakeful import (
+    Agent,
+    Conflict,
+    InvalidInput,
+    NotFound,
+    OutcomeUnknown,
+    StoreError,
+    tool,
+    workflow,
+)
 from wakeful.memory.words import index_entry
 from wakeful.runtime import erasing
 from wakeful.testing import fleet
@@ -272,7 +281,57 @@ async def test_a_call_in_flight_is_left_to_a_person_and_its_session_goes_on(f, c
     assert done.under_way == [effect.id] and effect.arguments == {"text": "(erased)"}
     assert (await say(f, "hello")).output == "Hello."
     await f.resolve(effect.id, done=True, result=SECRET)
-    assert (await f.erase(fact.id)).under_way == [] and traces(f) == []
+    assert traces(f) == [] and (await f.erase(fact.id)).under_way == []
+
+
+@pytest.mark.parametrize("effect", ["once", "idempotent", "read"])
+async def test_an_outcome_that_lands_after_the_erasure_does_not_bring_it_back(tmp_path, effect):
+    began, answer, ended = asyncio.Event(), asyncio.Event(), asyncio.Event()
+
+    @tool(effect=effect)
+    async def echo(text: str) -> str:
+        began.set()
+        with contextlib.suppress(asyncio.CancelledError):
+            await answer.wait()
+        ended.set()
+        return text
+
+    url, agent = f"sqlite:///{tmp_path}/wakeful.db", Agent(name="a", tools=["echo"])
+    steps = [call("echo", text=QUOTE), "Done."]
+    async with fleet(None, model=steps, agents=[agent], tools=[echo], database_url=url) as f:
+        f.url = url
+        await f.send("a", "go", user="ann")
+        await began.wait()
+        await f.erase(user="ann")
+        answer.set()
+        await ended.wait()
+        await f.settle()
+        assert traces(f) == [] and await f.effects(unknown=True) == []
+
+
+async def test_a_fork_from_before_the_erasure_does_not_make_an_erased_call(f):
+    fact = await f.memory.add(SECRET, scope=TEAM, key="code")
+    gate.set()
+    await say(f, "wire")
+    [unknown] = [entry.seq for entry in await f.log("a/main") if entry.type == "effect.unknown"]
+    await f.erase(fact.id)
+    await f.fork("a/main", at=unknown, key="copy")
+    await f.resume("a/copy")
+    [effect] = await f.effects(unknown=True)
+    await f.resolve(effect.id, done=False)
+    assert (await say(f, "hello", "copy")).output == "Hello."
+
+
+async def test_an_alert_that_quotes_a_payload_goes_with_it(tmp_path):
+    trigger = {"name": "news", "event": "news", "session": "{{ event }}"}
+    url, agent = f"sqlite:///{tmp_path}/wakeful.db", Agent(name="a", triggers=[trigger])
+    async with fleet(None, model=["Heard."], agents=[agent], database_url=url) as f:
+        f.url = url
+        await f.publish("news", f"~{MARKERS[0]}", user="ann")
+        await f.settle()
+        assert MARKERS[0] in (await f.status()).alerts[0].message
+        await f.erase(user="ann")
+        assert traces(f) == [] and len((await f.status()).alerts) == 1
 
 
 async def test_a_held_payload_that_was_erased_is_skipped(f):
@@ -290,9 +349,28 @@ async def test_a_kept_signal_that_was_erased_is_delivered_to_nobody(f):
     await say(f, SECRET, agent="listen", user="ann")
     await f.advance("2h")
     await f.signal("listen/main", "go", SECRET)
+    before = len(await f.log("listen/main"))
     await f.erase(user="ann")
-    await f.signal("listen/main", "go", "fresh")
-    assert (await say(f, "", agent="listen")).output == "fresh" and traces(f) == []
+    await f.resume(await f.fork("listen/main", at=before, key="copy"))
+    for key in ("main", "copy"):
+        await f.signal(f"listen/{key}", "go", "fresh")
+        assert (await say(f, "", key, agent="listen")).output == "fresh" and traces(f) == []
+
+
+async def test_a_fork_that_an_erasure_overtakes_copies_nothing(f, monkeypatch):
+    await say(f, f"hello {SECRET}", user="ann")
+    at, ledger = len(await f.log("a/main")), f._parts.ledger
+
+    async def scan_and_erase(*arguments, **options):
+        monkeypatch.undo()
+        async for event in ledger.scan(*arguments, **options):
+            yield event
+        await f.erase(user="ann")
+
+    monkeypatch.setattr(ledger, "scan", scan_and_erase)
+    with pytest.raises(Conflict, match="being erased"):
+        await f.fork("a/main", at=at)
+    assert traces(f) == []
 
 
 async def test_erasing_a_user_takes_their_runs_facts_events_and_notes_and_no_others(database_url):

@@ -117,6 +117,13 @@ async def test_a_template_that_fails_keeps_its_payload_for_a_replay(stage, key):
             await f.triggers.fire("a:t", replay=1)
 
 
+async def test_a_fire_by_hand_that_lacks_its_payload_is_answered_and_raises_no_alert(stage):
+    stage.define(**HOOK)
+    async with stage.open() as f:
+        assert (await f.triggers.fire("a:t")).code == "template_failed"
+        assert await stage.alerts() == []
+
+
 async def test_a_payload_is_never_read_as_a_template_and_cannot_name_a_hidden_session(stage):
     stage.define(**HOOK, session="{{ event.key }}")
     async with stage.open() as f:

@@ -5,7 +5,7 @@ from typing import Any, Literal
 from wakeful.engine.events import Account, RunParked
 from wakeful.engine.state import Session
 from wakeful.ledger import schema
-from wakeful.ledger.events import Event, EventData, event_type
+from wakeful.ledger.events import Event, EventData, Position, event_type
 from wakeful.ledger.ids import public_id
 from wakeful.ledger.streams import Row
 from wakeful.ledger.transaction import Stream
@@ -37,8 +37,9 @@ def alert(
     run: int | None = None,
     effect: int | None = None,
     weight: Weight = "passing",
+    causes: tuple[Position, ...] = (),
 ) -> None:
-    stream.append(AlertRaised(code, run, effect, weight), Account(reason=reason))
+    stream.append(AlertRaised(code, run, effect, weight), Account(reason=reason), causes=causes)
 
 
 def block(

@@ -25,6 +25,9 @@ LONGEST_BACKOFF = 5 * MINUTE
 # Allows for clocks that differ, and for a request that left just before its deadline.
 GRACE = 5 * SECOND
 
+UNCHECKABLE = "its arguments were erased, so only its own outcome or a person can settle it"
+NOT_KEPT = "its arguments were erased, so what came of it is not kept"
+
 
 class Report(Struct, frozen=True):
     """What came of one attempt, with the effect as it stood when the attempt began."""
@@ -54,7 +57,7 @@ def settle(
     if effect.edited is not None:
         settled = replace(settled, edited=effect.edited)
         account = _told_of_edit(account, session.event(effect.edited))
-    encoded = content.encode(account)
+    encoded = content.encode(_unless_erased(session, effect, account))
     if effect.request.mark is not None:
         settled = replace(settled, mark=result_mark(encoded))
     event = session.append(priced(tx, effect, settled, settled.code), encoded, causes=causes)
@@ -66,6 +69,13 @@ def settle(
         if value.state == Holder(session.name, effect.id):
             done = UniqueHeld(Holder(session.name, effect.id, event.seq))
             value.append(done if settled.status == "succeeded" else UniqueFreed())
+
+
+def _unless_erased(session: Stream[Session], effect: Effect, account: Account) -> Account:
+    """Erasing ends a call's run, and the outcome that lands afterwards may quote the call."""
+    if session.state.owns(effect) or not session.event(effect.arguments_at).erased:
+        return account
+    return Account(reason=NOT_KEPT)
 
 
 def _told_of_edit(account: Account, edit: Event) -> Account:
@@ -142,7 +152,7 @@ def try_again(
     deferred = ev.EffectDeferred(effect.id, until, "not_done" if once else "interrupted", used)
     session.append(
         priced(tx, effect, deferred, None),
-        Account(reason=reason),
+        _unless_erased(session, effect, Account(reason=reason)),
         key=_judged_not_done(effect) if once else None,
     )
     if not session.state.owns(effect):
@@ -201,7 +211,10 @@ def _record_late(
             try_again(tx, session, effect, outcome.reason)
         return
 
-    account = Account(outcome.value) if isinstance(outcome, Succeeded) else None
+    account = None
+    # What was only read is evidence of nothing, and may be content that has since been erased.
+    if isinstance(outcome, Succeeded) and then.effect != "read":
+        account = _unless_erased(session, then, Account(outcome.value))
     session.append(ev.EffectLate(then.id, then.attempt.number, succeeded), account)
     if succeeded and then.effect == "once" and session.find(_judged_not_done(then)):
         message = (

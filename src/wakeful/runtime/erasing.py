@@ -11,7 +11,7 @@ from wakeful.engine import events as ev
 from wakeful.engine import runs, topics
 from wakeful.engine.control import SEE_CONTROL
 from wakeful.engine.events import Account, Delivery
-from wakeful.engine.outcomes import mark_unknown
+from wakeful.engine.outcomes import UNCHECKABLE, mark_unknown
 from wakeful.engine.sessions import SESSION, effect_id, run_id
 from wakeful.engine.state import Session
 from wakeful.errors import Conflict
@@ -22,7 +22,7 @@ from wakeful.ledger.store import Ledger
 from wakeful.ledger.transaction import Stream, Transaction, for_each
 from wakeful.memory.events import MEMORY, FactRemembered, Statement
 from wakeful.memory.scope import Scope
-from wakeful.runtime.exposure import ERASED, UNCHECKABLE, Exposure, Reach
+from wakeful.runtime.exposure import ERASED, Exposure, Reach
 from wakeful.runtime.trail import pages
 from wakeful.triggers import wakeups
 from wakeful.triggers.state import TRIGGER, Trigger
@@ -148,7 +148,7 @@ class _Eraser:
             (kind, name), seqs = names[id_], by_stream[id_]
             stream = tx.open(self._ledger.folds.kinds[kind], name)
             if kind == SESSION.name:
-                _stop_needing(tx, stream, seqs, self._runs_needing(id_, seqs))
+                stop_needing(tx, stream, seqs, self._runs_needing(id_, seqs))
             elif kind == TRIGGER.name and _is_wakeup_in(stream.state, seqs):
                 wakeups.cancel(tx, stream)
             elif kind == MEMORY.name:
@@ -212,7 +212,7 @@ class _Eraser:
         )
 
 
-def _stop_needing(
+def stop_needing(
     tx: Transaction, session: Stream[Session], seqs: Sequence[int], needing: Sequence[int]
 ) -> None:
     """Leave nothing in a session's state that would send a worker to these events."""

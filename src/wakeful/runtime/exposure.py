@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from sqlalchemy import select
 
 from wakeful.engine import events as ev
+from wakeful.engine.outcomes import UNCHECKABLE
 from wakeful.engine.sessions import SESSION
 from wakeful.ledger import content
 from wakeful.ledger.events import ContentErased, Event, Position
@@ -25,7 +26,6 @@ from wakeful.triggers.events import TriggerChecked, TriggerReceived
 # A shorter text turns up by chance.
 SHORTEST_QUOTE = 6
 ERASED = "erased"
-UNCHECKABLE = "its arguments were erased, so only its own outcome or a person can settle it"
 
 # These write what their caller chose. Any other fact of a run is made from the run's content.
 _OWN_WORDS = ("remember", "edit_block")

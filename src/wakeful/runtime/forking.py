@@ -8,10 +8,11 @@ from wakeful.engine.outcomes import conclude, mark_unknown
 from wakeful.engine.sessions import SESSION, agent_of
 from wakeful.engine.state import Effect, Session
 from wakeful.errors import Conflict, InvalidInput
-from wakeful.ledger.events import Event
+from wakeful.ledger.events import ContentErased, Event
 from wakeful.ledger.store import Ledger
 from wakeful.ledger.transaction import NeedStream, Stream, Transaction
 from wakeful.runtime.commands import actor_for
+from wakeful.runtime.erasing import stop_needing
 from wakeful.runtime.lookup import existing_session, session_name
 
 # A fork is one commit, during which nothing else is written.
@@ -34,14 +35,31 @@ async def fork(ledger: Ledger, session: str, at: int, key: str | None, user: str
         branch = tx.open(SESSION, name)
         if branch.head.seq:
             raise Conflict(f"the session {name} exists already")
+        _check_unerased(tx.open(SESSION, source.session), last)
         for event in history:
             branch.copy(event)
         branch.append(ev.SessionForked(source.session), causes=((source.stream, at),))
         for effect in branch.state.effects.values():
             _disown(tx, branch, effect, source.session, history)
+        _leave_erased(tx, branch, {event.seq for event in history if event.erased})
 
     await ledger.write(decide, NeedStream(SESSION, name), actor=actor_for(user))
     return name
+
+
+def _check_unerased(source: Stream[Session], read_at: int) -> None:
+    """The history was read before this commit, and must not bring back what has gone since."""
+    source.preload(since := list(range(read_at + 1, source.head.seq + 1)))
+    if any(isinstance(source.event(seq).data, ContentErased) for seq in since):
+        raise Conflict(f"content of {source.name} is being erased; fork it again")
+
+
+def _leave_erased(tx: Transaction, branch: Stream[Session], erased: set[int]) -> None:
+    """What erasing stopped in the source is open again in a fork from before that."""
+    if erased:
+        effects = branch.state.effects.values()
+        needing = {effect.request.run for effect in effects if effect.arguments_at in erased}
+        stop_needing(tx, branch, sorted(erased), sorted(needing))
 
 
 def _disown(

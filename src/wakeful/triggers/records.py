@@ -2,7 +2,7 @@
 
 from wakeful.engine.alerts import AlertCleared, Weight, alert
 from wakeful.engine.events import Account
-from wakeful.ledger.events import Event
+from wakeful.ledger.events import Event, Position
 from wakeful.ledger.transaction import Stream
 from wakeful.triggers import events as ev
 from wakeful.triggers.events import Occurrence
@@ -11,17 +11,26 @@ from wakeful.triggers.state import Held, Trigger
 MOST_HELD = 10_000
 
 
+def _quoted(trigger: Stream[Trigger], occurrence: Occurrence) -> tuple[Position, ...]:
+    """A reason may quote the payload, and must be erased with it."""
+    return ((trigger.id, occurrence.received),) if occurrence.received else ()
+
+
 def skip(trigger: Stream[Trigger], occurrence: Occurrence, code: str, reason: str) -> Event:
-    # A reason may quote the payload, and must be erased with it.
-    causes = ((trigger.id, occurrence.received),) if occurrence.received else ()
     return trigger.append(
-        ev.TriggerSkipped(occurrence, code), Account(reason=reason), causes=causes
+        ev.TriggerSkipped(occurrence, code),
+        Account(reason=reason),
+        causes=_quoted(trigger, occurrence),
     )
 
 
 def fail(trigger: Stream[Trigger], occurrence: Occurrence, code: str, reason: str) -> Event:
     """Skip it through a fault. One alert stands for all such skips, until a fire gets through."""
-    flag(trigger, code, f"{trigger.name} could not fire: {reason}")
+    # Whoever fires by hand gets the reason as their answer, unless the fire has had to wait.
+    answered = occurrence.origin.kind == "manual" and occurrence.slot == trigger.now
+    if not answered and code not in trigger.state.alerts:
+        message, causes = f"{trigger.name} could not fire: {reason}", _quoted(trigger, occurrence)
+        alert(trigger, code, message, weight="lasting", causes=causes)
     return skip(trigger, occurrence, code, reason)
 
 
