@@ -66,9 +66,9 @@ def test_a_backfill_runs_each_slot_once(wakeful):
 
 def test_a_published_event_waits_while_its_trigger_is_paused(wakeful):
     advice = wakeful("triggers", "pause", "bot:deploys").err
-    for _ in range(2):
-        published = wakeful.json("publish", "deployed", '"v2"', "--idempotency-key", "k")
-        assert published == {"topic": "deployed", "triggers": 1}
+    words = ("publish", "deployed", '"v2"', "--idempotency-key", "k")
+    assert wakeful.json(*words) == {"topic": "deployed", "triggers": 1, "repeat": False}
+    assert "nothing was published" in wakeful(*words).out
     assert "nothing was kept" in wakeful("publish", "deplyed").out
     assert outputs(wakeful) == []
     wakeful.follow_advice(advice, "resume")

@@ -79,10 +79,11 @@ def publish(
     user: str | None = None,
     key: bytes | None = None,
     causes: tuple[Position, ...] = (),
-) -> int:
-    """Publish, and return how many triggers listen. With none, or a used key, it writes nothing."""
+) -> int | None:
+    """Return how many triggers listen, or None for a used key. What none hears is not kept."""
     if listening := subscribers(tx, topic):
         stream = tx.open(TOPIC, topic)
-        if key is None or stream.find(key) is None:
-            stream.append(published, payload, user=user, key=key, causes=causes)
+        if key is not None and stream.find(key) is not None:
+            return None
+        stream.append(published, payload, user=user, key=key, causes=causes)
     return len(listening)

@@ -112,11 +112,11 @@ async def signal(ledger: Ledger, session: str, name: str, value: object, key: st
 
 async def publish(
     ledger: Ledger, topic: str, data: object, user: str | None, key: str | None
-) -> int:
+) -> int | None:
     topic, payload = topics.check_own_topic(topic), content.encode(plain("payload", data))
     digest = None if key is None else content.fingerprint("event", str(key))
 
-    def decide(tx: Transaction) -> int:
+    def decide(tx: Transaction) -> int | None:
         return topics.publish(tx, topic, payload, topics.Published(), user=user, key=digest)
 
     need = NeedStream(topics.TOPIC, topic)

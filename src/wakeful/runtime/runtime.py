@@ -219,8 +219,8 @@ class Runtime(Governing, Recourse):
         *,
         user: str | None = None,
         idempotency_key: str | None = None,
-    ) -> int:
-        """Publish an event, and return how many triggers follow its topic."""
+    ) -> int | None:
+        """Publish an event. Return how many triggers follow it, or None if its key was used."""
         return await commands.publish(self._parts.ledger, topic, data, user, idempotency_key)
 
     async def handle(self, run: str) -> RunHandle:

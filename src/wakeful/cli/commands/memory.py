@@ -11,6 +11,7 @@ from wakeful.cli.commands import importing, recourse, reviewing
 from wakeful.cli.facts import AnyScope, AsAgent, AsUser, Scope, seen_by, show_fact, show_facts
 from wakeful.cli.invocation import Invocation
 from wakeful.cli.reading import json_of, text_of
+from wakeful.cli.wording import counted
 from wakeful.errors import InvalidInput, NotFound
 from wakeful.names import quoted
 
@@ -150,10 +151,15 @@ async def export(
     cli: Invocation, scope: AnyScope = None, agent: AsAgent = None, user: AsUser = None
 ) -> None:
     """Print the current facts as JSON Lines, for `memory import`."""
+    disputed = 0
     async with cli.runtime() as runtime:
         view = await seen_by(runtime, agent, user)
         async for fact in runtime.export_memory(scope=scope, seen_by=view):
             cli.terminal.json(_importable(fact))
+            disputed += fact.status == "disputed"
+    if disputed:
+        lost = "an import would not show that; settle what `wakeful memory conflicts` lists first"
+        cli.warn([f"this export has {counted(disputed, 'disputed fact')}, and {lost}"])
 
 
 def _importable(fact: "Fact") -> dict[str, object]:

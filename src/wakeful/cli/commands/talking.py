@@ -128,10 +128,13 @@ async def publish(
     parsed = json_of("payload", data)
     async with cli.applied() as runtime:
         heard = await runtime.publish(topic, parsed, user=user, idempotency_key=idempotency_key)
-        sentence = f'Published "{topic}" to {counted(heard, "trigger")}.'
-        if not heard:
+        if heard is None:
+            sentence = f'"{topic}" has had an event with this key, so nothing was published.'
+        elif heard:
+            sentence = f'Published "{topic}" to {counted(heard, "trigger")}.'
+        else:
             sentence = f'No applied trigger has "event: {topic}", so nothing was kept.'
-        cli.answer({"topic": topic, "triggers": heard}, sentence)
+        cli.answer({"topic": topic, "triggers": heard or 0, "repeat": heard is None}, sentence)
         if heard:
             await cli.hint_if_no_worker(runtime)
 
