@@ -93,6 +93,18 @@ async def test_reconcile_looks_for_the_edited_call(shop):
         assert await outcome(f, run) == ["found 20"]
 
 
+async def test_the_saved_episode_has_the_call_that_was_made(shop):
+    script = [{"call": "refund", "args": {"amount": 50}}, "Done."]
+    keys = {"model": "script:unused.yaml", "memory": {"auto_save": True}, "policy": UP_TO_100}
+    shop.agent("clerk", workflow=None, **keys)
+    async with shop.open(model=script) as f:
+        run = await start(f)
+        await f.approve((await pending(f)).id, edit={"amount": 20})
+        await outcome(f, run)
+        [episode] = await f.memory.search("refund")
+        assert 'Called refund {"amount":20' in episode.text
+
+
 async def test_a_model_is_told_of_an_edit_and_erasing_its_user_removes_it(shop):
     script = [{"call": "refund", "args": {"amount": 50}}, "{{ result }}"]
     shop.agent("clerk", workflow=None, model="script:unused.yaml", policy=UP_TO_100)

@@ -66,7 +66,8 @@ def _act(session: Stream[Session], request: int, outcome: int) -> str | None:
     if asked.data.tool in _MEMORY_WRITES:
         return None
     reason = ended.read(Account).reason
-    line = f"Called {asked.data.tool} {clip(as_text(asked.read() or {}), 50)}: {ended.data.status}"
+    given = session.event(ended.data.edited or request).read() or {}
+    line = f"Called {asked.data.tool} {clip(as_text(given), 50)}: {ended.data.status}"
     return f"{line} ({clip(reason, 50)})" if reason else line
 
 

@@ -66,6 +66,9 @@ class Categorise(ModelCall):
                 requests[event.seq] = data
                 if data.tool != MODEL and data.step.isdecimal():
                     lines.append(f"Calls {data.tool} {as_text(event.read() or {})}")
+            elif isinstance(data, ev.ApprovalEdited) and data.effect in requests:
+                tool = requests[data.effect].tool
+                lines.append(f"An approver changes the call to {tool} {as_text(event.read())}")
             elif isinstance(data, ev.EffectSettled) and (asked := requests.pop(data.effect, None)):
                 if asked.tool != MODEL and asked.step.isdecimal():
                     lines.append(f"{asked.tool} {data.status}: {as_text(event.read(Account))}")
