@@ -15,6 +15,8 @@ SPELLINGS = {
     "plain": MARKER,
     "in a URL": quote_plus(MARKER),
     "in JSON text": json.dumps({"token": MARKER}),
+    "in a URL, in lower case": "tok%2fen%2bMARKER%229f3a%2077",
+    "in JSON with escaped slashes": json.dumps(MARKER).replace("/", "\\/"),
     "hex": MARKER.encode().hex(),
     **{f"basic {n}": base64.b64encode(f"{'u' * n}:{MARKER}".encode()).decode() for n in range(3)},
 }

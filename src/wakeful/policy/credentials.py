@@ -1,7 +1,9 @@
 """Where a secret is kept. Only this reference is ever stored; the value is read when needed."""
 
 import asyncio
+import contextlib
 import os
+import signal
 import subprocess
 from pathlib import Path
 from typing import Self
@@ -50,6 +52,10 @@ class Credential(Spec):
             value, empty = "", f"{self.file or 'its command'}: {error.strerror}"
         except UnicodeDecodeError:
             value, empty = "", "it is not UTF-8 text"
+        except ValueError:
+            value, empty = "", "its entry has a NUL or half of a character"
+        except RuntimeError:
+            value, empty = "", f"{self.file}: there is no such home folder"
         if not value.strip():
             raise CredentialUnavailable(f'the credential "{name}" cannot be read: {empty}')
         return value.strip()
@@ -57,6 +63,23 @@ class Credential(Spec):
 
 def _run(command: str, folder: Path) -> str:
     quiet = subprocess.DEVNULL
-    return subprocess.check_output(
-        command, shell=True, stdin=quiet, stderr=quiet, cwd=folder, timeout=COMMAND_PATIENCE
-    ).decode()
+    with subprocess.Popen(
+        command,
+        shell=True,
+        stdin=quiet,
+        stdout=subprocess.PIPE,
+        stderr=quiet,
+        cwd=folder,
+        start_new_session=True,
+    ) as shell:
+        try:
+            printed, _ = shell.communicate(timeout=COMMAND_PATIENCE)
+        except BaseException:
+            # Ending only the shell would leave the program that hangs.
+            with contextlib.suppress(OSError, AttributeError):
+                os.killpg(shell.pid, signal.SIGKILL)
+            shell.kill()
+            raise
+    if shell.returncode:
+        raise subprocess.CalledProcessError(shell.returncode, command)
+    return printed.decode()

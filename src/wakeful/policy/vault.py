@@ -18,7 +18,7 @@ from wakeful.policy.credentials import Credential, CredentialUnavailable
 
 # A shorter value would be found in ordinary text, and spoil it.
 SHORTEST_REDACTED = 8
-# Values that have been rotated away may still be good, so they stay hidden.
+# For each credential. Values that have been rotated away may still be good, so they stay hidden.
 MOST_VALUES = 1000
 
 
@@ -38,7 +38,7 @@ class Vault:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self.credentials: Mapping[str, Credential] = {}
-        self._names: dict[str, str] = {}
+        self._values: dict[str, list[str]] = {}
         self._learning = threading.Lock()
         # Replaced whole, since tools' threads add to it while the event loop reads it.
         self._hidden = _Hidden({})
@@ -57,10 +57,10 @@ class Vault:
             raise CredentialUnavailable(unknown("credential", name, self.credentials))
         value = self.credentials[name].read(name, self._folder)
         with self._learning:
-            if value not in self._names:
-                self._names = dict([*self._names.items(), (value, name)][-MOST_VALUES:])
-                forms = {form: n for v, n in self._names.items() for form in _forms(v)}
-                self._hidden = _Hidden(forms)
+            if value not in (known := self._values.get(name, [])):
+                self._values[name] = [*known, value][-MOST_VALUES:]
+                pairs = ((v, n) for n, values in reversed(self._values.items()) for v in values)
+                self._hidden = _Hidden({form: n for v, n in pairs for form in _forms(v)})
         return Secret(value)
 
     async def resolve(self, name: str) -> Secret:
@@ -108,6 +108,8 @@ def _forms(value: str) -> set[str]:
     raw = value.encode(errors="surrogateescape")
     forms = {value, quote(raw), quote(raw, safe=""), quote_plus(raw), html.escape(value)}
     forms |= {json.dumps(value)[1:-1], repr(value)[1:-1], repr(raw)[2:-1]}
+    forms |= {json.dumps(value)[1:-1].replace("/", "\\/")}
+    forms |= {re.sub("%..", lambda escape: escape[0].lower(), quote(raw, safe=""))}
     forms |= {raw.hex(), raw.hex().upper(), *_in_base64(raw)}
     # A key of many lines is often shown a line at a time.
     forms |= {line for line in value.splitlines() if len(line) >= 32 and "-----" not in line}

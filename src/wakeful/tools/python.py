@@ -1,7 +1,6 @@
 """Runs a `Tool` behind the effect door."""
 
 import asyncio
-import contextlib
 import inspect
 import logging
 import traceback
@@ -90,7 +89,8 @@ class PythonTool(External):
                 return NotDone("reconcile found that it had not happened")
             case None:
                 return Unsure("it could not tell")
-        return Unsure(f"it returned {finding!r:.60}, and not Done(result), True, False or None")
+        shown = self._vault.redact(repr(finding))
+        return Unsure(f"it returned {shown:.60}, and not Done(result), True, False or None")
 
     async def undo(self, call: Call, original: Call, result: object) -> Outcome:
         """`call` is the undoing. The function sees the original's arguments and context."""
@@ -133,15 +133,20 @@ class PythonTool(External):
         return await result if inspect.isawaitable(result) else result
 
     async def _context(self, call: Call, on_the_loop: bool) -> ToolContext:
-        vault, ready = self._vault, dict[str, Secret]()
+        vault, ready = self._vault, dict[str, Secret | CredentialUnavailable]()
         # An async tool cannot wait for a command without holding up the loop, so those run first.
         for name in granted(call) if on_the_loop else ():
             if name in vault.credentials and vault.credentials[name].command:
-                with contextlib.suppress(CredentialUnavailable):
+                try:
                     ready[name] = await vault.resolve(name)
+                except CredentialUnavailable as error:
+                    ready[name] = error
 
         def read(name: str) -> Secret:
-            return ready.get(require_credential(call, name)) or vault.read(name)
+            found = ready.get(require_credential(call, name)) or vault.read(name)
+            if isinstance(found, CredentialUnavailable):
+                raise found
+            return found
 
         place = (call.agent, call.session, run_id(call.stream, call.input.run), self._folder)
         return ToolContext(call.idempotency_key, call.input.user, *place, read)
