@@ -15,6 +15,7 @@ class Handler(BaseHTTPRequestHandler):
         body = self.server.files.get(path, sent or str(self.headers).encode())
         self.send_response(200)
         self.send_header("X-Echo", self.headers.get("Authorization", "nothing"))
+        self.send_header("Set-Cookie", "session=1")
         if path == "/compressed":
             body = gzip.compress(body)
             self.send_header("Content-Encoding", "gzip")

@@ -123,6 +123,7 @@ async def test_code_cannot_steer_a_credential_or_disguise_its_echo(site):
 
     (seen,), pair = server.seen, base64.b64encode(f"git:{SECRET}".encode()).decode()
     assert seen.get_all("Authorization") == [f"Basic {pair}"] and pair not in reply
+    assert "session=1" not in reply
     assert (seen["Host"], seen["Range"], seen["Accept-Encoding"]) == (server.host, None, "identity")
     assert "502 the reply is compressed" in await ask(
         entry, f"GET {server.url}/compressed HTTP/1.1"

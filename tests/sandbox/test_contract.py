@@ -280,3 +280,25 @@ async def test_cancelling_monty_ends_its_worker(sandbox, workspace):
     async with asyncio.timeout(20):
         while children() - before:
             await asyncio.sleep(0.01)
+
+
+@on("container", "gvisor")
+async def test_a_hidden_file_stays_hidden_when_it_is_replaced_or_made_later(
+    sandbox, workspace, tmp_path
+):
+    (shown := tmp_path / "shown").mkdir()
+    for name in ("replaced", "plain"):
+        (shown / name).write_text(name)
+    (shown / "link").symlink_to("plain")
+    box = await sandbox(hidden=[shown / "replaced", shown / "later"])
+    command, pipe = (
+        ["sh", "-c", f"echo; read go; cd {shown}; cat replaced later link"],
+        asyncio.subprocess.PIPE,
+    )
+    async with box.stdio(command, workspace, read_only=[shown]) as words:
+        server = await asyncio.create_subprocess_exec(*words, stdin=pipe, stdout=pipe, stderr=pipe)
+        await server.stdout.readline()
+        for name in ("replaced", "later"):
+            (shown / "new").write_text("secret")
+            (shown / "new").rename(shown / name)
+        assert (await server.communicate(b"\n"))[0] == b"plain"

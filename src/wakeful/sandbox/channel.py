@@ -10,13 +10,14 @@ from typing import Literal
 
 import msgspec
 
-from wakeful.sandbox.interface import KILLED, Limit, Output
+from wakeful.sandbox.interface import KILLED, Limit, Output, SandboxUnavailable
 from wakeful.sandbox.supervisor import CHUNK, HEAD
 
 Serve = Callable[[socket.socket], Awaitable[None]]
 
 MOST_CONNECTIONS = 128
 _LINGER = 5
+_LONGEST_ADDRESS = 107
 
 
 class _Report(msgspec.Struct):
@@ -26,6 +27,10 @@ class _Report(msgspec.Struct):
 
 class Channel:
     def __init__(self, path: Path, output: Output, serve: Serve | None) -> None:
+        if len(bytes(path)) > _LONGEST_ADDRESS:
+            raise SandboxUnavailable(
+                "the temporary folder's path is too long; set a shorter TMPDIR"
+            )
         self.started = asyncio.Event()
         self.ending: tuple[int, Limit | None] | None = None
         self._output, self._serve = output, serve

@@ -1,9 +1,10 @@
 """The files that a sandbox is shown: the host's programs, its workspace, and little else."""
 
+import hashlib
 import os
 import shutil
 import stat
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -71,11 +72,16 @@ def lay_out(
             (folder / "root" / path.relative_to("/")).symlink_to(path.resolve())
         elif path.is_dir():
             shown.append(Mount(path, str(path)))
-    shown += map(_extra, read_only)
+    private, links = {each.resolve() for each in hidden}, dict[Path, Path]()
+    for path in read_only:
+        shown += _around(_extra(path), private, folder, links)
     scratch = [Mount(folder / "tmp", "/tmp", True), Mount(folder / "shm", "/dev/shm", True)]
     mounts = [*shown, *scratch, *_covers(folder, shown, hidden)]
     layout = Layout(folder, tuple(sorted(dict.fromkeys(mounts), key=lambda m: m.target.split("/"))))
     _make_mount_points(layout)
+    for link, model in links.items():
+        if not link.exists():
+            link.symlink_to(model.readlink())
     _write_settings(layout)
     return layout
 
@@ -92,6 +98,30 @@ def _extra(path: Path) -> Mount:
         # A link among the system's folders is already there; what it leads to may not be.
         target = path.resolve()
     return Mount(path.resolve(), str(target))
+
+
+def _around(
+    mount: Mount, hidden: Collection[Path], folder: Path, links: dict[Path, Path]
+) -> Iterator[Mount]:
+    """A folder with a hidden file is shown entry by entry. Adds to `links` those to be made.
+
+    A cover would not do: it falls off when the file is replaced, as an editor does to save it.
+    """
+    inside = [path for path in hidden if mount.source in path.parents]
+    files = [p for p in inside if not p.is_dir() and not any(up in inside for up in p.parents)]
+    if not files:
+        yield mount
+        return
+    frame = folder / "frames" / hashlib.sha256(os.fsencode(mount.target)).hexdigest()
+    frame.mkdir(parents=True, exist_ok=True)
+    yield Mount(frame, mount.target)
+    for entry in mount.source.iterdir():
+        if entry.is_symlink():
+            links[frame / entry.name] = entry
+        elif entry in hidden:
+            _make_like(entry, frame / entry.name)
+        elif entry.is_dir() or entry.is_file():
+            yield from _around(Mount(entry, f"{mount.target}/{entry.name}"), hidden, folder, links)
 
 
 def _covers(folder: Path, shown: Sequence[Mount], hidden: Sequence[Path]) -> list[Mount]:

@@ -234,6 +234,9 @@ async def _reply(server: _Peer, client: _Peer, attachment: Attachment | None, he
         raise ConnectionError("the server closed the connection without a reply")
     redactor = Redactor(attachment.secrets if attachment else ())
     dropped = set(_ONE_HOP)
+    if attachment:
+        # A session's cookie would be as good as the credential that earned it.
+        dropped.add(b"set-cookie")
     if attachment and not head:
         if any(n == b"content-encoding" and v.lower() != b"identity" for n, v in response.headers):
             raise ConnectionError("the reply is compressed, so it could hide the credential")

@@ -28,10 +28,10 @@ from wakeful.sandbox.layout import (
     CONTROL,
     SYSTEM_PATH,
     Layout,
-    clear_away,
     lay_out,
     system_program,
 )
+from wakeful.sandbox.scratch import private_folder, to_the_end
 from wakeful.sandbox.spec import MB, SandboxSpec
 from wakeful.sandbox.supervisor import PROXY_PORT
 
@@ -173,8 +173,7 @@ class Supervised(Sandbox):
     async def _prepared(
         self, workspace: Path, read_only: Sequence[Path], output: Output
     ) -> AsyncIterator[tuple[Layout, Channel, Quota]]:
-        folder = Path(tempfile.mkdtemp(prefix="wakeful-")).resolve()
-        try:
+        async with private_folder() as folder:
             layout = lay_out(folder, workspace, read_only, self.hidden)
             serve = None
             if self.spec.network:
@@ -185,8 +184,6 @@ class Supervised(Sandbox):
                 serve = proxy.serve
             with contextlib.closing(Channel(layout.outside(CHANNEL), output, serve)) as channel:
                 yield layout, channel, await Quota.over(layout.writable, self.spec.disk)
-        finally:
-            await _to_the_end(asyncio.to_thread(clear_away, folder))
 
     @contextlib.asynccontextmanager
     async def _launched(
@@ -205,7 +202,7 @@ class Supervised(Sandbox):
             yield process
         finally:
             channel.close()
-            await _to_the_end(self._stop(process))
+            await to_the_end(self._stop(process))
 
     async def _stop(self, process: asyncio.subprocess.Process) -> None:
         """With its channel closed the supervisor exits, and the launcher once all inside have."""
@@ -229,26 +226,13 @@ async def _running() -> AsyncIterator[list[asyncio.Future[Any]]]:
     finally:
         for task in tasks:
             task.cancel()
-        await _to_the_end(asyncio.gather(*tasks, return_exceptions=True))
+        await to_the_end(asyncio.gather(*tasks, return_exceptions=True))
 
 
 async def _first(*work: Awaitable[object], patience: float | None = None) -> None:
     async with _running() as tasks:
         tasks += map(asyncio.ensure_future, work)
         await asyncio.wait(tasks, timeout=patience, return_when=_FIRST)
-
-
-async def _to_the_end(work: Awaitable[object]) -> None:
-    """Finish cleaning up even if cancelled meanwhile, and only then pass the cancellation on."""
-    task, cancelled = asyncio.ensure_future(work), None
-    while not task.done():
-        try:
-            await asyncio.wait([task])
-        except asyncio.CancelledError as error:
-            cancelled = error
-    task.result()
-    if cancelled:
-        raise cancelled
 
 
 def _last_words(log: Path) -> str:

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import tempfile
 from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -24,7 +23,7 @@ from wakeful.policy.credentials import CredentialUnavailable
 from wakeful.sandbox.allowing import Resolve
 from wakeful.sandbox.choosing import Need, choose
 from wakeful.sandbox.interface import Sandbox, SandboxUnavailable
-from wakeful.sandbox.layout import clear_away
+from wakeful.sandbox.scratch import private_folder
 from wakeful.tools.function import Tool, ToolContext, tool
 from wakeful.tools.python import PythonTool
 
@@ -133,9 +132,6 @@ class Sandboxes:
 @contextlib.asynccontextmanager
 async def scratch_folder() -> AsyncIterator[Path]:
     # Inside a private folder, since code may open the workspace itself to other users.
-    private = Path(tempfile.mkdtemp(prefix="wakeful-workspace-"))
-    try:
+    async with private_folder() as private:
         (private / "files").mkdir()
         yield private / "files"
-    finally:
-        await asyncio.shield(asyncio.to_thread(clear_away, private))

@@ -1,0 +1,72 @@
+"""Temporary folders. Each is locked while in use, so those of a killed process can be told."""
+
+import asyncio
+import contextlib
+import functools
+import os
+import sys
+import tempfile
+from collections.abc import AsyncIterator, Awaitable
+from pathlib import Path
+
+from wakeful.sandbox.layout import clear_away
+
+_PREFIX = "wakeful_box_"
+
+
+@contextlib.asynccontextmanager
+async def private_folder() -> AsyncIterator[Path]:
+    if sys.platform == "win32":
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as name:
+            yield Path(name)
+        return
+    await asyncio.to_thread(_sweep, Path(tempfile.gettempdir()))
+    lock = None
+    while lock is None:
+        # Another process's sweep may take a folder that is not locked yet.
+        folder = Path(tempfile.mkdtemp(prefix=_PREFIX)).resolve()
+        lock = _lock(folder)
+    try:
+        yield folder
+    finally:
+        try:
+            await to_the_end(asyncio.to_thread(clear_away, folder))
+        finally:
+            os.close(lock)
+
+
+@functools.cache
+def _sweep(temporary: Path) -> None:
+    """Once in a process, which is enough for the one that follows a killed one."""
+    for folder in temporary.glob(f"{_PREFIX}*"):
+        with contextlib.suppress(OSError):
+            if folder.lstat().st_uid == os.getuid() and (lock := _lock(folder)) is not None:
+                clear_away(folder)
+                os.close(lock)
+
+
+def _lock(folder: Path) -> int | None:
+    """None if the folder is in use, or gone."""
+    import fcntl
+
+    with contextlib.suppress(FileNotFoundError, BlockingIOError), contextlib.ExitStack() as undo:
+        lock = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+        undo.callback(os.close, lock)
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        folder.lstat()
+        undo.pop_all()
+        return lock
+    return None
+
+
+async def to_the_end(work: Awaitable[object]) -> None:
+    """Finish cleaning up even if cancelled meanwhile, and only then pass the cancellation on."""
+    task, cancelled = asyncio.ensure_future(work), None
+    while not task.done():
+        try:
+            await asyncio.wait([task])
+        except asyncio.CancelledError as error:
+            cancelled = error
+    task.result()
+    if cancelled:
+        raise cancelled
