@@ -46,6 +46,10 @@ class Server:
         head, text = "200 OK", "x" * 5000 if path == "/big" else json.dumps(headers)
         if path.startswith("/to/"):
             head = f"302 Found\r\nLocation: {path[4:] or path}"
+        elif path.startswith("/again/"):
+            head = f"307 Temporary Redirect\r\nLocation: {path[7:]}"
+        elif path == "/punycode":
+            head, text = "200 OK\r\nContent-Type: text/plain; charset=punycode", "plain"
         elif path == "/hang":
             await self.released.wait()
         if path != "/drop":
@@ -163,3 +167,16 @@ async def test_after_a_crash_only_a_read_is_sent_again(opened, servers, method, 
         await f.restart()
         first.set()
         assert ((await f.get_run(handle.run)).status, len(server.requests)) == (status, sent)
+
+
+async def test_a_server_cannot_pass_a_write_on_to_another_host(opened, servers):
+    first, second = servers
+    async with opened(first.place, {"host": second.place, "credential": "key"}) as f:
+        run = await ask(f, f"{first.url}/again/{second.url}/", method="DELETE")
+    assert "another host" in run.output["not_followed"] and second.requests == []
+
+
+async def test_a_server_cannot_choose_a_decoder_that_stalls_the_worker(opened, servers):
+    server, _ = servers
+    async with opened(server.place) as f:
+        assert (await ask(f, f"{server.url}/punycode")).output["body"] == "plain"

@@ -1,6 +1,7 @@
 """`http`: one request, and its redirects, each of which the allow-list must admit."""
 
 import asyncio
+import codecs
 import functools
 import ssl
 from collections.abc import Mapping
@@ -64,7 +65,12 @@ class _Request:
         following = replace(self, url=urljoin(self.url, location))
         if status in (301, 302, 303) and self.method not in _READS:
             following = replace(following, method="GET", body=None)
-        return following if following.origin == self.origin else replace(following, headers={})
+        if following.origin == self.origin:
+            return following
+        # One server could otherwise spend another's credential on a write that policy never saw.
+        if following.method not in _READS:
+            raise InvalidInput(f"a {self.method} is not sent on to another host")
+        return replace(following, headers={})
 
 
 class Http(ExternalBuiltIn):
@@ -195,7 +201,9 @@ class _Visit:
         kind = Message()
         kind["content-type"] = headers.get("content-type", "")
         try:
-            return body.decode(kind.get_content_charset() or "utf-8", errors="replace")
+            charset = codecs.lookup(kind.get_content_charset() or "utf-8").name
+            # It is no charset, and a long body would take it minutes.
+            return body.decode("utf-8" if charset == "punycode" else charset, errors="replace")
         except (LookupError, ValueError):
             return body.decode(errors="replace")
 
