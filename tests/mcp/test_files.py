@@ -51,6 +51,7 @@ def test_a_fault_names_its_line(site, entry, fault):
         ({"sandbox": None}, 'write "sandbox: none"'),
         ({"sandbox": "none", "read": "x"}, '"read" is for a sandbox'),
         ({"workspace": ".."}, "could rewrite the project"),
+        ({"workspace": "policies"}, "could rewrite the project"),
     ],
 )
 def test_the_operators_keys_are_checked(site, options, fault):
@@ -66,3 +67,19 @@ def test_an_agent_names_a_declared_server_and_a_whole_tool(site):
         'agents/a.md:3: unknown MCP server "gti"; did you mean "git"?',
         'agents/a.md:3: write "git.l*" as "git.TOOL", or "git.*" for all',
     ]
+
+
+@pytest.mark.parametrize(
+    ("keys", "fault"),
+    [
+        ({"triggers": [{"name": "t", "every": "1h", "when": {"tool": "m.echo"}}]}, "only read"),
+        ({"done_when": [{"tool": "m.echo", "if": "true"}]}, "{m: {effects: {echo: read}}}"),
+        ({"done_when": [{"tool": "n.echo", "if": "true"}]}, 'unknown MCP server "n"'),
+        ({"after_call": {"m.*": [{"if": "true"}]}}, 'name one tool here, as "m.TOOL"'),
+    ],
+)
+def test_a_gate_or_condition_needs_one_tool_that_the_operator_says_reads(site, keys, fault):
+    site.server("m", {"command": "x"}, trust_hints=True)
+    (site.folder / "s.yaml").write_text("[Done.]")
+    site.agent(model="script:s.yaml", tools=["m.*"], **keys)
+    assert fault in faults(site)

@@ -127,3 +127,30 @@ async def test_a_server_gets_its_own_variables_alone_and_no_secret_is_stored(sit
     assert [seen[key] for key in "ABC"] == ["[redacted: API_TOKEN]", "plain", "[redacted: forge]"]
     assert b"redacted" in site.stored()
     assert b"MARKER" not in site.stored()
+
+
+async def test_a_changed_list_is_signalled_to_the_agents_that_use_the_server(site):
+    site.mock()
+    (site.folder / "s.yaml").write_text("[Done.]")
+    triggers = [{"name": name, "event": f"self/{name}"} for name in "ab"]
+    site.agent("b", model="script:s.yaml", triggers=triggers)
+    async with site.open() as f:
+        (site.folder / "m/tools.json").write_text(json.dumps(TOOLS[:-1]))
+        await call(f, "m.echo", text="x")
+        await f.settle()
+        (run,) = await f.runs(agent="b")
+        heard = str(await f.log(run.session))
+    assert "tools_changed" in heard and "removed cat" in heard
+
+
+async def test_a_condition_and_a_gate_can_ask_a_tool_that_the_operator_says_reads(site):
+    site.mock(effects={"echo": "read"})
+    (site.folder / "s.yaml").write_text("[Done.]")
+    asking = {"tool": "m.echo", "args": {"text": "yes"}, "if": "value == 'yes'"}
+    trigger = {"name": "t", "event": "news", "when": asking}
+    site.agent(model="script:s.yaml", triggers=[trigger], done_when=[asking])
+    async with site.open() as f:
+        await f.publish("news", {})
+        await f.settle()
+        assert [run.status for run in await f.runs(agent="a")] == ["succeeded"]
+    assert site.diary().count("echo") == 2

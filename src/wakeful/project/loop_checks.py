@@ -13,6 +13,7 @@ from wakeful.conditions import check_template, map_strings
 from wakeful.errors import InvalidInput, Problem
 from wakeful.models.messages import as_text
 from wakeful.names import unknown
+from wakeful.policy.spec import covers
 from wakeful.project.code import Code
 from wakeful.project.origin import Origin
 from wakeful.tokens import estimate
@@ -43,18 +44,21 @@ def check_loop(agent: Agent, origin: Origin, code: Code) -> Iterator[Problem]:
 
 
 def _gate_tools(agent: Agent, origin: Origin, code: Code) -> Iterator[Problem]:
-    for gated in sorted(agent.after_call.keys() - {*allowed_tools(agent)}):
-        yield origin.problem(unknown("tool", gated, allowed_tools(agent)), "after_call", gated)
+    allowed = allowed_tools(agent)
+    for gated in sorted(agent.after_call):
+        if not any(covers(listed, gated) for listed in allowed):
+            yield origin.problem(unknown("tool", gated, allowed), "after_call", gated)
     for path, gate in agent.gates():
         for key, name in (("tool", gate.tool), ("function", gate.function)):
             if name is None:
                 continue
-            if (tool := code.tools.get(name)) is None:
+            # `read_servers` checks the tools of MCP servers.
+            if (tool := code.tools.get(name)) is None and not (key == "tool" and "." in name):
                 yield origin.problem(unknown("tool", name, code.tools), *path, key)
-            elif tool.effect != "read":
+            elif tool and tool.effect != "read":
                 message = f'a gate may only read, and "{name}" is not @tool(effect="read")'
                 yield origin.problem(message, *path, key)
-            elif key == "function" and not tool.arguments.names:
+            elif key == "function" and tool and not tool.arguments.names:
                 yield origin.problem(f'"{name}" must take the value to check', *path, key)
             elif key == "tool" and (
                 fault := _misfit(gate, tool, templated=path[0] == "after_call")
@@ -62,10 +66,11 @@ def _gate_tools(agent: Agent, origin: Origin, code: Code) -> Iterator[Problem]:
                 yield origin.problem(f'the "args" do not fit "{name}": {fault}', *path, key)
 
 
-def _misfit(gate: Gate, tool: Tool[..., Any], *, templated: bool) -> InvalidInput | None:
+def _misfit(gate: Gate, tool: Tool[..., Any] | None, *, templated: bool) -> InvalidInput | None:
     try:
         if "{{" not in as_text(gate.args):
-            tool.arguments.check(gate.args)
+            if tool is not None:
+                tool.arguments.check(gate.args)
         elif not templated:
             raise InvalidInput('only a gate under "after_call" can fill in "{{ }}"')
         map_strings(gate.args, lambda text: check_template(text, ("args",)))

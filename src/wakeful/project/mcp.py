@@ -43,7 +43,9 @@ def read_servers(
     warnings: list[Problem],
 ) -> dict[str, Server]:
     """The file is shared with other programs, so a fault in what no agent uses is a warning."""
-    used = {server for agent, _ in agents for server in servers_of(agent.tools)}
+    used = servers_of(
+        name for agent, _ in agents for name in (*agent.tools, *_asked(agent).values())
+    )
     file: _File | None = None
     with collecting(problems if used or settings.mcp else warnings):
         file = _File(folder)
@@ -65,15 +67,24 @@ def read_servers(
             for tool in options.effects.keys() - {EVERY}:
                 server.named.append((tool, origin.problem("", "mcp", name, "effects", tool)))
     for agent, agent_origin in agents:
+        asked = _asked(agent)
         for written, path in _mentions(agent):
             (name, _, tool), place = written.partition("."), agent_origin.problem("", *path)
-            if name not in file.names and path[0] == "tools":
+            if name not in file.names and (path[0] == "tools" or path in asked):
                 problems.append(replace(place, message=file.no_such(name)))
+            elif EVERY in tool and path[0] not in ("tools", "policy"):
+                problems.append(replace(place, message=f'name one tool here, as "{name}.TOOL"'))
             elif not tool or (EVERY in tool and tool != EVERY):
                 message = f'write {quoted(written)} as "{name}.TOOL", or "{name}.*" for all'
                 problems.append(replace(place, message=message))
             elif name in servers and tool != EVERY:
                 servers[name].named.append((tool, place))
+                if path in asked and servers[name].options.stated_effect(tool) != "read":
+                    message = (
+                        f'a gate or condition may only read; if "{written}" does, write '
+                        f'"mcp: {{{name}: {{effects: {{{tool}: read}}}}}}" in wakeful.yaml'
+                    )
+                    problems.append(replace(place, message=message))
     return servers
 
 
@@ -84,9 +95,20 @@ def read_entry(folder: Path | None, name: str) -> Entry:
     return file.entry(name, [])
 
 
+def _asked(agent: Agent) -> dict[_Place, str]:
+    """The tools that its gates and its triggers' conditions call."""
+    asked: dict[_Place, str] = {(*path, "tool"): g.tool for path, g in agent.gates() if g.tool}
+    for index, trigger in enumerate(agent.triggers):
+        if trigger.when:
+            asked["triggers", index, "when", "tool"] = trigger.when.tool
+    return asked
+
+
 def _mentions(agent: Agent) -> list[tuple[str, _Place]]:
     found: list[tuple[str, _Place]] = [(n, ("tools", i)) for i, n in enumerate(agent.tools)]
     found += [(tool, ("policy", *path)) for path, tool in agent.policy.mentions().items()]
+    found += [(tool, ("after_call", tool)) for tool in agent.after_call]
+    found += [(tool, path) for path, tool in _asked(agent).items()]
     return [(name, path) for name, path in found if "." in name]
 
 
@@ -106,7 +128,7 @@ def _option_faults(
             yield f'"{key}" is for a server that has "command", and this one has "url"', (key,)
     if options.workspace is not None:
         workspace = Path(os.path.realpath(folder / os.path.expanduser(options.workspace)))  # noqa: PTH111
-        ours = [folder / name for name in ("agents", "tools", "skills", ".wakeful")]
+        ours = [folder / name for name in ("agents", "tools", "skills", "policies", ".wakeful")]
         if folder.is_relative_to(workspace) or any(map(workspace.is_relative_to, ours)):
             message = (
                 'a server could rewrite the project from this "workspace"; list it under "read"'

@@ -30,7 +30,8 @@ def check_triggers(
                 message = unknown("credential", spec.secret, settings.credentials)
                 hint = f"add it to wakeful.yaml, as credentials: {{{spec.secret}: {{env: NAME}}}}"
                 faults.append((message if "?" in message else f"{message}; {hint}", ("secret",)))
-            if spec.when and not code.problems:
+            # `read_servers` checks the tools of MCP servers.
+            if spec.when and "." not in spec.when.tool and not code.problems:
                 faults += _condition(spec.when, code)
             seen.add(spec.name)
             yield from (origin.problem(text, "triggers", index, *path) for text, path in faults)

@@ -5,14 +5,16 @@ from typing import Any
 
 from msgspec import Struct
 
+from wakeful.engine import signals, topics
 from wakeful.engine.alerts import alert, alert_rows
+from wakeful.engine.control import control_of
 from wakeful.engine.events import EffectClass, Value
 from wakeful.ledger.content import fingerprint
 from wakeful.ledger.events import Event, EventData, event_type
 from wakeful.ledger.store import Ledger
 from wakeful.ledger.streams import Kind
 from wakeful.ledger.transaction import NeedStream, Transaction
-from wakeful.tools.mcp.spec import EVERY, Options
+from wakeful.tools.mcp.spec import Options, servers_of
 
 ACTOR = "mcp"
 
@@ -25,7 +27,7 @@ class Listed(Struct, frozen=True, omit_defaults=True):
     hinted: EffectClass = "once"
 
     def effect(self, options: Options) -> EffectClass:
-        stated = options.effects.get(self.name) or options.effects.get(EVERY)
+        stated = options.stated_effect(self.name)
         return stated or (self.hinted if options.trust_hints else "once")
 
 
@@ -81,9 +83,20 @@ async def record(
                 "agents keep the earlier list until `wakeful apply`"
             )
             alert(stream, "tools_changed", reason)
+            _signal(tx, server, reason[: signals.LONGEST_DETAIL])
         return seq
 
     return await ledger.write(decide, NeedStream(SERVER, server), actor=ACTOR)
+
+
+def _signal(tx: Transaction, server: str, detail: str) -> None:
+    control = control_of(tx)
+    for agent, defined in control.state.agents.items():
+        if topics.subscribers(tx, topic := topics.SELF + agent) and server in servers_of(
+            control.event(defined.definition).read().get("tools", ())
+        ):
+            payload = signals.payload("tools_changed", agent, detail)
+            topics.publish(tx, topic, payload, topics.Published())
 
 
 def difference(before: Sequence[Listed], after: Sequence[Listed]) -> str:

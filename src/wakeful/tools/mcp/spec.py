@@ -119,6 +119,9 @@ class Options(Spec):
     idle: Length = 5 * MINUTE
     timeout: Length = 10 * MINUTE
 
+    def stated_effect(self, tool: str) -> EffectClass | None:
+        return self.effects.get(tool) or self.effects.get(EVERY)
+
     @model_validator(mode="after")
     def _all_apply(self) -> Self:
         if self.sandbox is None:
