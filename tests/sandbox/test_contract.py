@@ -263,7 +263,8 @@ async def test_code_that_does_not_parse_fails_as_python_would(sandbox, workspace
 async def test_cancelling_monty_ends_its_worker(sandbox, workspace):
     def children():
         tasks = Path("/proc/self/task").glob("*/children")
-        return {pid for task in tasks for pid in task.read_text().split()}
+        pids = {pid for task in tasks for pid in task.read_text().split()}
+        return {pid for pid in pids if Path(f"/proc/{pid}/exe").exists()}
 
     box, before = await sandbox(), children()
     code = "open('began', 'w').close()\nfor _ in range(10**10):\n    pass"
@@ -276,7 +277,7 @@ async def test_cancelling_monty_ends_its_worker(sandbox, workspace):
     with pytest.raises(asyncio.CancelledError):
         await running
 
-    # The worker is killed at once, and collected a moment later by another thread.
+    # The worker is killed at once, but may not be collected until the next one starts.
     async with asyncio.timeout(20):
         while children() - before:
             await asyncio.sleep(0.01)
