@@ -51,3 +51,25 @@ async def test_a_command_that_failed_is_not_run_again_on_the_event_loop(tmp_path
         await (await f.send("a", "go")).wait()
         assert "exited with 3" in str(await f.log("a/main"))
     assert (tmp_path / "ran").read_text() == "x\n"
+
+
+async def test_a_childs_plan_cannot_reach_a_credential_that_its_parent_lacks(tmp_path):
+    @tool(effect="read")
+    def use(call: ToolContext) -> int:
+        return len(call.credential("key"))
+
+    (tmp_path / "wakeful.yaml").write_text("credentials: {key: {command: touch ran; echo x}}")
+    agents = [
+        Agent(name="a", tools=["use"], delegates=["b"]),
+        Agent(name="b", tools=["use"], credentials=["key"], plan=True),
+    ]
+    plan = {"entries": [{"task": "Look", "gates": [{"tool": "use", "if": "value == 1"}]}]}
+    script = {
+        "a": [{"call": "delegate", "args": {"agent": "b", "message": "Go"}}, "Done."],
+        "b": [{"call": "commit_plan", "args": plan}, {"call": "claim_entry", "args": {"entry": 1}}],
+    }
+    async with fleet(tmp_path, agents=agents, tools=[use], model=script) as f:
+        await (await f.send("a", "Go")).wait()
+        (child,) = await f.runs(agent="b")
+        assert "lacks one of your credentials" in str(await f.log(child.session))
+    assert not (tmp_path / "ran").exists()

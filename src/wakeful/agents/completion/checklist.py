@@ -16,6 +16,7 @@ from wakeful.errors import InvalidInput
 from wakeful.ledger.transaction import Stream, Transaction
 from wakeful.policy.decisions import Allow, Deny
 from wakeful.policy.sequences import governs
+from wakeful.tools.granted import granted
 
 # With these, a schema of a few lines can keep a worker busy for ever.
 _COSTLY = ("pattern", "patternProperties", "$ref", "$dynamicRef", "$recursiveRef")
@@ -71,6 +72,11 @@ class CommitPlan(InternalBuiltIn):
         tool = self._tools.get(name)
         if tool is None or tool.effect != "read" or isinstance(tool, BuiltIn) or name[0] == "(":
             raise InvalidInput(f'"{name:.80}" is not one of your listed read-only tools')
+        # A gate's run has no agent above it, and would get every credential that this one lists.
+        if {*call.authorities[0].credentials} - {*granted(call)}:
+            raise InvalidInput(
+                f'a plan cannot call "{name}": an agent above lacks one of your credentials'
+            )
         arguments = tool.check(gate.args)
         facts = facts_of(call.input, name, tool, arguments, call.effect.at, call.knowledge.tainted)
         for agent in call.authorities:
