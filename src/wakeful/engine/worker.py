@@ -30,6 +30,8 @@ MOST_ABANDONED_THREADS = 64
 DECLINE_FOR = MINUTE
 # The least seconds between looks that other processes prompt, however busy they are.
 QUICKEST_POLL = 0.005
+# Patience is counted in parts, so that one stall of the whole process does not use it up.
+PATIENCE_SLICES = 10
 
 
 class Worker:
@@ -83,11 +85,13 @@ class Worker:
         """Wait until nothing is due or under way, or nothing has moved for `patience` seconds."""
         self._idlers.append(idler := asyncio.get_running_loop().create_future())
         self._hear_from_outside()
-        commits = None
+        still = 0
         try:
-            while not idler.done() and (commits != self._commits or not self._shift.flights.busy):
+            while not idler.done() and still < PATIENCE_SLICES:
                 commits = self._commits
-                await asyncio.wait([idler], timeout=patience)
+                await asyncio.wait([idler], timeout=patience and patience / PATIENCE_SLICES)
+                moving = commits != self._commits or self._ledger.writer.backlog
+                still = 0 if moving or not self._shift.flights.busy else still + 1
         finally:
             self._idlers.remove(idler)
 
