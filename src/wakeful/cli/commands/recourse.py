@@ -8,7 +8,6 @@ from typer import Argument, Option
 from wakeful.cli import options
 from wakeful.cli.facts import AsAgent, AsUser, seen_by
 from wakeful.cli.invocation import FAILED, WAITING, Invocation
-from wakeful.cli.lifetime import sigterm_as_interrupt
 from wakeful.cli.reading import at_a_terminal, next_line
 from wakeful.cli.terminal import Screen, Styled
 from wakeful.cli.wording import counted, relative
@@ -116,6 +115,8 @@ async def rollback(
     user: options.User = None,
 ) -> int:
     """Take back what runs remembered, and undo their actions."""
+    from wakeful.cli.lifetime import sigterm_as_interrupt
+
     async with cli.runtime() as runtime:
         with sigterm_as_interrupt():
             done = await runtime.rollback(run, agent=agent, since=since, dry_run=dry_run, user=user)
