@@ -6,7 +6,7 @@ JOBS ?= auto
 # The targets call .venv by name, whichever environment the shell has active.
 unexport VIRTUAL_ENV UV_PROJECT_ENVIRONMENT
 
-.PHONY: help run test test-sandboxes sandboxes lint soak bench servers install install-dev
+.PHONY: help run test test-slow sandboxes lint soak bench servers install install-dev
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-15s %s\n", $$1, $$2 }' Makefile
@@ -24,10 +24,10 @@ run: install ## Serve the starter; REPO=path has it read another git repository
 	exec $(BIN)/wakeful -C examples/starter serve
 
 test: install-dev ## Run the tests, one process a core; JOBS=n chooses how many
-	$(BIN)/pytest --numprocesses $(JOBS) --maxprocesses 8 --dist worksteal -m "not sandboxes"
+	$(BIN)/pytest --numprocesses $(JOBS) --maxprocesses 8 --dist worksteal -m "not slow"
 
-test-sandboxes: install-dev ## Run the sandbox contract on gVisor and QEMU, which is slow
-	$(BIN)/pytest --numprocesses $(JOBS) --maxprocesses 4 --dist worksteal -m sandboxes tests/sandbox
+test-slow: install-dev ## Run the slow tests: gVisor, QEMU, the local model and long sessions
+	$(BIN)/pytest --numprocesses $(JOBS) --maxprocesses 4 --dist worksteal -m slow
 
 lint: install-dev ## Check style, format, types and the direction of imports
 	$(BIN)/ruff check

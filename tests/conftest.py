@@ -31,7 +31,7 @@ def remove_outside_settings():
 def pytest_configure(config):
     config.addinivalue_line("markers", "postgres: uses a PostgreSQL server")
     config.addinivalue_line("markers", "local_model: uses the real local model")
-    config.addinivalue_line("markers", "sandboxes: slow; `make test-sandboxes` runs it")
+    config.addinivalue_line("markers", "slow: `make test-slow` runs it, and `make test` does not")
     # Collection and fixtures of wider scope run before any test's own fixtures.
     remove_outside_settings()
 
@@ -43,6 +43,7 @@ def pytest_collection_modifyitems(items):
             item.add_marker("postgres")
         if "local_model" in item.fixturenames:
             item.add_marker("local_model")
+            item.add_marker("slow")
 
 
 def refuse_skip(report):

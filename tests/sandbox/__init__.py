@@ -1,1 +1,1 @@
-"""One contract for every back end. `make test-sandboxes` runs it on gVisor and QEMU."""
+"""One contract for every back end. `make test-slow` runs it on gVisor and QEMU."""

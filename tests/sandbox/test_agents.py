@@ -16,7 +16,7 @@ from wakeful.agents.sandboxed import fetching
 from wakeful.engine.sessions import SESSION
 from wakeful.testing import fleet
 
-pytestmark = [pytest.mark.sandboxes, pytest.mark.timeout(600)]
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 container, repository, served = quick.container, quick.repository, quick.served
 
 

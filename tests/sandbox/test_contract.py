@@ -15,7 +15,7 @@ from wakeful.sandbox.interface import KILLED, Outcome, SandboxUnavailable
 
 
 def on(*tiers):
-    slow = [pytest.mark.sandboxes, pytest.mark.timeout(600)]
+    slow = [pytest.mark.slow, pytest.mark.timeout(600)]
     return pytest.mark.parametrize(
         "tier", [pytest.param(t, marks=slow if t in ("gvisor", "microvm") else []) for t in tiers]
     )
@@ -188,7 +188,7 @@ env; grep -rsF {SECRET[:-1]}[c] /run /etc/ssl /proc/[0-9]*/environ; grep -rl PRI
     assert other.seen == []
 
 
-@pytest.mark.sandboxes
+@pytest.mark.slow
 @holding_servers
 async def test_pip_and_git_work_through_the_proxy(sandbox, workspace, site, certified):
     server, wheel = site(certified), io.BytesIO()

@@ -48,7 +48,7 @@ def test_a_seed_tells_the_same_story_in_any_process_and_after_any_other_seed():
         (mutants.no_epoch_check, ledger.HOLDER),
         (mutants.no_intent_commit, effects.INTENT),
         (mutants.no_redecision, approvals.CANCELLED),
-        (mutants.no_second_look_at_policy, approvals.ALLOWED),
+        pytest.param(mutants.no_second_look_at_policy, approvals.ALLOWED, marks=pytest.mark.slow),
         (mutants.no_reservations, budgets.WITHIN),
     ],
 )

@@ -107,6 +107,7 @@ async def test_artifacts_go_to_a_child_and_come_back_without_being_copied():
         assert "FIRST DRAFT" not in str(await f.log("a"))
 
 
+@pytest.mark.slow
 async def test_storage_grows_with_the_results_and_a_huge_one_is_stored_once(tmp_path, sent):
     async def stored(calls, words):
         path = tmp_path / f"{calls}.db"

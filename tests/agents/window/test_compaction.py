@@ -26,6 +26,7 @@ PROMOTING = [
 ]
 
 
+@pytest.mark.slow
 async def test_two_thousand_turns_keep_their_window_their_rules_and_an_early_decision(sent):
     steps = [
         *on("third", f"We will {DECISION}."),
