@@ -60,6 +60,13 @@ def test_the_operators_keys_are_checked(site, options, fault):
     assert fault in faults(site)
 
 
+def test_a_credentials_file_may_not_lie_where_a_server_writes(site):
+    site.server("m", {"command": "x"}, workspace="work")
+    settings = "credentials: {key: {file: work/key}}\nmcp: {m: {workspace: work}}"
+    (site.folder / "wakeful.yaml").write_text(settings)
+    assert "wakeful.yaml:2: " in faults(site) and 'the credential "key" is in' in faults(site)
+
+
 def test_an_agent_names_a_declared_server_and_a_whole_tool(site):
     site.server("git", {"command": "x"})
     site.agent(tools=["gti.log", "git.l*"])

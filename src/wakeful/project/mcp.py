@@ -134,6 +134,10 @@ def _option_faults(
                 'a server could rewrite the project from this "workspace"; list it under "read"'
             )
             yield message, ("workspace",)
+        for name, credential in settings.credentials.items():
+            file = credential.file and (folder / os.path.expanduser(credential.file)).resolve()  # noqa: PTH111
+            if file and file.is_relative_to(workspace):
+                yield f'the file of the credential "{name}" is in this "workspace"', ("workspace",)
 
 
 class _File:

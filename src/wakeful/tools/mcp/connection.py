@@ -71,7 +71,16 @@ class Connection:
         self.outdated |= isinstance(message, types.ToolListChangedNotification)
 
     async def list_tools(self) -> None:
-        self.outdated, found, cursor = False, list[types.Tool](), None
+        # Cleared first, since the list may change again while it is being read.
+        self.outdated = False
+        try:
+            await self._read_tools()
+        except BaseException:
+            self.outdated = True
+            raise
+
+    async def _read_tools(self) -> None:
+        found, cursor = list[types.Tool](), None
         for _ in range(MOST_TOOLS):
             page = await self._client.list_tools(cursor=cursor)
             found += page.tools

@@ -133,12 +133,9 @@ class ServerTool(External):
 
     @functools.cached_property
     def _validator(self) -> Any:
-        from jsonschema import Draft202012Validator, validators
-        from referencing import Registry
+        from wakeful.tools.mcp.schemas import validator_of
 
-        kind = validators.validator_for(self.listed.schema, default=Draft202012Validator)
-        # With an empty registry, a `$ref` in a server's schema fetches nothing.
-        return kind(self.listed.schema, registry=Registry())
+        return validator_of(self.listed.schema)
 
     def check(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         plain: dict[str, Any] = content.decode(content.encode(arguments))
