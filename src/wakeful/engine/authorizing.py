@@ -104,7 +104,7 @@ def authorize(
         terms = terms_of([each for ask in asks.values() for each in ask.asking], facts.user)
         expires = min(ask.expires for ask in asks.values())
         question = Question(unmet[0].rule, expires, terms, tuple(asks))
-    return Leave(rules[0], question, tuple(used), tuple(moves))
+    return Leave(rules[0], question, tuple(dict.fromkeys(used)), tuple(moves))
 
 
 def _is_approved(decision: Ask | Deny, facts: Facts, effect: Effect | None) -> bool:
