@@ -73,3 +73,15 @@ async def test_a_childs_plan_cannot_reach_a_credential_that_its_parent_lacks(tmp
         (child,) = await f.runs(agent="b")
         assert "lacks one of your credentials" in str(await f.log(child.session))
     assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize("size", [1, 2, 5, 11, 100])
+def test_a_value_is_redacted_from_a_stream_wherever_it_is_cut(size, tmp_path):
+    keeper, heard = vault.Vault(tmp_path), []
+    keeper.learn("key", "sk-live-sk-1234")
+    text = "ask sk-sk-live-sk-1234 or sk-live-sk-1234sk-live"
+    with keeper.redacting(heard.append) as hear:
+        for at in range(0, len(text), size):
+            hear(text[at : at + size])
+        assert "".join(heard) == "ask sk-[redacted: key] or [redacted: key]"
+    assert heard[-1] == "sk-live"

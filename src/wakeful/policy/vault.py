@@ -2,12 +2,13 @@
 
 import asyncio
 import base64
+import bisect
 import contextlib
 import html
 import json
 import re
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, quote_plus
@@ -36,7 +37,7 @@ class Secret(str):
 
 class Vault:
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
+        self.folder = folder
         self.credentials: Mapping[str, Credential] = {}
         self._values: dict[str, list[str]] = {}
         self._learning = threading.Lock()
@@ -55,7 +56,9 @@ class Vault:
         """The value as it is now. It blocks while a command runs."""
         if name not in self.credentials:
             raise CredentialUnavailable(unknown("credential", name, self.credentials))
-        value = self.credentials[name].read(name, self._folder)
+        return self.learn(name, self.credentials[name].read(name, self.folder))
+
+    def learn(self, name: str, value: str) -> Secret:
         with self._learning:
             if value not in (known := self._values.get(name, [])):
                 self._values[name] = [*known, value][-MOST_VALUES:]
@@ -69,6 +72,23 @@ class Vault:
     def redact(self, text: str) -> str:
         return self._hidden.within_text(text)
 
+    @contextlib.contextmanager
+    def redacting(self, listener: Callable[[str], None]) -> Iterator[Callable[[str], None]]:
+        """For text in pieces. An end that could begin a value waits for the next piece."""
+        held = ""
+
+        def hear(piece: str) -> None:
+            nonlocal held
+            text = held + piece
+            cut = self._hidden.decided_length(text)
+            held = text[cut:]
+            if cut:
+                listener(self.redact(text[:cut]))
+
+        yield hear
+        if held:
+            listener(self.redact(held))
+
     def redact_content(self, encoded: bytes) -> bytes:
         hidden = self._hidden
         if not hidden.needles or not any(needle in encoded for needle in hidden.needles):
@@ -78,12 +98,26 @@ class Vault:
 
 class _Hidden:
     def __init__(self, forms: dict[str, str]) -> None:
-        self._forms = forms
+        self._forms, self._sorted = forms, sorted(forms)
+        self._longest = max(map(len, forms), default=0)
         spellings = (
             json.dumps(f, ensure_ascii=plain)[1:-1] for f in forms for plain in (True, False)
         )
         self.needles = tuple({each.encode(errors="replace") for each in spellings})
         self._pattern = re.compile("|".join(map(re.escape, sorted(forms, key=len, reverse=True))))
+
+    def decided_length(self, text: str) -> int:
+        """How much of the text is redacted the same way, whatever follows it."""
+        if not self._forms:
+            return len(text)
+        starts = range(max(len(text) - self._longest, 0), len(text))
+        cut = next((at for at in starts if self._begins_a_form(text[at:])), len(text))
+        across = (m.start() for m in self._pattern.finditer(text) if m.start() < cut < m.end())
+        return next(across, cut)
+
+    def _begins_a_form(self, text: str) -> bool:
+        at = bisect.bisect_left(self._sorted, text)
+        return at < len(self._sorted) and self._sorted[at].startswith(text)
 
     def within_text(self, text: str) -> str:
         if not self._forms:

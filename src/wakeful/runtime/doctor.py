@@ -9,6 +9,7 @@ from wakeful.errors import WakefulError
 from wakeful.ledger.claims import Claims, Lease
 from wakeful.models.catalog import Models
 from wakeful.models.messages import ModelError, Prompt, Request, Trouble
+from wakeful.policy.vault import Vault
 from wakeful.project import Project
 from wakeful.runtime import adopting
 from wakeful.runtime.parts import Parts, Source, World
@@ -80,7 +81,7 @@ async def _webhooks(project: Project) -> list[Finding]:
     for hook in {(hook.credential, hook.kind): hook for hook in hooks}.values():
         check = f"credential {hook.credential}"
         try:
-            await hook.read_key(project.settings.credentials, project.folder or Path.cwd())
+            await hook.read_key(project.settings.credentials, Vault(project.folder or Path.cwd()))
             findings.append(Finding(check, True, f"it can be read, for {hook.kind} webhooks"))
         except WakefulError as error:
             findings.append(Finding(check, False, f"{error}; {hook.trigger} answers with 503"))

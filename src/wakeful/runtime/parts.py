@@ -7,6 +7,7 @@ import logging
 import os
 import tempfile
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -140,7 +141,7 @@ class Parts:
         ledger.writer.redact = self.vault.redact_content
         self.news, self.search = News(ledger), Search(Meaning(ledger, embeddings, self.folder))
         self.text_listeners: list[Callable[[TextDelta], None]] = []
-        access = ModelAccess(ledger, self.model_named, self._pass_on_text, self.folder)
+        access = ModelAccess(ledger, self.model_named, self._speaking, self.folder)
         host, entry = (
             host_of(self.folder, self.vault, ledger.database.shown_as),
             functools.partial(read_entry, source.folder),
@@ -193,6 +194,9 @@ class Parts:
 
     def model_named(self, name: str) -> Model:
         return self.world.model_named(name) or self.models.get(name)
+
+    def _speaking(self, call: Call) -> AbstractContextManager[Callable[[str], None]]:
+        return self.vault.redacting(lambda text: self._pass_on_text(call, text))
 
     def _pass_on_text(self, call: Call, text: str) -> None:
         for listener in self.text_listeners:

@@ -5,7 +5,6 @@ import base64
 import contextlib
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING, Generic, TypeVar
 
 from wakeful.clock import Clock
@@ -13,6 +12,7 @@ from wakeful.durations import SECOND
 from wakeful.errors import InvalidInput, ProjectError
 from wakeful.names import check_label
 from wakeful.policy.credentials import Credential, CredentialUnavailable
+from wakeful.policy.vault import Vault
 from wakeful.triggers.spec import TriggerSpec
 from wakeful.triggers.state import TRIGGER, read_spec
 
@@ -35,11 +35,12 @@ class Hook:
     def of(cls, trigger: str, spec: TriggerSpec) -> "Hook | None":
         return cls(trigger, spec.webhook, spec.secret) if spec.webhook and spec.secret else None
 
-    async def read_key(self, credentials: Mapping[str, Credential], folder: Path) -> bytes:
+    async def read_key(self, credentials: Mapping[str, Credential], vault: Vault) -> bytes:
         unreadable = f'the credential "{self.credential}" cannot be read'
         if self.credential not in credentials:
             raise CredentialUnavailable(f"{unreadable}: wakeful.yaml does not have it")
-        secret = await credentials[self.credential].resolve(self.credential, folder)
+        secret = await credentials[self.credential].resolve(self.credential, vault.folder)
+        vault.learn(self.credential, secret)
         if self.kind != "standard":
             return secret.encode(errors="surrogateescape")
         with contextlib.suppress(ValueError):
@@ -93,12 +94,12 @@ class Webhooks:
 
     async def key(self, hook: Hook) -> bytes:
         """Raises `CredentialUnavailable`."""
-        credentials, folder = await self._settings.get(self._read_settings), self._parts.folder
+        credentials, vault = await self._settings.get(self._read_settings), self._parts.vault
         if (credential := credentials.get(hook.credential)) is None or not credential.command:
-            return await hook.read_key(credentials, folder)
+            return await hook.read_key(credentials, vault)
         which = (hook.kind, hook.credential, credential.command)
         kept = self._commands.setdefault(which, _Kept(self.clock))
-        return await kept.get(lambda: hook.read_key(credentials, folder))
+        return await kept.get(lambda: hook.read_key(credentials, vault))
 
     async def _read_settings(self) -> Mapping[str, Credential]:
         try:

@@ -1,6 +1,7 @@
 """The model call behind the effect door: lay out the request, see that it fits, and send it."""
 
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -31,8 +32,8 @@ TIMEOUT_SETTINGS = ("timeout", "first_event_timeout", "request_timeout")
 class ModelAccess:
     ledger: Ledger
     model_named: Callable[[str], Model]
-    # Hears each piece of a reply as it arrives, with the call that it belongs to.
-    on_text: Callable[[Call, str], None]
+    # Gives what hears each piece of a call's reply as it arrives.
+    speaking: Callable[[Call], AbstractContextManager[Callable[[str], None]]]
     project: Path
 
 
@@ -95,9 +96,9 @@ class ModelCall(External):
                     request, settings={**request.settings, "max_tokens": granted.output}
                 )
         try:
-            reply = await self.access.model_named(asked.model).reply(
-                request, lambda text: self.access.on_text(call, text) if aloud else None
-            )
+            with self.access.speaking(call) as say:
+                model = self.access.model_named(asked.model)
+                reply = await model.reply(request, say if aloud else lambda text: None)
         except ModelError as error:
             usage = error.usage
             used = Used(
