@@ -194,6 +194,16 @@ async def test_large_files_stay_on_disk_when_the_log_is_read_and_still_reach_a_f
         assert ran["stdout"] == "49999]\n"
 
 
+async def test_erasing_a_fact_finds_it_quoted_in_a_large_file():
+    async with opened("python") as f:
+        await do(f, ["remember", {"text": SECRET}])
+        await do(f, py(f"open('.local', 'w').write('.' * 50_000 + '{SECRET[::-1]}'[::-1])"))
+        assert any(SECRET.encode() in e.content for e in await events(f) if e.data.bulky)
+        [fact] = await f.memory.search(SECRET)
+        await f.erase(fact.id)
+        assert not any(SECRET.encode() in (e.content or b"") for e in await events(f))
+
+
 async def test_erasing_a_user_removes_their_files_and_what_later_calls_made_of_them():
     async with opened("python") as f:
         await do(f, py("open('.cache', 'w').write('earlier')"), user="bob")

@@ -12,7 +12,7 @@ from wakeful.engine import events as ev
 from wakeful.engine.outcomes import UNCHECKABLE
 from wakeful.engine.sessions import SESSION
 from wakeful.ledger import content
-from wakeful.ledger.events import ContentErased, Event, Position
+from wakeful.ledger.events import UNREAD, ContentErased, Event, Position
 from wakeful.ledger.ids import parse_id
 from wakeful.ledger.schema import effects
 from wakeful.ledger.store import PAGE, Ledger
@@ -127,6 +127,11 @@ class Exposure:
         held = event.content
         return held is not None and any(needle in held for needle in self._needles)
 
+    async def _whole(self, event: Event) -> Event:
+        if event.content != UNREAD:
+            return event
+        return (await self._ledger.events_at([place_of(event)]))[place_of(event)]
+
     async def _load(self, place: Position) -> Event:
         stream, seq = place
         outline = self.outlines.setdefault(stream, Outline())
@@ -137,7 +142,7 @@ class Exposure:
                 page = await self._ledger.read(stream, after=len(outline.events))
                 full = len(page) == PAGE
                 for event in page:
-                    outline.take(event, quotes=self._quotes(event))
+                    outline.take(event, quotes=self._quotes(await self._whole(event)))
                     if is_session:
                         outline.take_into_run(event)
         return outline.events[seq]
