@@ -16,7 +16,7 @@ calls = []
 
 @tool
 async def record() -> None:
-    calls.append(time.perf_counter())
+    calls.append((time.perf_counter(), time.process_time()))
 
 
 @workflow
@@ -38,22 +38,22 @@ STAGES = (
     ("Workflow, all in the one open run, which is replayed", {"workflow": "endless"}, 1),
     (f"Workflow, runs of {CALLS_A_RUN} calls", {"workflow": "brief"}, 1),
     ("Model agent, runs of 1 call", {"model": "script:replies.yaml"}, 190),
-    (f"Model agent, runs of {CALLS_A_RUN} calls", {"model": "script:busy.yaml"}, 100),
+    (f"Model agent, runs of {CALLS_A_RUN} calls", {"model": "script:busy.yaml"}, 62),
 )
 OTHER = Agent(name="other", model="script:replies.yaml", tools=["record"])
 
 
 async def wake(runtime, parked):
-    """Seconds from the input to the session's first tool call."""
+    """Seconds, and this process's CPU seconds, from the input to the session's first tool call."""
     # Another session loads the code and opens the connections, as any worker in service has.
     await (await runtime.send("other")).wait()
     calls.clear()
-    started = time.perf_counter()
+    started, spent = time.perf_counter(), time.process_time()
     await (runtime.signal("a", "next") if parked else runtime.send("a"))
     await runtime.work(until_idle=True)
     if not calls:
         raise SystemExit("waking the session led to no call")
-    return calls[0] - started
+    return calls[0][0] - started, calls[0][1] - spent
 
 
 async def measure(folder, url, keys, runs):
@@ -67,13 +67,16 @@ async def measure(folder, url, keys, runs):
     for _ in range(1 if parked else ROUNDS):
         async with Runtime(folder, database_url=url, **code) as runtime:
             times.append(await wake(runtime, parked))
-    return f"{session.events:,} | {statistics.median(times) * 1e3:,.1f} | {max(times) * 1e3:,.1f}"
+    waits, costs = zip(*times, strict=True)
+    figures = (statistics.median(waits), max(waits), statistics.median(costs))
+    return " | ".join([f"{session.events:,}", *(f"{each * 1e3:,.1f}" for each in figures)])
 
 
 async def main(databases):
     print(f"From the input to the first tool call, over {ROUNDS} rounds, or one for the replay.")
     print("A model agent first reads the runs in its view, and asks a scripted model.\n")
-    print("| Session | Database | Past events | Median ms | Slowest ms |\n|---|---|--:|--:|--:|")
+    print("| Session | Database | Past events | Median ms | Slowest ms | CPU ms |")
+    print("|---|---|--:|--:|--:|--:|")
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "replies.yaml").write_text("- call: record\n- done\n")
         many = ", ".join(["{call: record}"] * CALLS_A_RUN)

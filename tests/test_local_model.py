@@ -1,4 +1,4 @@
-"""A real model, and no script, goes through a tool call, an approval and a restart."""
+"""A real model, and no script, goes through a call, an approval, a compaction and restarts."""
 
 import os
 
@@ -77,3 +77,36 @@ async def test_a_gate_decides_whether_a_real_model_is_done(local_model, tmp_path
             question = f"What is the capital of {country}?"
             run = await (await runtime.send("guide", question, session=country)).wait()
             assert run.status.ended and run.code == code, run
+
+
+BRIEF = """\
+---
+model: {model}
+settings: {{temperature: 0, max_tokens: 120}}
+context: {{sections: {{history: 110}}}}
+policy:
+  deny: [remember, recall, write_artifact, read_artifact, search_artifacts, list_artifacts,
+         search_history]
+---
+Answer in one short sentence.
+"""
+
+
+async def test_a_real_model_sums_up_what_leaves_its_view_and_answers_from_that(
+    local_model, tmp_path
+):
+    os.environ.update(local_model.environment)
+    (tmp_path / "agents").mkdir()
+    (tmp_path / "agents/clerk.md").write_text(BRIEF.format(model=local_model.name))
+
+    async def say(message):
+        async with Runtime(tmp_path) as runtime:
+            run = await (await runtime.send("clerk", message)).wait()
+            assert run.status == "succeeded", run
+            return run.output, await runtime.context("clerk")
+
+    await say("My dog is called Biscuit. He is a brown terrier and he likes long walks.")
+    answer, meter = await say("What is my dog called?")
+
+    assert (meter.compactions, meter.runs_in_view) == (1, 1)
+    assert "Biscuit" in answer

@@ -84,6 +84,11 @@ def size(request):
     return estimate(request.instructions + tools + schemas + view(request))
 
 
+def extends(later, earlier):
+    head = (later.instructions, later.tools, later.messages[: len(earlier.messages)])
+    return head == (earlier.instructions, earlier.tools, earlier.messages)
+
+
 class Sent(list):
     """Every request that a script was sent."""
 
@@ -104,13 +109,11 @@ class Sent(list):
 
     @property
     def largest(self):
-        return max(map(size, self))
+        """A request that the next one extends cannot be the largest."""
+        pairs = itertools.zip_longest(self, self[1:])
+        return max(size(a) for a, b in pairs if b is None or not extends(b, a))
 
     @property
     def rewrites(self):
         """How many requests for a turn did not extend the one before."""
-        return sum(
-            (a.instructions, a.tools, a.messages)
-            != (b.instructions, b.tools, b.messages[: len(a.messages)])
-            for a, b in itertools.pairwise(self.turns)
-        )
+        return sum(not extends(b, a) for a, b in itertools.pairwise(self.turns))

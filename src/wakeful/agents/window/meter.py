@@ -13,7 +13,8 @@ from wakeful.agents.window.transcript import SUMMARY, Exchange, History
 from wakeful.models.messages import Message, Reply, ToolResult
 from wakeful.tokens import estimate
 
-MOST_RUNS_IN_VIEW = 200
+# A session that wakes reads its whole view, so these bound how long that takes.
+MOST_RUNS_IN_VIEW, MOST_MESSAGES_IN_VIEW = 200, 800
 MOST_CARRIED = 10
 # Of the window, what a compaction leaves of the latest messages.
 KEPT = 0.25
@@ -53,6 +54,7 @@ class Layout:
         for each in filter(self._is_shown, self._exchanges):
             self.scopes |= each.scopes & self._cleared
         self.counted = Counter(fixed) + _count(self.items)
+        self._too_many = sum(map(len, self._parts)) > MOST_MESSAGES_IN_VIEW
 
     @property
     def items(self) -> Iterator[Item]:
@@ -81,13 +83,13 @@ class Layout:
 
     @property
     def crowded(self) -> bool:
-        if len(self._parts) > MOST_RUNS_IN_VIEW or self.tokens > self.limit:
+        if len(self._parts) > MOST_RUNS_IN_VIEW or self._too_many or self.tokens > self.limit:
             return True
         # What came all at once would only come again.
         return any(
             len({item.seq for item in self.items if item.section == section}) > 1
             for section, count in self.counted.items()
-            if count > self._spec.budget(section) + self._fixed.get(section, 0)
+            if (count - self._fixed.get(section, 0)) * self.ratio > self._spec.budget(section)
         )
 
     def _is_shown(self, exchange: Exchange) -> bool:
@@ -120,7 +122,7 @@ class Layout:
         """What to take out of view; None if nothing can or need go. `squeeze` halves it."""
         spare = (self.limit - self._floor()) / 2
         room = min(self._spec.max_tokens * KEPT, spare) / self.ratio
-        if squeeze:
+        if squeeze or self._too_many:
             room = min(room, _count(self.items).total() / 2)
         # Counted from the end, since a run that is kept shows what the runs before it had told.
         told: set[str] = set()
@@ -138,7 +140,7 @@ class Layout:
         return self._cut_into_the_run(0 if reset else room, squeeze)
 
     def _fits(self, counted: Counter[Section], room: float) -> bool:
-        within = all(2 * count <= self._spec.budget(each) for each, count in counted.items())
+        within = all(2 * n * self.ratio <= self._spec.budget(each) for each, n in counted.items())
         return within and counted.total() <= room
 
     def _replies(self) -> list[int]:

@@ -48,4 +48,4 @@ class ContextSpec(Spec):
 
     @property
     def summary_tokens(self) -> int:
-        return min(self.max_tokens // 8, 4000)
+        return min(self.max_tokens // 8, self.budget("history") // 2, 4000)
