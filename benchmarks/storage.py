@@ -1,6 +1,5 @@
 """What a session's turns take on disk, tables and indexes together, beside the text in them."""
 
-import asyncio
 import random
 import string
 import tempfile
@@ -39,11 +38,10 @@ async def measure(url, each_way):
         async with Runtime(folder, database_url=url, agents=[AGENT]) as runtime:
             empty = await size(runtime)
             for turns in STAGES:
-                messages = [words(each_way, chance) for _ in range(turns - sent)]
-                runs = await asyncio.gather(*(runtime.send("a", each) for each in messages))
-                await runtime.work(until_idle=True)
-                if (last := await runs[-1].wait()).status != "succeeded":
-                    raise SystemExit(f"a turn failed: {last.reason}")
+                for _ in range(turns - sent):
+                    run = await (await runtime.send("a", words(each_way, chance))).wait()
+                    if run.status != "succeeded":
+                        raise SystemExit(f"a turn failed: {run.reason}")
                 grown.append(await size(runtime) - empty)
                 sent = turns
     return grown

@@ -33,12 +33,12 @@ async def endless(ctx: Context) -> None:
 
 
 # One session is each of these in turn, so the first one's events are the past of them all.
-# The numbers of runs leave a model's view nearly as full as it gets.
+# 118 runs of one call leave a model's view nearly as full as it gets.
 STAGES = (
     ("Workflow, all in the one open run, which is replayed", {"workflow": "endless"}, 1),
     (f"Workflow, runs of {CALLS_A_RUN} calls", {"workflow": "brief"}, 1),
-    ("Model agent, runs of 1 call", {"model": "script:replies.yaml"}, 190),
-    (f"Model agent, runs of {CALLS_A_RUN} calls", {"model": "script:busy.yaml"}, 62),
+    ("Model agent, runs of 1 call", {"model": "script:replies.yaml"}, 118),
+    (f"Model agent, runs of {CALLS_A_RUN} calls", {"model": "script:busy.yaml"}, 16),
 )
 OTHER = Agent(name="other", model="script:replies.yaml", tools=["record"])
 

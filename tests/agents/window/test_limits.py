@@ -98,10 +98,10 @@ async def test_a_window_too_small_for_its_tools_fails_before_anything_is_sent(se
         assert "raise context.max_tokens" in run.reason
 
 
-async def test_the_view_holds_800_messages_at_most_however_short_they_are(sent):
-    calls = {"calls": [{"call": "fetch"}] * 200, "repeat": 5}
+async def test_the_view_holds_500_messages_at_most_however_short_they_are(sent):
+    calls = {"calls": [{"call": "fetch"}] * 120, "repeat": 5}
     async with desk(calls, "done", summary(), window=1_000_000) as f:
         await ask(f)
 
         assert len(await compactions(f)) == 1
-        assert 600 < max(len(request.messages) for request in sent) <= 800
+        assert 480 < max(len(request.messages) for request in sent) <= 500

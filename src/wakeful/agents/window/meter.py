@@ -14,7 +14,7 @@ from wakeful.models.messages import Message, Reply, ToolResult
 from wakeful.tokens import estimate
 
 # A session that wakes reads its whole view, so these bound how long that takes.
-MOST_RUNS_IN_VIEW, MOST_MESSAGES_IN_VIEW = 200, 800
+MOST_RUNS_IN_VIEW, MOST_MESSAGES_IN_VIEW = 200, 500
 MOST_CARRIED = 10
 # Of the window, what a compaction leaves of the latest messages.
 KEPT = 0.25
