@@ -1,5 +1,6 @@
 """What every test shares: real servers, and an environment that leads nowhere else."""
 
+import gc
 import os
 import re
 from unittest import mock
@@ -9,6 +10,7 @@ import pytest
 from tests.servers.local_model import LocalModel
 from tests.servers.postgres import PostgresServer
 from tests.servers.process import NotInstalled
+from wakeful.cli.lifetime import ALLOCATIONS_BETWEEN_COLLECTIONS
 
 REQUIRE_SERVERS = os.environ.get("WAKEFUL_REQUIRE_SERVERS") == "1"
 
@@ -44,6 +46,12 @@ def pytest_collection_modifyitems(items):
         if "local_model" in item.fixturenames:
             item.add_marker("local_model")
             item.add_marker("slow")
+
+
+def pytest_collection_finish():
+    # The collector would otherwise go over every imported module again and again.
+    gc.freeze()
+    gc.set_threshold(ALLOCATIONS_BETWEEN_COLLECTIONS)
 
 
 def refuse_skip(report):

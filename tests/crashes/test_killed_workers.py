@@ -106,6 +106,7 @@ async def kill_and_recover(site, point):
     assert not repeated & set(finished)
 
 
+@pytest.mark.slow
 async def test_a_run_survives_a_kill_at_every_commit_and_inside_every_tool(new_site):
     clean = new_site()
     assert await recover(clean) == []

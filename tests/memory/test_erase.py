@@ -361,13 +361,13 @@ async def test_a_fork_that_an_erasure_overtakes_copies_nothing(f, monkeypatch):
     await say(f, f"hello {SECRET}", user="ann")
     at, ledger = len(await f.log("a/main")), f._parts.ledger
 
-    async def scan_and_erase(*arguments, **options):
+    async def read_and_erase(positions):
         monkeypatch.undo()
-        async for event in ledger.scan(*arguments, **options):
-            yield event
+        events = await ledger.events_at(positions)
         await f.erase(user="ann")
+        return events
 
-    monkeypatch.setattr(ledger, "scan", scan_and_erase)
+    monkeypatch.setattr(ledger, "events_at", read_and_erase)
     with pytest.raises(Conflict, match="being erased"):
         await f.fork("a/main", at=at)
     assert traces(f) == []

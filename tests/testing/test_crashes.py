@@ -164,6 +164,7 @@ async def test_code_that_cannot_be_replayed_is_caught_though_its_arguments_alway
     assert 'Not compared, as it varies with no crash: the arguments of "post"' in said
 
 
+@pytest.mark.slow
 async def test_children_and_calls_that_overlap_survive():
     @workflow
     async def both(ctx: Context, text: str = "") -> list[str]:
