@@ -43,7 +43,7 @@ async def measure(url, agent, tool_name, sessions, steps):
                 name="model",
                 model="script:replies.yaml",
                 tools=[tool_name],
-                budget={"max_steps": steps + 1},
+                budget={"max_steps": 2 * steps},  # Summaries count too.
                 drift=False,
             ),
         ]

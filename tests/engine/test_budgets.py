@@ -176,6 +176,7 @@ async def test_a_hundred_parallel_sessions_stay_within_one_budget_across_a_resta
         await asyncio.gather(*(finished(f, "a", session=str(n)) for n in range(5, 100)))
         await f.restart(after="15s")
         await f.restart(after="15s")
+        await f.advance("10s")
 
         spent = await total(f)
         assert (spent.unreported_calls, spent.steps) == (5, len(provider.requests) - 5)

@@ -384,6 +384,7 @@ async def test_erasing_a_user_takes_their_runs_facts_events_and_notes_and_no_oth
         approved = await say(f, "post", agent="careful", user="bob")
         for approval in await f.approvals():
             await f.approve(approval.id, note=MARKERS[1], user="ann")
+        await f.settle()
         await f.restart()
 
         await f.erase(user="ann")

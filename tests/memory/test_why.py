@@ -56,6 +56,7 @@ async def f():
             await (await f.send("a", message, user="ann")).wait()
         [approval] = await f.approvals()
         await f.approve(approval.id, user="bob", note="fine")
+        await f.settle()
         await f.restart()
         f.action = approval.id
         yield f

@@ -150,8 +150,11 @@ class Catalog:
             definition, current, task, self._models, self._search, actions, self._sandboxes
         )
         named = {action.name: action for action in ours}
+        chosen = {*definition.tools, *listed.tools}
         for name in (*allowed_tools(definition, task), *allowed_tools(listed, task)):
-            if action := self._tools.get(name) or named.get(name) or self._servers.tools.get(name):
+            # A project's tool replaces a built-in of its name only for an agent that lists it.
+            own = self._tools.get(name) if name in chosen or name not in named else None
+            if action := own or named.get(name) or self._servers.tools.get(name):
                 actions[name] = action
         return Runnable(definition, actions, self._program, task, self._book)
 

@@ -63,7 +63,7 @@ class Save(MemoryWrite):
 def _act(session: Stream[Session], request: int, outcome: int) -> str | None:
     asked, ended = session.event(request), session.event(outcome)
     assert isinstance(asked.data, ev.EffectRequested) and isinstance(ended.data, ev.EffectSettled)
-    if asked.data.tool in _MEMORY_WRITES:
+    if asked.data.tool in _MEMORY_WRITES or asked.data.tool.startswith("("):
         return None
     reason = ended.read(Account).reason
     given = session.event(ended.data.edited or request).read() or {}

@@ -11,7 +11,7 @@ from wakeful.engine.control import control_of
 from wakeful.engine.events import Account, Delivery, InputReceived, Parent, Wait
 from wakeful.engine.sessions import SESSION, effect_id
 from wakeful.ledger.transaction import Transaction
-from wakeful.names import unknown
+from wakeful.names import quoted, unknown
 
 DEEPEST = 8
 
@@ -60,6 +60,9 @@ class Delegate(InternalBuiltIn):
             learnt, source = child.state.knowledge.shared(0), (child.id, success.seq)
             return Succeeded(success.read(Account).value, learnt=learnt, sources=(source,))
         own = tx.open(SESSION, call.session).facet(WORKSPACE)
+        # No other name is suggested, since the run may not be allowed to see it.
+        if missing := [name for name in artifacts if name not in own.latest | own.erased]:
+            return Failed(f"unknown artifact {quoted(missing[0])}", "invalid")
         handed = [own.require(name) for name in dict.fromkeys(artifacts)]
         if unseen := [each.name for each in handed if {*each.scopes} - {*call.knowledge.scopes}]:
             return Failed(f'read "{unseen[0]}" before you hand it on', "scope")

@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 from tests.agents.window.desk import ask, call, desk, on, summary, view
-from wakeful import Agent, Context, workflow
+from wakeful import Agent, Context, tool, workflow
 from wakeful.errors import NotFound
 from wakeful.models.messages import Reply, ToolCall
 from wakeful.testing import fleet
@@ -138,3 +138,14 @@ async def test_a_large_result_can_be_searched_through_its_handle(sent):
     sent.meddle = search
     async with desk(call("fetch", words=5000), "unused", "{{ result[0].text }}") as f:
         assert "lorem lorem" in (await ask(f)).output
+
+
+@pytest.mark.parametrize(("listed", "output"), [([], "[]"), (["list_artifacts"], "the project's")])
+async def test_a_projects_tool_replaces_a_built_in_only_where_it_is_listed(listed, output):
+    @tool
+    async def list_artifacts() -> str:
+        return "the project's"
+
+    agents, script = [Agent(name="a", tools=listed)], [call("list_artifacts"), "{{ result }}"]
+    async with fleet(None, agents=agents, tools=[list_artifacts], model=script) as f:
+        assert (await ask(f)).output == output
