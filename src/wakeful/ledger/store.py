@@ -25,9 +25,8 @@ S = TypeVar("S", bound=Struct)
 
 PAGE = 1000
 
-_EVENTS = events.join(streams, streams.c.id == events.c.stream).outerjoin(
-    contents, and_(contents.c.stream == events.c.stream, contents.c.seq == events.c.seq)
-)
+_EVENTS = events.join(streams, streams.c.id == events.c.stream)
+_SAME_EVENT = and_(contents.c.stream == events.c.stream, contents.c.seq == events.c.seq)
 
 
 def database_at(url: str) -> Database:
@@ -105,8 +104,7 @@ class Ledger:
         return rows[0].name if rows else None
 
     async def read(self, stream: int, *, after: int = 0, limit: int = PAGE) -> list[Event]:
-        query = self._without_blobs.where(events.c.stream == stream, events.c.seq > after)
-        rows = await self.database.fetch(query.order_by(events.c.seq).limit(limit))
+        rows = await self.database.fetch(self._page(stream, after + 1, after + limit))
         page = [unseal(row.body, UNREAD if row.blob else row.value) for row in rows]
         wanted = (e for e in page if e.content == UNREAD and not e.data.bulky)
         whole = await self.events_at((stream, event.seq) for event in wanted)
@@ -143,12 +141,17 @@ class Ledger:
         content = func.coalesce(contents.c.value, blobs.c.value).label("content")
         held = and_(blobs.c.fleet == self.fleet, blobs.c.digest == contents.c.blob)
         query = select(events.c.seq, events.c.body, content, contents.c.salt)
-        return self._in_fleet(query.select_from(_EVENTS.outerjoin(blobs, held)))
+        return self._in_fleet(
+            query.select_from(_EVENTS.outerjoin(contents, _SAME_EVENT).outerjoin(blobs, held))
+        )
 
-    @functools.cached_property
-    def _without_blobs(self) -> Select[Any]:
+    def _page(self, stream: int, first: int, last: int) -> Select[Any]:
+        # Unless both tables are bounded, PostgreSQL goes through all of the stream's contents.
+        held = and_(_SAME_EVENT, contents.c.stream == stream, contents.c.seq.between(first, last))
         query = select(events.c.body, contents.c.value, contents.c.blob)
-        return self._in_fleet(query.select_from(_EVENTS))
+        query = query.select_from(_EVENTS.outerjoin(contents, held)).order_by(events.c.seq)
+        page = and_(events.c.stream == stream, events.c.seq.between(first, last))
+        return self._in_fleet(query.where(page))
 
     def _in_fleet(self, query: Select[Any]) -> Select[Any]:
         # The sum keeps the planner from starting at the fleet's streams instead of the events' key.
