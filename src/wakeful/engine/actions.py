@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from wakeful.durations import MINUTE
 from wakeful.engine.control import Control
-from wakeful.engine.events import EffectClass, Input, Origin, Used, Wait
+from wakeful.engine.events import EffectClass, EffectRequested, Input, Origin, Used, Wait
 from wakeful.engine.knowledge import NOTHING, Knowledge
 from wakeful.engine.sessions import agent_of, effect_id
 from wakeful.engine.spending import Budget
@@ -54,6 +54,8 @@ class Unsure(Struct, frozen=True):
     reason: str
     code: str = "unknown"
     lingers: bool = False
+    # Its request was sent and not answered, so the other system may still be working on it.
+    unanswered: bool = False
 
 
 class NotDone(Struct, frozen=True):
@@ -127,6 +129,11 @@ class Action(ABC):
     guarded = True
 
     @property
+    def names(self) -> tuple[str, ...]:
+        """Its current name, and then those that it was renamed from."""
+        return (self.name,)
+
+    @property
     def description(self) -> str:
         return ""
 
@@ -147,9 +154,21 @@ class Action(ABC):
         """A value for which this action must never be done twice in the fleet."""
         return None
 
+    def is_sensitive(self, arguments: Mapping[str, Any]) -> bool:
+        """Whether `tainted: actions` asks a person before a tainted model makes this call."""
+        return False
+
     def question_expires(self, arguments: Mapping[str, Any]) -> int | None:
         """For an action that is itself a question to a person: how long it stays open."""
         return None
+
+
+def current_step(request: EffectRequested, action: Action | None) -> str:
+    """A workflow's recorded step, `PATH/TOOL#N`, as today's code names it after a tool's rename."""
+    head, separator, count = request.step.rpartition("#")
+    if action is None or action.names[0] == request.tool or not head.endswith(request.tool):
+        return request.step
+    return f"{head.removesuffix(request.tool)}{action.names[0]}{separator}{count}"
 
 
 class External(Action):

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from wakeful.clock import to_datetime
 from wakeful.conditions import holds, names_in
-from wakeful.policy.spec import Asking
+from wakeful.policy.spec import Asking, covers
 
 
 class Facts(Struct, frozen=True):
@@ -22,6 +22,14 @@ class Facts(Struct, frozen=True):
     tainted: bool
     # The arguments' JSON Schema, which few decisions need.
     parameters: Callable[[], Mapping[str, Any]] = dict
+    # The tool's current and earlier names, if it has been renamed.
+    names: tuple[str, ...] = ()
+    # Whether it is a sensitive call that a tainted model has chosen, or has asked a child for.
+    from_tainted_model: bool = False
+
+    def is_covered_by(self, written: str) -> bool:
+        """Whether a name or `SERVER.*` stands for the tool, under any name that it has had."""
+        return any(covers(written, name) for name in self.names or (self.tool,))
 
     def meet(self, condition: str, agent: str) -> bool:
         """Raises `ConditionError`."""
@@ -40,6 +48,8 @@ class Terms(Struct, frozen=True, omit_defaults=True):
     escalate_after: int | None = None
     further: tuple[str, ...] = ()
     via: tuple[str, ...] = ()
+    # The agents whose `tainted: actions` asks.
+    taint_agents: tuple[str, ...] = ()
 
     def named(self, *, escalated: bool) -> list[str] | None:
         if self.approvers is None:
@@ -54,6 +64,17 @@ class Terms(Struct, frozen=True, omit_defaults=True):
         if not named:
             return "none of its approvers is left to decide it"
         return f'only {" or ".join(named)} may decide it, and not "{person}"'
+
+
+def taint_advice(tool: str, agents: Sequence[str]) -> str | None:
+    """How to stop `tainted: actions` from asking about a tool, if it is that rule which asks."""
+    if not agents:
+        return None
+    files = " and ".join(f'"{agent}"' for agent in agents)
+    return (
+        f'The run has read untrusted content. To allow "{tool}" in such runs for good, add it to '
+        f"the policy of {files}, as in `tainted: {{allow: [{tool}]}}`."
+    )
 
 
 def terms_of(rules: Sequence[Asking], user: str | None) -> Terms:

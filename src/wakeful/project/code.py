@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from wakeful.agents.definition import BUILT_INS, Agent
+from wakeful.agents.definition import BUILT_INS, OPTIONAL_BUILT_INS, Agent
 from wakeful.agents.hosting import Hosting
 from wakeful.agents.workflow import Workflow
 from wakeful.errors import Problem, WakefulError
@@ -28,6 +28,12 @@ class Code:
     workflows: dict[str, Workflow[..., Any]]
     digest: str
     problems: tuple[Problem, ...] = ()
+
+    @property
+    def tools_by_any_name(self) -> dict[str, Tool[..., Any]]:
+        """Each tool under its name, and under those that it was renamed from."""
+        tools = self.tools.values()
+        return {name: tool for tool in tools for name in (tool.name, *tool.renamed_from)}
 
     def hosting(self, agent: Agent) -> Hosting | None:
         """Set for an agent of another framework."""
@@ -59,8 +65,9 @@ def load_code(
             message = f'"{tool.name}" is the name of a built-in tool; rename this one'
             problems.append(Problem(*_place(tool, sources.folder), message))
     tools = [tool for tool in tools if tool.name not in BUILT_INS]
+    named = _by_name("tool", tools, sources.folder, problems)
     return Code(
-        tools=_by_name("tool", tools, sources.folder, problems),
+        tools=_with_clear_renames(named, sources.folder, problems),
         workflows=_by_name("workflow", workflows, sources.folder, problems),
         digest=digest,
         problems=tuple(dict.fromkeys(problems)),
@@ -133,6 +140,23 @@ def _by_name(
             contested.add(item.name)
     # Running either of two would be a guess at which was meant.
     return {name: item for name, item in named.items() if name not in contested}
+
+
+def _with_clear_renames(
+    tools: dict[str, Tool[..., Any]], folder: Path, problems: list[Problem]
+) -> dict[str, Tool[..., Any]]:
+    """Leave out a tool whose earlier name is in use, as the log's calls could be either's."""
+    users = dict.fromkeys((*BUILT_INS, *OPTIONAL_BUILT_INS), "the name of a built-in tool")
+    users |= dict.fromkeys(tools, "still the name of another tool")
+    kept = dict(tools)
+    for tool in tools.values():
+        for old in tool.renamed_from:
+            if old in users:
+                message = f'"{tool.name}" cannot be renamed from "{old}", which is {users[old]}'
+                problems.append(Problem(*_place(tool, folder), message))
+                kept.pop(tool.name, None)
+            users.setdefault(old, f'also the earlier name of "{tool.name}"')
+    return kept
 
 
 def _place(item: Tool[..., Any] | Workflow[..., Any], folder: Path) -> tuple[str, int | None]:

@@ -73,6 +73,7 @@ class Tool(Generic[P, R]):
         reconcile: Callable[..., object] | None = None,
         undo: Callable[..., object] | None = None,
         untrusted: bool = False,
+        renamed_from: str | Sequence[str] = (),
     ) -> None:
         if not inspect.isfunction(function) and not inspect.ismethod(function):
             raise InvalidInput('@tool takes its options by name, as in @tool(effect="read")')
@@ -83,6 +84,7 @@ class Tool(Generic[P, R]):
         self.reconcile, self.undo = reconcile, undo
         self.timeout, self.retries = check_timeout(timeout), check_retries(retries)
         self.unique = (unique,) if isinstance(unique, str) else tuple(unique)
+        self.renamed_from = _check_old_names(self.name, renamed_from)
         self.arguments = Arguments(function, hidden=context_parameters(function))
         self.result = Typed(type_hints(function).get("return", Any))
         self._check()
@@ -114,6 +116,16 @@ class Tool(Generic[P, R]):
         _check_companion("undo", self.undo, [*names, "result"])
 
 
+def _check_old_names(name: str, given: object) -> tuple[str, ...]:
+    names = tuple(given) if isinstance(given, list | tuple) else (given,)
+    for old in names:
+        if not isinstance(old, str) or not _NAME.fullmatch(old):
+            raise InvalidInput(f"renamed_from= takes a tool's earlier name, and got {old!r:.70}")
+        if old == name:
+            raise InvalidInput(f'renamed_from= takes an earlier name, and "{name}" is the current')
+    return tuple(dict.fromkeys(names))
+
+
 def _check_companion(option: str, function: object, names: Sequence[str]) -> None:
     if function is None:
         return
@@ -142,6 +154,7 @@ def tool(
     reconcile: Callable[..., object] | None = None,
     undo: Callable[..., object] | None = None,
     untrusted: bool = False,
+    renamed_from: str | Sequence[str] = (),
 ) -> _Decorator: ...
 def tool(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
     """Make a function a tool. Its schema comes from its types and its docstring.
@@ -158,6 +171,8 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
         undo: Takes back a call that succeeded, when its run is rolled back. It takes any of the
             tool's parameters, and `result`.
         untrusted: Its result holds what outsiders wrote, so it taints the run that reads it.
+        renamed_from: Its earlier name, or names. Their `unique` values, open calls, grants and
+            recorded steps are this tool's, and their calls are undone with its `undo`.
     """
     known = inspect.signature(Tool).parameters.keys() - {"function"}
     for option in options.keys() - known:

@@ -1,13 +1,14 @@
 """Runs a `Tool` behind the effect door."""
 
 import asyncio
+import copy
 import functools
 import inspect
 import logging
 import traceback
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import msgspec
 
@@ -45,6 +46,17 @@ class PythonTool(External):
         self._takes_sets = "uniqueItems" in str(tool.arguments.schema)
 
     @property
+    def names(self) -> tuple[str, ...]:
+        return (self.tool.name, *self.tool.renamed_from)
+
+    def under_each_name(self) -> dict[str, Self]:
+        """A run that began before a rename goes on calling the tool by the name that it knows."""
+        copies = {name: copy.copy(self) for name in self.names}
+        for name, each in copies.items():
+            each.name = name
+        return copies
+
+    @property
     def description(self) -> str:
         return self.tool.arguments.description
 
@@ -66,6 +78,9 @@ class PythonTool(External):
 
     def unique(self, arguments: Mapping[str, Any]) -> object | None:
         return [arguments.get(name) for name in self.tool.unique] or None
+
+    def is_sensitive(self, arguments: Mapping[str, Any]) -> bool:
+        return self.effect != "read"
 
     async def execute(self, call: Call) -> Outcome:
         if self._on_call is not None:
