@@ -26,6 +26,8 @@ class Occurrence(Value, frozen=True):
     session: str = ""
     # Runs overlap only within a lane: a session's key, or none for those with a session each.
     lane: str = ""
+    # The user whose content its payload is.
+    user: str | None = None
 
     @property
     def by_hand(self) -> bool:

@@ -1,7 +1,7 @@
 """How a trigger records what did not run, and what needs a person."""
 
 from wakeful.engine.alerts import AlertCleared, Weight, alert
-from wakeful.engine.events import Account
+from wakeful.engine.events import Account, Origin
 from wakeful.ledger.events import Event, Position
 from wakeful.ledger.transaction import Stream
 from wakeful.triggers import events as ev
@@ -43,6 +43,14 @@ def hold(trigger: Stream[Trigger], held: ev.TriggerHeld) -> Event:
 def release(trigger: Stream[Trigger], held: Held) -> Occurrence:
     trigger.append(ev.TriggerReleased(held.seq))
     return held.occurrence
+
+
+def drop_waiting(trigger: Stream[Trigger], reason: str) -> None:
+    for held in trigger.state.held:
+        skip(trigger, release(trigger, held), "removed", reason)
+    for slot in trigger.state.joins:
+        trigger.append(ev.TriggerJoined(slot, "deadline"))
+        skip(trigger, Occurrence(slot, Origin("after")), "removed", reason)
 
 
 def flag(trigger: Stream[Trigger], code: str, message: str, weight: Weight = "lasting") -> None:
