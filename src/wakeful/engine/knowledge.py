@@ -5,13 +5,14 @@ from msgspec.structs import replace
 
 MOST_SIGHTINGS = 500
 MOST_SCOPES = 500
+MAX_LOOKUPS = 100
 
 
 class Sighting(Struct, frozen=True, omit_defaults=True):
     scope: str
     # 0 where a key was looked up and had no fact.
     fact: int
-    # A digest of its key, and when it stops being valid.
+    # What stands for its key, and when it stops being valid.
     line: bytes | None = None
     until: int | None = None
     # The run wrote it, and did not read it.
@@ -22,6 +23,9 @@ class Sighting(Struct, frozen=True, omit_defaults=True):
     revised: bool = False
     # If it was disputed, the latest fact of that dispute.
     dispute: int = 0
+    # For a key that no fact has: the event whose arguments hold the key, where it can be erased.
+    # A write of that key names the same event, and so takes this sighting's place.
+    lookup: int = 0
 
 
 class Knowledge(Struct, frozen=True, omit_defaults=True):
@@ -32,6 +36,8 @@ class Knowledge(Struct, frozen=True, omit_defaults=True):
     gone: tuple[Sighting, ...] = ()
     # In a session's: the event that last brought each scope. Only its parent has read the rest.
     brought: dict[str, int] = {}
+    # Scopes that other runs had read before they published the events that led here.
+    carried: tuple[str, ...] = ()
 
     def plus(
         self, learnt: "Knowledge", at: int | None = None, *, keep_older: bool = False
@@ -41,19 +47,27 @@ class Knowledge(Struct, frozen=True, omit_defaults=True):
         newer = (each for each in learnt.seen if each.own or each.revised or not keep_older)
         lines = {each.line for each in newer if each.line}
         looked_up = {each.line for each in learnt.seen}
-        kept = [
-            each
-            for each in self.seen
-            if (each.scope, each.fact) not in facts
-            and each.line not in (lines if each.fact else looked_up)
-        ]
+        answered = {(each.scope, each.lookup) for each in learnt.seen}
+
+        def stays(old: Sighting) -> bool:
+            if old.fact:
+                return (old.scope, old.fact) not in facts and old.line not in lines
+            if old.lookup:
+                return (old.scope, old.lookup) not in answered
+            return old.line not in looked_up
+
+        kept = list(filter(stays, self.seen))
+        # A run that polls for a missing key must not push out the facts that it has read.
+        for old in [each for each in kept if each.lookup and not each.fact][:-MAX_LOOKUPS]:
+            kept.remove(old)
         seen = (*kept, *(each if at is None else replace(each, at=at) for each in learnt.seen))
         scopes = (*(s for s in self.scopes if s not in learnt.scopes), *learnt.scopes)
         scopes = scopes[-MOST_SCOPES:]
         times = self.brought | (learnt.brought if at is None else dict.fromkeys(learnt.scopes, at))
         brought = {scope: times[scope] for scope in scopes if scope in times}
         tainted = self.tainted or learnt.tainted
-        return Knowledge(seen[-MOST_SIGHTINGS:], scopes, tainted, brought=brought)
+        carried = tuple(dict.fromkeys((*self.carried, *learnt.carried)))[-MOST_SCOPES:]
+        return Knowledge(seen[-MOST_SIGHTINGS:], scopes, tainted, brought=brought, carried=carried)
 
     def read_since(self, began: int) -> list[Sighting]:
         """The facts that one run has read, or has been handed."""
@@ -77,9 +91,23 @@ class Knowledge(Struct, frozen=True, omit_defaults=True):
             # The parent has what it handed down, and may not read the child's own session.
             scopes = [scope for scope in scopes if not scope.startswith("session/")]
             seen = [each for each in seen if each.at]
-        seen = [replace(each, at=0, revised=False) for each in seen if each.scope in scopes]
-        passed = Knowledge(tuple(seen), tuple(scopes), self.tainted)
+        seen = [replace(s, at=0, revised=False, lookup=0) for s in seen if s.scope in scopes]
+        passed = Knowledge(tuple(seen), tuple(scopes), self.tainted, carried=self.carried)
         return None if passed == NOTHING else passed
+
+    def published(self, began: int | None) -> "Knowledge | None":
+        """What goes with a run's event or output to the runs that it starts."""
+        read = (*self.carried, *self.scopes_since(began or 0), *self.handed)
+        return carrying(*(scope for scope in read if not scope.startswith("session/")))
+
+    def for_wakeup(self, began: int | None) -> "Knowledge | None":
+        """What goes with a run's message to a later run of its session, which may start afresh."""
+        scopes = (*self.scopes_since(began or 0), *self.handed)
+        return Knowledge(scopes=scopes, carried=self.carried) if scopes or self.carried else None
+
+
+def carrying(*scopes: str) -> Knowledge | None:
+    return Knowledge(carried=tuple(dict.fromkeys(scopes))[-MOST_SCOPES:]) if scopes else None
 
 
 NOTHING = Knowledge()

@@ -56,7 +56,7 @@ def notice(
         tx,
         topics.SELF + agent,
         payload(signal, agent, detail, session.name, run_id(session.id, run.id)),
-        topics.Published(origin),
+        topics.Published(origin, knew=session.state.knowledge.published(run.input.began)),
         user=event.user,
         key=event.key if about else None,
         causes=((session.id, event.seq),),

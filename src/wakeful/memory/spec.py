@@ -1,11 +1,13 @@
 """The `memory` keys of an agent file and of `wakeful.yaml`, and the names of scopes."""
 
+import json
 import re
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from wakeful.conditions import check_template, variables_of
+from wakeful.conditions import check_template, render, variables_of
 from wakeful.errors import InvalidInput
 from wakeful.memory.embedding_choice import Embeddings
 from wakeful.names import check_label, check_name, quoted
@@ -13,6 +15,8 @@ from wakeful.spec import Count, Duration, Many, Spec, Switch
 
 SESSION_SCOPE = "session"
 SCOPE_VARIABLES = ("user", "agent")
+# The section of a fleet's applied settings that says how its users' scopes begin.
+USER_SCOPES = "user_scopes"
 
 FactKind = Literal["semantic", "episodic", "preference", "procedural"]
 ConflictRule = Literal["review", "trust", "latest"]
@@ -117,6 +121,28 @@ class MemorySpec(Spec):
             if not block.text and not block.stored_in:
                 raise InvalidInput(f'the block "{name}" needs "text", "scope" or "writable"')
         return self
+
+
+def user_prefix(listed: str, agent: str) -> str | None:
+    """What comes before the user in a listed scope, such as `agent/tutor/`, if it has a user."""
+    if "{{" not in listed or "user" not in variables_of(listed):
+        return None
+    try:
+        return render(listed.rpartition("{{")[0], {"agent": agent})
+    except InvalidInput:
+        return None  # It gives no run a scope.
+
+
+def user_scopes(
+    stored: Mapping[str, str], specs: Iterable[tuple[str, MemorySpec]]
+) -> dict[str, str]:
+    """The `USER_SCOPES` section after an apply. A prefix stays, as the facts under it do."""
+    listed = ((scope, agent) for agent, spec in specs for scope in (*spec.read, *spec.write))
+    found = {user_prefix(scope, agent) for scope, agent in listed}
+    # A prefix such as "team/" would make every team a user's.
+    prefixes = {prefix for prefix in found if prefix and prefix.partition("/")[2]}
+    prefixes.update(json.loads(stored.get(USER_SCOPES, "[]")))
+    return {USER_SCOPES: json.dumps(sorted(prefixes))} if prefixes else {}
 
 
 class ScopeRules(Spec):
