@@ -76,6 +76,9 @@ class Origin(Value, frozen=True):
     # The target and thread of the conversation that it came from.
     reply_to: str | None = None
     thread: str | None = None
+    # Whether `deliver` sends its output even from a person's own session. That holds where the
+    # caller named no session, and so did not ask for a private one.
+    delivers: bool = False
 
 
 class Input(Value, frozen=True):
@@ -367,12 +370,15 @@ class ApprovalRequested(EventData, frozen=True):
     effect: int
     rule: str
     expires_at: int
+    # A digest of the arguments, in format 1 only. It would outlive their erasure.
     fingerprint: bytes
     revision: int = 0
     # None for a call that is itself a question, which anyone may answer.
     terms: Terms | None = None
     # The agents whose rules ask.
     agents: tuple[str, ...] = ()
+    # The event with the edited arguments that it asks about.
+    edited: int | None = None
 
 
 @event_type("approval.escalated")

@@ -19,6 +19,10 @@ from wakeful.ledger.streams import Kind, Row, Standing
 OWN_KEY = "~"
 # Those whose keys start with this are one person's own.
 PERSONAL = "@"
+# The session of whatever names neither a session nor a user.
+MAIN = "main"
+# The actor of whatever is done with no user. It is no user itself, and has no data of its own.
+OPERATOR = "operator"
 # Checking a condition, gates, and sending a message. They are part of other work, and not listed.
 PROBE, GATES, DELIVER = UNLISTED_TASKS = ("when", "gates", "deliver")
 # The agent of each outbox. It has no definition, so messages outlive the agents that caused them.
@@ -28,6 +32,16 @@ COURIER = "_channels"
 def agent_of(session: str) -> str:
     """A session is named `AGENT/KEY`."""
     return session.partition("/")[0]
+
+
+def own_key(user: str) -> str:
+    """The key of a person's own session with an agent. Further ones add `/ANYTHING`."""
+    return PERSONAL + user.replace("%", "%25").replace("/", "%2F")
+
+
+def default_key(user: str | None) -> str:
+    """The key of the session that a caller means when they name none."""
+    return MAIN if user is None or user == OPERATOR else own_key(user)
 
 
 def run_id(stream: int, run: int) -> str:

@@ -31,10 +31,12 @@ def base(folds: Folds, head: Head[Any], found: Sequence[Checkpoint], first: int)
             "them; run `wakeful verify`"
         )
     start, versions = folds.start(head.id, head.kind, head.name), folds.versions(head.kind)
-    if {name: part.version for name, part in checkpoint.parts.items()} != versions:
+    parts = checkpoint.parts
+    if any(part.version > versions.get(name, 0) for name, part in parts.items()):
         raise _foreign(head)
+    # A facet that is newer than the checkpoint starts there.
     state, *facets = (
-        _decode(head, checkpoint.parts[name].state, type(initial))
+        _decode(head, parts[name].state, type(initial)) if name in parts else initial
         for name, initial in zip(versions, (start.state, *start.facets), strict=True)
     )
     return replace(

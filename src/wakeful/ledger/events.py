@@ -92,7 +92,7 @@ class KeptUsage(Struct, frozen=True, array_like=True):
 class Checkpoint(EventData, frozen=True):
     """Stands for the events up to `through`, which go in the same commit.
 
-    A change to a reducer's version, or to the stored form of its state, needs an upgrade here.
+    A state that can no longer read its earlier stored form needs an upgrade here.
     """
 
     through: int

@@ -46,7 +46,7 @@ class Kind(Generic[S]):
     project: Callable[[str, S, S, Event], Iterable[Row]] = lambda agent, before, after, event: ()
     agent: Callable[[str], str] = lambda name: ""
     # Raise it when the reducer's result changes, so that older snapshots are passed over.
-    # Checkpoints cannot be, so a kind that is pruned needs an upgrade of `Checkpoint` too.
+    # Checkpoints cannot be, so the state's type must still read every earlier version's fields.
     version: int = 1
     # A key made from an event's content. It is never in the log, and goes when the content does.
     content_key: Callable[[Event], bytes | None] = lambda event: None
