@@ -55,7 +55,7 @@ class Unsure(Struct, frozen=True):
     code: str = "unknown"
     lingers: bool = False
     # Its request was sent and not answered, so the other system may still be working on it.
-    unanswered: bool = False
+    may_land: bool = False
 
 
 class NotDone(Struct, frozen=True):
