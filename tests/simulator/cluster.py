@@ -35,6 +35,12 @@ class Node(Process, SystemClock):
     def leave(self, worker, *, lingering):
         self._cluster.left.add(worker)
 
+    has_threads = False
+
+    def is_running(self, worker):
+        other = self._cluster.node_of[worker]
+        return other.machine == self.machine and not self.is_dead(worker)
+
     def is_dead(self, worker):
         other = self._cluster.node_of[worker]
         return other.machine == self.machine and (other.dead or worker in self._cluster.left)

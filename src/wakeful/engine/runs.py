@@ -105,7 +105,8 @@ def end(
     stored_already = ended.output_at and (waiter or not input_.parent)
     event = session.append(ended, None if stored_already else account, key=key)
     origin = replace(input_.origin, tainted=input_.origin.tainted or known.tainted)
-    _announce(tx, session, replace(input_, origin=origin), ended, account, (session.id, event.seq))
+    told = replace(input_, origin=origin, knew=known.published(input_.began))
+    _announce(tx, session, told, ended, account, (session.id, event.seq))
     if waiter is not None:
         _tell_parent(tx, session, *waiter, ended, account, (session.id, event.seq))
     elif ended.status is RunStatus.FAILED and input_.task not in UNLISTED_TASKS and not alerted:
@@ -213,7 +214,7 @@ def _announce(
         "trigger": input_.trigger,
         "scheduled_for": None if input_.slot is None else iso(input_.slot),
     }
-    published = topics.Published(input_.origin, input_.slot)
+    published = topics.Published(input_.origin, input_.slot, input_.knew)
     topics.publish(tx, topic, payload, published, user=input_.user, causes=(cause,))
 
 
@@ -237,6 +238,8 @@ def _tell_parent(
     account: Account,
     cause: Position,
 ) -> None:
+    if (now := parent.state.effects.get(effect.id)) is None or now.status != "waiting":
+        return  # A reaction to the child's end has settled the call.
     learnt = ended.knew and ended.knew.shared(0)
     if ended.status is RunStatus.SUCCEEDED:
         settle(tx, parent, ev.EffectSettled(effect.id, learnt=learnt), account, (cause,))

@@ -5,6 +5,7 @@ from typing import Any, Literal
 from msgspec.structs import replace
 
 from wakeful.engine import events as ev
+from wakeful.engine.crashes import Crashes, EffectReturned, RunInterrupted, TrialEnded, TrialStarted
 from wakeful.engine.events import Attempt, EffectClass, Input, RunStatus, Value, Verdict, Wait
 from wakeful.engine.knowledge import NOTHING, TAINT, Knowledge
 from wakeful.engine.spending import UNUSED, Amount, Meter, Tally, reservation, usage_of
@@ -95,6 +96,7 @@ class Run(Value, frozen=True):
     # How often it has been told that facts went stale, and the event that last did.
     holds: int = 0
     held_at: int = 0
+    crashes: Crashes = Crashes()
     # What its own calls have spent. Once it is `pooled`, the count that binds it is the pool's.
     tally: Tally = Tally()
     pooled: bool = False
@@ -185,6 +187,9 @@ def reduce(session: Session, event: Event) -> Session:
             return _reduce_run(session, event)
         case ev.BudgetEased() | ev.BudgetShared() | ev.BudgetInherited():
             return _reduce_budget(session, event)
+        case RunInterrupted() | TrialStarted() | TrialEnded() | EffectReturned() if session.run:
+            crashes = session.run.crashes.after(data)
+            return replace(session, run=replace(session.run, crashes=crashes))
     return _reduce_effect(session, event)
 
 

@@ -70,9 +70,8 @@ from wakeful.tools.function import Tool
 from wakeful.tools.mcp.listing import SERVER
 from wakeful.tools.mcp.servers import Servers
 from wakeful.tools.python import PythonTool
-from wakeful.triggers import activation, endings
-from wakeful.triggers.state import TRIGGER
-from wakeful.triggers.wakeups import WAKEUPS
+from wakeful.triggers import activation
+from wakeful.triggers import folds as triggers
 
 log = logging.getLogger("wakeful")
 
@@ -90,16 +89,22 @@ FOLDS = Folds(
         SEQUENCE,
         POOL,
         TOPIC,
-        TRIGGER,
-        WAKEUPS,
+        *triggers.KINDS,
         SERVER,
         MEMORY,
         TOKEN,
     ],
-    [TURN, progress.PROGRESS, perception.LAST_RUN, workspace.WORKSPACE, saved.SAVED],
+    [
+        TURN,
+        progress.PROGRESS,
+        perception.LAST_RUN,
+        workspace.WORKSPACE,
+        saved.SAVED,
+        *triggers.FACETS,
+    ],
     [
         *charging.REACTIONS,
-        *endings.REACTIONS,
+        *triggers.REACTIONS,
         *workspace.REACTIONS,
         *progress.REACTIONS,
         *perception.REACTIONS,

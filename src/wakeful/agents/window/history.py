@@ -32,6 +32,7 @@ SHOWN = 500
 class _Run:
     scopes: set[str] = field(default_factory=set)
     tainted: bool = False
+    carried: set[str] = field(default_factory=set)
 
 
 @dataclass(frozen=True)
@@ -69,9 +70,11 @@ class SearchHistory(ExternalBuiltIn):
         every = itertools.chain(*hits.values())
         best = _best([hit for hit in every if runs[hit.run].scopes <= cleared], counts)
         scopes = tuple(sorted({scope for hit in best for scope in runs[hit.run].scopes}))
+        carried = tuple(sorted({scope for hit in best for scope in runs[hit.run].carried}))
+        tainted = any(runs[hit.run].tainted for hit in best)
         return Succeeded(
             [hit.found for hit in best],
-            learnt=Knowledge(scopes=scopes, tainted=any(runs[hit.run].tainted for hit in best)),
+            learnt=Knowledge(scopes=scopes, tainted=tainted, carried=carried),
             sources=tuple((call.stream, hit.seq) for hit in best),
         )
 
@@ -89,9 +92,13 @@ class _Past:
         match data := event.data:
             case ev.InputReceived():
                 self.runs[event.seq].tainted = data.origin.tainted
+                knew = data.knew or NOTHING
+                self.runs[event.seq].carried = {*knew.carried, *knew.scopes}
                 return event.seq, "message"
             case ev.RunStarted():
-                self.runs[data.run].tainted |= self._latest.tainted and not data.fresh
+                if not data.fresh:
+                    self.runs[data.run].tainted |= self._latest.tainted
+                    self.runs[data.run].carried |= self._latest.carried
                 self._latest = self.runs[data.run]
             case ev.RunSteered():
                 return data.run, "message"
