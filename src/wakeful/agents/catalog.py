@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import socket
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
 
@@ -75,6 +76,7 @@ class Catalog:
         self._sandboxes = Sandboxes(self._ledger, models.project, lambda: self._current, as_action)
         self._refreshing = asyncio.Lock()
         self._digest, self._book = "", NO_FILES
+        self.code, self.place = "", f"{socket.gethostname()}:{models.project}"
         self.revision = -1
         self.lacking: Mapping[str, str] = {}
         self._lacks_code = False
@@ -133,7 +135,11 @@ class Catalog:
     def _adopt(self, code: Code) -> None:
         for problem in code.problems:
             log.error("%s", problem)
-        self._tools = {name: self._as_action(tool) for name, tool in code.tools.items()}
+        self._tools = {
+            name: action
+            for tool in code.tools.values()
+            for name, action in self._as_action(tool).under_each_name().items()
+        }
         self._workflows, self._runnable, self._digest = code.workflows, {}, ""
 
     def _absent(self, definition: Agent) -> list[str]:
@@ -187,6 +193,11 @@ class Catalog:
             own = self._tools.get(name) if name in chosen or name not in named else None
             if action := own or named.get(name) or self._servers.tools.get(name):
                 actions[name] = action
+        if definition.workflow is not None:
+            # Its log may hold steps under a tool's earlier names.
+            actions |= {
+                old: self._tools[old] for each in actions.values() for old in each.names[1:]
+            }
         workflow = self._workflows.get(definition.workflow or "") if task is None else None
         hosted = workflow is not None and workflow.hosting is not None
         return Runnable(definition, actions, self._program, task, self._book, hosted)

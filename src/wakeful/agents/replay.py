@@ -7,7 +7,7 @@ from typing import Any
 from wakeful.agents.branches import Ask, Branch, Branches
 from wakeful.agents.records import PATCHED, POLL_CLOCK
 from wakeful.engine import events as ev
-from wakeful.engine.actions import Action
+from wakeful.engine.actions import Action, current_step
 from wakeful.engine.events import Account
 from wakeful.engine.knowledge import Knowledge
 from wakeful.errors import InvalidInput
@@ -33,10 +33,10 @@ class Replay:
         # The steps that read facts which have gone stale. A retry reads them again.
         self.stale_reads: list[int] = []
         self._read_by: dict[tuple[str, int], int] = {}
-        self._passed_over, self._spare = _set_aside(run, past)
+        self._passed_over, self._spare = _set_aside(run, past, self._step_of)
         # The recorded steps that the code has yet to reach.
         self._ahead = {
-            event.data.step
+            self._step_of(event.data)
             for event in past
             if self._is_ours(event) and isinstance(event.data, ev.EffectRequested)
         }
@@ -61,21 +61,25 @@ class Replay:
     def _is_ours(self, event: Event) -> bool:
         return getattr(event.data, "run", None) == self._run and event.seq not in self._passed_over
 
+    def _step_of(self, recorded: ev.EffectRequested) -> str:
+        return current_step(recorded, self._find_action(recorded.tool))
+
     def _match(self, event: Event, recorded: ev.EffectRequested) -> None:
-        self._ahead.discard(recorded.step)
-        if recorded.step not in self.branches.asked:
+        step = self._step_of(recorded)
+        self._ahead.discard(step)
+        if step not in self.branches.asked:
             if recorded.tool == PATCHED:
                 return  # The old code path has been removed, and the question with it.
-            raise Diverged(f'the log has step "{recorded.step}", {self._instead(recorded.step)}')
-        branch, ask = self.branches.asked.pop(recorded.step)
+            raise Diverged(f'the log has step "{step}", {self._instead(step)}')
+        branch, ask = self.branches.asked.pop(step)
         if not self._same_arguments(event, ask):
             if REDACTED in repr(event.read()) and REDACTED not in repr(ask.arguments):
                 raise Diverged(
-                    f'step "{recorded.step}" was given a credential, which the log does not keep; '
+                    f'step "{step}" was given a credential, which the log does not keep; '
                     "cancel the run, and have the tool read it with call.credential"
                 )
             raise Diverged(
-                f'step "{recorded.step}" was recorded with other arguments than the code now gives'
+                f'step "{step}" was recorded with other arguments than the code now gives'
             )
         self.waiting[event.seq] = (branch, ask)
 
@@ -130,7 +134,7 @@ def _follows(step: str, branch: Branch) -> bool:
 
 
 def _set_aside(
-    run: int, past: Sequence[Event]
+    run: int, past: Sequence[Event], step_of: Callable[[ev.EffectRequested], str]
 ) -> tuple[set[int], dict[str, list[tuple[Event, Event]]]]:
     """What `retry` takes out of the replay: the failed steps, and whatever came after them.
 
@@ -154,7 +158,7 @@ def _set_aside(
                     request, outcome = requests[effect].data, outcomes[effect].data
                     assert isinstance(request, ev.EffectRequested)
                     if isinstance(outcome, ev.EffectSettled) and outcome.status == "succeeded":
-                        name = request.step.rpartition("#")[0]
+                        name = step_of(request).rpartition("#")[0]
                         if not name.endswith(POLL_CLOCK) and request.tool != "recall":
                             spare[name].append((requests[effect], outcomes[effect]))
                 passed_over.update(retried.redo, later)

@@ -71,7 +71,7 @@ async def standing_alerts(ledger: Ledger, which: listings.Filter) -> list[Alert]
     # A trigger that has paused itself speaks for the failed runs that made it do so.
     pause, trigger = alerts.alias(), streams.alias()
     spoken_for = exists().where(
-        (pause.c.fleet == ledger.fleet) & (pause.c.code == FAILING) & (pause.c.at >= alerts.c.at),
+        (pause.c.fleet == ledger.fleet) & (pause.c.code == FAILING),
         trigger.c.id == pause.c.stream,
         trigger.c.name == runs.c.agent + ":" + runs.c.trigger,
     )
