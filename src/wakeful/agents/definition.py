@@ -67,6 +67,8 @@ class Agent(Spec):
     """An agent's definition, as read from its file or declared in code."""
 
     name: Annotated[str, AfterValidator(lambda name: check_name("agent", name))]
+    renamed_from: Many[Annotated[str, AfterValidator(lambda name: check_name("agent", name))]] = ()
+    """Its earlier names. What the fleet has under one of them goes with it."""
     instructions: str = ""
     description: str = ""
     model: str | None = None

@@ -17,6 +17,7 @@ from wakeful.engine.alerts import alert
 from wakeful.engine.control import control_of
 from wakeful.engine.door import Request
 from wakeful.engine.events import Account
+from wakeful.engine.names import NO_RENAMES
 from wakeful.engine.outcomes import conclude
 from wakeful.engine.sessions import COURIER, SESSION, effect_id
 from wakeful.engine.spending import Budget
@@ -79,6 +80,7 @@ class Courier:
     """It keeps nothing in memory: a run's few events say how far it has come."""
 
     name = COURIER
+    renames = NO_RENAMES
     budget = Budget()
     delegates: Collection[str] = ()
     credentials: Collection[str] = ()
@@ -247,7 +249,8 @@ def _complain(
     if not alerted:
         alert(step.session, "delivery_failed", text)
     told = Message("", "alert", f"Alert: {text}", message.agent, message.session, message.run)
-    for to in dict.fromkeys(routes.alerted(message.agent)):
+    agent = control_of(step.tx).state.names.stored(message.agent)
+    for to in dict.fromkeys(routes.alerted(agent)):
         if message.kind != "alert" and to != message.to:
             outbox.queue(step.tx, replace(told, to=to, data={"code": "delivery_failed"}), ())
     step.fail("undelivered", what.removeprefix("failed: "))

@@ -93,7 +93,7 @@ def decide(
         if effect.edited is not None:
             return f"{effect_id(session.id, id_)} has been edited; use the later message's button."
         routes = outbox.routes_of(control_of(tx).state)
-        places = outbox.asked_at(routes, session.head, effect.approval.asked)
+        places = outbox.asked_at(tx, routes, session.head, effect.approval.asked)
         here = (place for place in places if place.to.partition(":")[0] == channel)
         if not any(courier.arrived_whole(tx, place) for place in here):
             return NOT_WHOLE

@@ -15,7 +15,7 @@ from wakeful.clock import iso
 from wakeful.engine import events as ev
 from wakeful.engine import runs
 from wakeful.engine.alerts import AlertRaised, alert
-from wakeful.engine.control import Control, control_of
+from wakeful.engine.control import CONTROL, Control, control_of
 from wakeful.engine.events import Account, Delivery, RunStatus
 from wakeful.engine.sessions import COURIER, DELIVER, OWN_KEY, PERSONAL, SESSION, effect_id, run_id
 from wakeful.engine.state import Effect, Session
@@ -25,6 +25,7 @@ from wakeful.ledger.events import Event, Position
 from wakeful.ledger.streams import Head
 from wakeful.ledger.transaction import Stream, Transaction
 from wakeful.models.messages import Reply
+from wakeful.policy.decisions import taint_advice
 
 SECTION = "channels"
 LONGEST_ALERT = 2000
@@ -79,7 +80,7 @@ def queue_again(tx: Transaction, outbox: Stream[Session], effect: int) -> None:
 
 
 def ticket_of(stream: int, effect: int, asked: ev.ApprovalRequested) -> str:
-    mark = fingerprint(asked.fingerprint.hex(), asked.expires_at)
+    mark = fingerprint(asked.edited or asked.fingerprint.hex(), asked.expires_at)
     return f"{effect_id(stream, effect)}:{mark[:6].hex()}"
 
 
@@ -88,9 +89,14 @@ def _routes(tx: Transaction) -> Routes | None:
     return None if routes is _NO_ROUTES else routes
 
 
-def _about(routes: Routes, head: Head[Session], run: int) -> Message:
-    link = routes.link(f"sessions/{quote(head.agent)}/{quote(head.name.partition('/')[2], '')}")
-    return Message("", "result", "", head.agent, head.name, run_id(head.id, run), link=link)
+def _named(tx: Transaction, stored: str) -> str:
+    return control_of(tx).state.names.current(stored)
+
+
+def _about(tx: Transaction, routes: Routes, head: Head[Session], run: int) -> Message:
+    agent, _, key = (session := _named(tx, head.name)).partition("/")
+    link = routes.link(f"sessions/{quote(agent)}/{quote(key, '')}")
+    return Message("", "result", "", agent, session, run_id(head.id, run), link=link)
 
 
 def _on_run_ended(tx: Transaction, head: Head[Session], event: Event) -> None:
@@ -100,9 +106,9 @@ def _on_run_ended(tx: Transaction, head: Head[Session], event: Event) -> None:
         return
     if (input_ := head.state.input_of(ended.run)) is None or input_.task or input_.parent:
         return
-    origin, about = input_.origin, _about(routes, head, ended.run)
-    # A person's own session is nobody else's to read.
-    private = head.name.partition("/")[2].startswith(PERSONAL)
+    origin, about = input_.origin, _about(tx, routes, head, ended.run)
+    # A person's own session is nobody else's to read, unless it was only the default.
+    private = head.name.partition("/")[2].startswith(PERSONAL) and not origin.delivers
     conversing = origin.reply_to is not None and origin.kind != "event"
     targets = () if private or conversing else routes.of(head.agent).deliver
     messages = [replace(about, to=to) for to in dict.fromkeys(targets) if to != origin.reply_to]
@@ -142,12 +148,16 @@ def _on_alert(tx: Transaction, head: Head[Any], event: Event) -> None:
         return
     if raised.weight == "advice" or (routes := _routes(tx)) is None:
         return
-    about = Message("", "alert", "", head.agent, link=routes.link(""))
+    agent = head.agent
+    if head.kind is CONTROL:
+        agent = next((name for name, seq in head.state.absent.items() if seq == event.seq), "")
+    about = Message("", "alert", "", _named(tx, agent), link=routes.link(""))
     if head.kind is SESSION and (run := _run_of(head.state, raised)) is not None:
-        about = _about(routes, head, run)
-    text = as_text(f"Alert from {head.name}: {event.read(Account).reason}"[:LONGEST_ALERT])
+        about = _about(tx, routes, head, run)
+    source = _named(tx, head.name) if head.agent else head.name
+    text = as_text(f"Alert from {source}: {event.read(Account).reason}"[:LONGEST_ALERT])
     message = replace(about, kind="alert", text=text, data={"code": raised.code})
-    for to in dict.fromkeys(routes.alerted(head.agent)):
+    for to in dict.fromkeys(routes.alerted(agent)):
         queue(tx, replace(message, to=to), ((head.id, event.seq),))
 
 
@@ -156,12 +166,14 @@ def _run_of(session: Session, raised: AlertRaised) -> int | None:
     return raised.run if effect is None else effect.request.run
 
 
-def asked_at(routes: Routes, head: Head[Session], asked: ev.ApprovalRequested) -> list[Message]:
+def asked_at(
+    tx: Transaction, routes: Routes, head: Head[Session], asked: ev.ApprovalRequested
+) -> list[Message]:
     """One for each place: the rules' own, or the agent's, or else the run's conversation."""
     run = head.state.run
     assert run is not None
     origin, ticket = run.input.origin, ticket_of(head.id, asked.effect, asked)
-    about = replace(_about(routes, head, run.id), kind="approval", ticket=ticket)
+    about = replace(_about(tx, routes, head, run.id), kind="approval", ticket=ticket)
     agents = (head.agent, *(reversed(run.input.parent.lineage) if run.input.parent else ()))
     own = (routes.of(agent).via for agent in agents)
     if targets := (asked.terms and asked.terms.via) or next(filter(None, own), ()):
@@ -174,25 +186,30 @@ def _on_approval_requested(tx: Transaction, head: Head[Session], event: Event) -
     assert isinstance(asked, ev.ApprovalRequested)
     if (routes := _routes(tx)) is None or run is None:
         return
-    if not (places := asked_at(routes, head, asked)):
+    if not (places := asked_at(tx, routes, head, asked)):
         return
     effect, id_ = head.state.effects[asked.effect], effect_id(head.id, asked.effect)
     arguments = tx.open(SESSION, head.name).event(effect.arguments_at).read() or {}
     whose = f" for {run.input.user}" if run.input.user else ""
-    text = f'{head.agent} asks to call "{effect.tool}"{whose}, with:\n{exactly(arguments)}'
+    text = f'{places[0].agent} asks to call "{effect.tool}"{whose}, with:\n{exactly(arguments)}'
     data = {"id": id_, "tool": effect.tool, "arguments": arguments}
     data["expires_at"] = iso(asked.expires_at)
+    if advice := taint_advice(effect.tool, asked.terms.taint_agents if asked.terms else ()):
+        data["advice"] = advice
     causes = ((head.id, event.seq), (head.id, effect.arguments_at))
     for place in places:
         channel = routes.channels.get(place.to.partition(":")[0])
         decides = channel is not None and bool(channel.approve)
         request = replace(place, text=text, data=data, link=routes.link(f"approvals/{id_}"))
-        request = replace(request, footer=_how_to_decide(id_, asked, in_chat=decides))
+        footer = _how_to_decide(id_, asked, in_chat=decides)
+        request = replace(request, footer=f"{footer} {advice}." if advice else footer)
         queue(tx, replace(request, buttons=("approve", "deny") if decides else ()), causes)
     origin = run.input.origin
     if origin.kind == "chat" and origin.reply_to and origin.reply_to not in [p.to for p in places]:
         waiting = f'This waits for approval of "{effect.tool}" ({id_}).'
-        reply = replace(_about(routes, head, run.id), to=origin.reply_to, kind="reply", link=None)
+        reply = replace(
+            _about(tx, routes, head, run.id), to=origin.reply_to, kind="reply", link=None
+        )
         queue(tx, replace(reply, text=waiting, thread=origin.thread), causes[:1])
 
 
@@ -215,7 +232,7 @@ def _on_approval_decided(tx: Transaction, head: Head[Session], event: Event) -> 
     footer = words.get(decided.verdict) or f"{decided.verdict.capitalize()} by {event.actor}."
     # The update quotes the call, so it must be erased with it.
     causes = ((head.id, event.seq), (head.id, head.state.effects[decided.effect].arguments_at))
-    for place in asked_at(routes, head, approval.asked):
+    for place in asked_at(tx, routes, head, approval.asked):
         if routes.type_of(place.to) in CHATS:
             queue(tx, replace(place, kind="update", footer=footer, link=None), causes)
 

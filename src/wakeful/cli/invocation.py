@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from wakeful.cli.terminal import Span, Styled, Terminal
 from wakeful.command_lines import command_line
-from wakeful.errors import InvalidInput, NotFound, Problem, ProjectError
+from wakeful.errors import Conflict, InvalidInput, NotFound, Problem, ProjectError
 
 if TYPE_CHECKING:
     from wakeful import Runtime
@@ -192,9 +192,9 @@ def _project_above(folder: Path) -> Path | None:
 async def _has_unapplied_edits(runtime: "Runtime") -> bool:
     try:
         plan = await runtime.apply(plan=True)
-    except ProjectError:
+    except (ProjectError, Conflict):
         return True
-    agents = plan.added or plan.changed or plan.removed
+    agents = plan.added or plan.changed or plan.removed or plan.renamed
     return bool(agents or plan.code_changed or plan.settings_changed or plan.policies_changed)
 
 

@@ -37,18 +37,28 @@ class _Part:
             return _Part(self._connection, f"{name}.")
         raise AttributeError(name)
 
-    async def seen_by(self, agent: str, *, user: str | None, session: str) -> "_Part":
+    async def seen_by(self, agent: str, *, user: str | None, session: str | None) -> "_Part":
         return _Part(
             self._connection, self._prefix, as_agent=agent, as_user=user, as_session=session
         )
 
     async def import_file(
-        self, file: Path, *, scope: str | None, format: str | None, user: str | None, **_: object
+        self,
+        file: Path,
+        *,
+        scope: str | None,
+        format: str | None,
+        user: str | None,
+        ignore_erasures: bool = False,
+        **_: object,
     ) -> Any:
         await self._require_own(user)
         if file.stat().st_size > LARGEST_BODY:
             raise InvalidInput(f"a server takes files of {LARGEST_BODY // 2**20} MiB; split {file}")
-        arguments = {FILE: file.read_bytes(), "scope": scope, "format": format_of(file, format)}
+        arguments: dict[str, Any] = {FILE: file.read_bytes(), "scope": scope}
+        arguments["format"] = format_of(file, format)
+        if ignore_erasures:
+            arguments["ignore_erasures"] = True
         try:
             return await self._ask("memory.import_file", **arguments)
         except ProjectError as error:

@@ -5,7 +5,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from wakeful.engine.alerts import alert_rows
 from wakeful.engine.events import Value
+from wakeful.engine.names import NO_RENAMES, Names
 from wakeful.engine.spending import Budget, Caps
 from wakeful.errors import NotFound
 from wakeful.ledger.content import fingerprint
@@ -16,6 +18,8 @@ from wakeful.models.prices import Price
 from wakeful.names import unknown
 
 RELEASES_REMEMBERED = 100
+# Finds the latest `AgentsRenamed`, for readers that do not load the whole control record.
+NAMES_KEY = fingerprint("names")
 
 
 class Defined(Value, frozen=True):
@@ -67,6 +71,25 @@ class FleetApplied(EventData, frozen=True):
     release: Release = Release()
 
 
+@event_type("agents.renamed")
+class AgentsRenamed(EventData, frozen=True):
+    names: Names
+
+
+@event_type("agent.absent")
+class AgentAbsent(EventData, frozen=True):
+    """The project was applied implicitly without this agent. The next event is its alert."""
+
+    agent: str
+
+
+@event_type("agent.returned")
+class AgentReturned(EventData, frozen=True):
+    """The agent is in the project again, or is about to be removed."""
+
+    agent: str
+
+
 @event_type("fleet.paused")
 class FleetPaused(EventData, frozen=True):
     agent: str | None = None
@@ -79,6 +102,7 @@ class FleetResumed(EventData, frozen=True):
 
 class Control(Value, frozen=True):
     revision: int = 0
+    # Here and in the other fields, an agent goes by its stored name; see `names.py`.
     agents: dict[str, Defined] = {}  # noqa: RUF012
     code: str = ""
     paused: tuple[str, ...] = ()
@@ -92,20 +116,35 @@ class Control(Value, frozen=True):
     earlier_code: tuple[str, ...] = ()
     release: Release = Release()
     earlier_releases: tuple[bytes, ...] = ()
+    names: Names = NO_RENAMES
+    # The agents that are missing from the project, each with the number of its alert.
+    absent: dict[str, int] = {}  # noqa: RUF012
 
     def supersedes(self, release: Release) -> bool:
         """Whether it is a copy that was left behind. In the copy last applied, it is an undo."""
         return release.digest in self.earlier_releases and release.copy != self.release.copy
 
+    @property
+    def by_name(self) -> dict[str, Defined]:
+        """The agents by their current names."""
+        return {self.names.current(name): each for name, each in self.agents.items()}
+
+    @property
+    def held(self) -> tuple[str, ...]:
+        """The agents that may do nothing, even while the fleet as a whole is not paused."""
+        return (*self.paused, *self.absent)
+
     def holds(self, agent: str) -> bool:
-        return self.all_paused or agent in self.paused
+        agent = self.names.stored(agent)
+        return self.all_paused or agent in self.paused or agent in self.absent
 
     def require(self, agent: str) -> Defined:
+        """By any name that it has had."""
         if not self.agents:
             raise NotFound("this fleet has no agents yet; run `wakeful apply`")
-        if agent not in self.agents:
-            raise NotFound(unknown("agent", agent, self.agents))
-        return self.agents[agent]
+        if (defined := self.agents.get(self.names.stored(agent))) is None:
+            raise NotFound(unknown("agent", agent, self.by_name))
+        return defined
 
 
 def _reduce(control: Control, event: Event) -> Control:
@@ -131,9 +170,16 @@ def _reduce(control: Control, event: Event) -> Control:
                 release=release,
                 earlier_releases=releases[-RELEASES_REMEMBERED:],
             )
+        case AgentsRenamed(names):
+            return replace(control, names=names)
+        case AgentAbsent(agent):
+            return replace(control, absent={**control.absent, agent: event.seq + 1})
+        case AgentReturned(agent):
+            return replace(control, absent={n: s for n, s in control.absent.items() if n != agent})
         case FleetPaused(None):
             return replace(control, all_paused=True)
-        case FleetPaused(str(agent)):
+        case FleetPaused(str(name)):
+            agent = control.names.stored(name)
             paused = tuple(sorted({*control.paused, agent}))
             by_name = tuple(sorted({*control.paused_by_name, agent}))
             return replace(control, paused=paused, paused_by_name=by_name)
@@ -142,7 +188,8 @@ def _reduce(control: Control, event: Event) -> Control:
             ends_one = control.all_paused or control.paused != control.paused_by_name
             kept = control.paused_by_name if ends_one else ()
             return replace(control, all_paused=False, paused=kept, paused_by_name=kept)
-        case FleetResumed(str(agent)):
+        case FleetResumed(str(name)):
+            agent = control.names.stored(name)
             held = sorted(control.agents) if control.all_paused else control.paused
             paused, by_name = _without(held, agent), _without(control.paused_by_name, agent)
             return replace(control, all_paused=False, paused=paused, paused_by_name=by_name)
@@ -153,7 +200,7 @@ def _without(names: Iterable[str], *gone: str) -> tuple[str, ...]:
     return tuple(name for name in names if name not in gone)
 
 
-CONTROL = Kind("control", Control(), _reduce)
+CONTROL = Kind("control", Control(), _reduce, project=lambda agent, before, after, e: alert_rows(e))
 FLEET = "fleet"
 
 SEE_CONTROL = NeedStream(CONTROL, FLEET, lock=False)
@@ -164,31 +211,28 @@ def control_of(tx: Transaction) -> Stream[Control]:
     return tx.observe(CONTROL, FLEET)
 
 
-def differences(
-    control: Control, definitions: Mapping[str, object]
-) -> tuple[dict[str, bytes], tuple[str, ...]]:
-    """The agents that are new or changed, each with its digest, and those that are gone."""
+def differences(control: Control, definitions: Mapping[str, object]) -> dict[str, bytes]:
+    """The agents that are new or changed, each with its digest."""
     digests = {name: fingerprint(definition) for name, definition in definitions.items()}
-    changed = {
+    return {
         name: digest
         for name, digest in sorted(digests.items())
         if name not in control.agents or control.agents[name].digest != digest
     }
-    return changed, tuple(sorted(control.agents.keys() - definitions.keys()))
 
 
 def define(
     control: Stream[Control],
     definitions: Mapping[str, Mapping[str, Any]],
+    budgets: Mapping[str, Budget],
+    removed: tuple[str, ...],
     code: str,
     rules: Rules,
-    budgets: Mapping[str, Budget],
     release: Release,
 ) -> None:
     """Make these the current definitions. Applying the same ones again writes nothing."""
-    changed, removed = differences(control.state, definitions)
     defined = {}
-    for name, digest in changed.items():
+    for name, digest in differences(control.state, definitions).items():
         keys = definitions[name]
         fresh = "workflow" in keys or keys.get("context", {}).get("history") == "run"
         seq = control.append(AgentDefined(name), keys).seq
@@ -196,5 +240,7 @@ def define(
         labels = tuple(keys.get("labels", ()))
         defined[name] = Defined(seq, digest, limit, priority, fresh, budgets[name], labels)
     before = (control.state.code, control.state.rules, control.state.release.digest)
-    if defined or removed or (code, rules, release.digest) != before:
+    # Workers read the names again only when the revision moves.
+    renamed = control.state.names != control.first.state.names
+    if defined or removed or renamed or (code, rules, release.digest) != before:
         control.append(FleetApplied(defined, removed, code, rules, release))

@@ -12,7 +12,6 @@ from wakeful.ledger.ids import public_id
 from wakeful.ledger.streams import Kind
 from wakeful.ledger.transaction import Transaction
 from wakeful.policy.decisions import Covering, Facts
-from wakeful.policy.spec import covers
 
 MOST_GRANTS = 1000
 
@@ -100,7 +99,7 @@ def covering(
     found = [
         (grant_id(stream.id, id_) not in paid, each.issued.uses is not None, each.issued.until, id_)
         for id_, each in stream.state.held.items()
-        if covers(each.issued.tool, facts.tool)
+        if facts.is_covered_by(each.issued.tool)
         and tx.now < each.issued.until
         and each.issued.user in (None, facts.user)
         and each.issued.session in (None, *sessions)

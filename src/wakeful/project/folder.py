@@ -95,6 +95,10 @@ def load_project(
     skills = read_skills(root, problems)
     for index, (agent, origin) in enumerate(defined):
         problems += checks.agent(agent, origin)
+        for name in [each for each in agent.renamed_from if each in dict(names)]:
+            message = f'"{name}" is still an agent of the project; a renamed agent keeps'
+            advice = "its old name for its history, so delete that file or give it another name"
+            problems.append(origin.problem(f"{message} {advice}", "renamed_from"))
         problems += check_sandbox(agent, origin, code, root or Path.cwd())
         for name in [each for each in agent.credentials if each not in settings.credentials]:
             message = unknown("credential", name, settings.credentials)

@@ -1,7 +1,14 @@
-"""Records a project's definitions, all in one commit, or says what that would change."""
+"""Records a project's definitions, all in one commit, or says what that would change.
+
+Only an explicit apply deletes an agent. An implicit one, as on starting, pauses an agent that the
+project lacks. A process that only sends may have just a part of the project, and then it records
+its own agents and leaves all else as it is.
+"""
 
 import asyncio
-from collections.abc import Collection, Mapping
+import logging
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -10,14 +17,15 @@ from sqlalchemy import select
 
 from wakeful.agents.definition import Agent
 from wakeful.agents.runnable import allowed_tools
-from wakeful.channels import outbox
 from wakeful.clock import to_datetime
 from wakeful.engine import charging
 from wakeful.engine.control import (
     CONTROL,
     FLEET,
     LOCK_CONTROL,
+    NAMES_KEY,
     SEE_CONTROL,
+    AgentsRenamed,
     Control,
     Release,
     Rules,
@@ -25,27 +33,72 @@ from wakeful.engine.control import (
     define,
     differences,
 )
-from wakeful.engine.runs import fail_as_removed
+from wakeful.engine.names import Names
 from wakeful.engine.sessions import SESSION, run_id
+from wakeful.errors import InvalidInput
 from wakeful.ledger.content import fingerprint
 from wakeful.ledger.schema import effects, runs, streams
 from wakeful.ledger.store import Ledger
-from wakeful.ledger.transaction import NeedStream, Transaction, for_each
+from wakeful.ledger.transaction import NeedStream, Stream, Transaction, for_each
 from wakeful.models.prices import Price
+from wakeful.names import check_name
 from wakeful.project import Project
 from wakeful.project.pricing import models_of, price_of
+from wakeful.runtime import health, identity, removing, roster, rules
 from wakeful.runtime.adopting import adopt
 from wakeful.runtime.commands import OPERATOR
-from wakeful.runtime.records import Plan, Touched
+from wakeful.runtime.parts import Parts
+from wakeful.runtime.records import Dropped, Plan, Touched
 from wakeful.tools.mcp.link import digest_of
 from wakeful.triggers import wakeups
-from wakeful.triggers.arming import arm, subscribers
+from wakeful.triggers.arming import arm
+
+log = logging.getLogger("wakeful")
 
 MOST_TOUCHED = 1000
 SUPERSEDED = (
     "this version of the project was replaced from another copy of it, so it was not applied; "
     "`wakeful apply` goes back to it"
 )
+PARTIAL = (
+    "this process only sends, and lacks a part of the fleet's project, so it left the fleet's "
+    "other agents, settings, policies and code as they are; `apply()` replaces them"
+)
+
+
+@dataclass(frozen=True)
+class _Change:
+    """What an apply makes of the fleet. Agents go by their stored names."""
+
+    names: Names
+    agents: dict[str, Agent]
+    rules: Rules
+    code: str
+    release: Release
+    removed: tuple[str, ...] = ()
+    absent: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+
+async def on_opening(parts: Parts, project: Project, *, works: bool, unnamed: str | None) -> None:
+    """The implicit apply of a `Runtime`."""
+    in_place = False
+    if not works and project.folder is not None:
+        is_last_applied = (await parts.control()).release.copy == parts.copy
+        in_place = is_last_applied and not await health.live_workers(parts)
+    plan = await apply(
+        parts.ledger,
+        project,
+        plan_only=False,
+        copy=parts.copy,
+        keep_newer=True,
+        may_be_partial=not (works or in_place),
+        # A sender that is all in code may well have none of the fleet's agents.
+        unnamed=unnamed if works or project.folder else None,
+    )
+    of_checking = set(map(str, project.warnings))
+    for warning in (each for each in plan.warnings if each not in of_checking):
+        log.log(logging.INFO if warning == PARTIAL else logging.WARNING, "%s", warning)
 
 
 async def apply(
@@ -55,85 +108,206 @@ async def apply(
     plan_only: bool,
     copy: bytes = b"",
     keep_newer: bool = False,
+    remove: str | Collection[str] = (),
+    may_be_partial: bool = False,
+    unnamed: str | None = None,
 ) -> Plan:
-    release = Release(_digest(project), copy)
-    kept = Plan([], [], [], False, False, False, [], [SUPERSEDED])
+    """With `keep_newer` it is implicit. `unnamed` is the fleet's name, if nobody chose that."""
+    remove = {check_name("agent", n) for n in ([remove] if isinstance(remove, str) else remove)}
+    if keep_newer and remove:
+        raise InvalidInput("only an explicit apply removes an agent; leave out keep_newer")
+    release, control = Release(_digest(project), copy), (await ledger.head(CONTROL, FLEET)).state
     # Before its MCP servers are asked, and again under the lock.
-    if keep_newer and (await ledger.head(CONTROL, FLEET)).state.supersedes(release):
-        return kept
+    if keep_newer and control.supersedes(release):
+        return await _keep_newer(ledger, control, project, plan_only=plan_only)
     project, servers = await adopt(ledger, project, plan_only=plan_only)
-    definitions = _definitions(project)
-
-    triggers = {f"{n}:{t.name}": t for n, agent in project.agents.items() for t in agent.triggers}
-    sections = {"memory": project.settings.memory.model_dump_json(exclude_defaults=True)}
-    if (routes := project.routes()) is not None:
-        sections[outbox.SECTION] = routes.model_dump_json(exclude_defaults=True)
-    limits = project.settings.limits
-    rules = Rules(limits.concurrency, subscribers(triggers), sections | servers, limits.day_caps())
-    rules = replace(rules, policies=project.policies)
     prices = await asyncio.to_thread(_prices, project, ledger.clock.now())
-    budgets = {
-        name: agent.budget.caps(of_workflow=agent.workflow is not None)
-        for name, agent in project.agents.items()
-    }
+    used = await roster.with_history(ledger, control, project.agents)
+    found = roster.match(control, project.agents, used, remove)
+    leaving = (*found.displaced, *(() if keep_newer else found.missing))
+    open_work = await removing.open_work(ledger, control.names, leaving)
+    as_written = _definitions(project)
 
-    def decide(tx: Transaction) -> Control:
-        control = tx.open(CONTROL, FLEET)
+    def draft(control: Stream[Control]) -> _Change:
         before = control.state
-        if keep_newer and before.supersedes(release):
-            return before
-        changed, removed = differences(before, definitions)
-        old = [before.agents[n].definition for n in (*changed, *removed) if n in before.agents]
-        control.preload(old)
-        earlier = [
-            f"{stored['name']}:{trigger['name']}"
-            for stored in (control.event(seq).read() for seq in old)
-            for trigger in stored.get("triggers", ())
-        ]
-        wanted = {f"{n}:{spec.name}": spec for n in changed for spec in project.agents[n].triggers}
-        arm(tx, wanted, earlier)
-        for_each(removed, lambda agent: wakeups.cancel_all(tx, agent))
+        found = roster.match(before, project.agents, used, remove)
+        given = rules.rules_of(project, found.names, servers, prices)
+        if may_be_partial and _is_partial(before, found, given, project):
+            return _partial(control, project, servers, prices)
+        absent = found.missing if keep_newer else ()
+        removed = (*found.displaced, *(() if keep_newer else found.missing))
         # An open run may still use a model that no agent names any more.
         known = {name: price for name, price in (before.rules.prices | prices).items() if price}
-        priced = replace(rules, prices=known)
-        define(control, definitions, project.code.digest, priced, budgets, release)
-        charging.revise(tx, before, control.state)
-        return before
+        kept = rules.keeping(replace(given, prices=known), before, absent)
+        warnings = _check_removals(before, project, removed, remove)
+        code = project.code.digest
+        return _Change(found.names, found.agents, kept, code, release, removed, absent, warnings)
 
-    if plan_only:
-        before = (await ledger.head(CONTROL, FLEET)).state
-    else:
-        before = await ledger.write(decide, LOCK_CONTROL, actor=OPERATOR)
-    if keep_newer and before.supersedes(release):
-        return kept
-    changed, removed = differences(before, definitions)
-    code_changed = bool(before.agents) and before.code != project.code.digest
-    touched = []
-    if changed or removed or code_changed:
-        touched = await _touched(ledger, project.agents, {*changed, *removed}, code_changed)
+    def decide(tx: Transaction) -> tuple[Control, _Change, list[str], list[Dropped]] | None:
+        control = control_of(tx) if plan_only else tx.open(CONTROL, FLEET)
+        before = control.state
+        if keep_newer and before.supersedes(release):
+            return None
+        if unnamed is not None and identity.is_stranger(before, copy, project.agents.values()):
+            raise identity.refusal(unnamed)
+        change = draft(control)
+        lasting = rules.with_user_scopes(change.rules, before.rules, change.agents, change.names)
+        definitions = {
+            n: as_written[agent.name] | {"name": n} for n, agent in change.agents.items()
+        }
+        changed = differences(before, definitions)
+        earlier = _declared(control, [*changed, *change.removed])
+        wanted = {f"{n}:{spec.name}": spec for n in changed for spec in change.agents[n].triggers}
+        gone = dict.fromkeys(name for name in earlier if name not in wanted)
+        dropped = [*open_work, *removing.what_waits(tx, gone, change.removed)]
+        if plan_only:
+            return before, change, list(changed), dropped
+        removed = list(map(before.names.current, change.removed))
+        if busy := removing.unconfirmed(dropped, removed, remove):
+            raise removing.refusal(dropped, busy)
+        if change.names != before.names:
+            control.append(AgentsRenamed(change.names), key=NAMES_KEY)
+        arm(tx, wanted, earlier)
+        for_each(change.removed, lambda agent: wakeups.cancel_all(tx, agent))
+        removing.end_absence(control, {*change.agents, *change.removed})
+        budgets = {
+            name: agent.budget.caps(of_workflow=agent.workflow is not None)
+            for name, agent in change.agents.items()
+        }
+        fleet_wide = (change.code, lasting, change.release)
+        define(control, definitions, budgets, change.removed, *fleet_wide)
+        removing.mark_absent(control, change.absent)
+        charging.revise(tx, before, control.state)
+        return before, change, list(changed), dropped
+
+    need = SEE_CONTROL if plan_only else LOCK_CONTROL
+    if (decided := await ledger.write(decide, need, actor=OPERATOR)) is None:
+        return await _keep_newer(ledger, control, project, plan_only=plan_only)
+    plan = await _plan(ledger, project, *decided, remove)
     if not plan_only:
-        await _end_orphans(ledger, project.agents)
+        before, change = decided[:2]
+        await removing.end_orphans(ledger, {*before.agents, *change.agents} - {*change.removed})
         await _ask_budgets_again(ledger)
+    return plan
+
+
+async def _keep_newer(
+    ledger: Ledger, control: Control, project: Project, *, plan_only: bool
+) -> Plan:
+    """Going back to the release before one that lost an agent's file still brings that back."""
+    present = set(map(control.names.stored, project.agents))
+    if not plan_only and present & control.absent.keys():
+        await ledger.write(
+            lambda tx: removing.end_absence(tx.open(CONTROL, FLEET), present),
+            LOCK_CONTROL,
+            actor=OPERATOR,
+        )
+    return Plan([], [], [], False, False, False, [], [SUPERSEDED])
+
+
+def _is_partial(before: Control, found: roster.Roster, given: Rules, project: Project) -> bool:
+    """Whether applying it whole would take something away from the fleet."""
+    if not before.agents:
+        return False
+    code = project.code
+    lacks_code = not (code.tools or code.workflows) and code.digest != before.code
+    lacks_agents = found.displaced or any(name not in before.absent for name in found.missing)
+    return bool(lacks_agents or lacks_code or rules.lacks_some(given, before.rules))
+
+
+def _partial(
+    control: Stream[Control],
+    project: Project,
+    servers: Mapping[str, str],
+    prices: Mapping[str, Price | None],
+) -> _Change:
+    before, names = control.state, control.state.names
+    declared, agents, warnings = (
+        _declared(control, map(names.stored, project.agents)),
+        {},
+        [PARTIAL],
+    )
+    for name, agent in project.agents.items():
+        stored, left = names.stored(name), f'the fleet\'s "{name}" was left as it is, since'
+        own = {f"{stored}:{spec.name}" for spec in agent.triggers}
+        # The fleet's policy files name its agents, so the two must change together.
+        if names.current(stored) != name or any(
+            names.stored(each) in before.agents.keys() - {stored} for each in agent.renamed_from
+        ):
+            warnings.append(f'"{name}" was not applied: only the whole project renames an agent')
+        elif any(each.startswith(f"{stored}:") and each not in own for each in declared):
+            warnings.append(f"{left} it has triggers that this process does not declare")
+        else:
+            agents[stored] = agent
+    added = rules.added_to(before.rules, rules.rules_of(project, names, servers, prices))
+    others = {*before.agents, *map(names.stored, project.agents)} - agents.keys()
+    kept = rules.keeping(added, before, others)
+    return _Change(names, agents, kept, before.code, before.release, warnings=tuple(warnings))
+
+
+def _declared(control: Stream[Control], agents: Iterable[str]) -> list[str]:
+    """The triggers in the fleet's definitions of these agents."""
+    known = control.state.agents
+    control.preload(seqs := [known[name].definition for name in agents if name in known])
+    return [
+        f"{stored['name']}:{trigger['name']}"
+        for stored in (control.event(seq).read() for seq in seqs)
+        for trigger in stored.get("triggers", ())
+    ]
+
+
+def _check_removals(
+    before: Control, project: Project, removed: Collection[str], remove: Collection[str]
+) -> tuple[str, ...]:
+    """One that has gone already is only a warning, so that the command can be repeated."""
+    needless = sorted({*remove} - set(map(before.names.current, removed)))
+    # With `renamed_from`, it gives up what that name had before the rename.
+    needless = [
+        n for n in needless if n not in project.agents or not project.agents[n].renamed_from
+    ]
+    if present := [name for name in needless if name in project.agents]:
+        raise InvalidInput(f'"{present[0]}" is still in the project; delete its file to remove it')
+    return tuple(f'the fleet has no agent "{name}" to remove' for name in needless)
+
+
+async def _plan(
+    ledger: Ledger,
+    project: Project,
+    before: Control,
+    change: _Change,
+    changed: list[str],
+    dropped: list[Dropped],
+    remove: Collection[str],
+) -> Plan:
+    was, now = before.names.current, change.names.current
+    code_changed, touched = bool(before.agents) and before.code != change.code, []
+    if changed or change.removed or code_changed:
+        touched = await _touched(ledger, project, change, {*changed, *change.removed}, code_changed)
     # A model that is new to the fleet shows as its agent's change.
-    old = before.rules.prices
-    repriced = any(old.get(n) != price and (n in old or not changed) for n, price in prices.items())
-    apart = {"subscribers": rules.subscribers, "prices": {}, "policies": rules.policies}
+    old, new = before.rules.prices, change.rules.prices
+    repriced = any(old.get(n) != new.get(n) and (n in old or not changed) for n in {*old, *new})
+    removed, absent = sorted(map(was, change.removed)), list(map(now, change.absent))
     return Plan(
-        added=[name for name in changed if name not in before.agents],
-        changed=[name for name in changed if name in before.agents],
-        removed=list(removed),
+        added=[now(name) for name in changed if name not in before.agents],
+        changed=[now(name) for name in changed if name in before.agents],
+        removed=removed,
         code_changed=code_changed,
         settings_changed=bool(before.agents)
-        and (repriced or replace(before.rules, **apart) != rules),
-        policies_changed=before.rules.policies != rules.policies,
+        and (repriced or rules.settings_of(before.rules) != rules.settings_of(change.rules)),
+        policies_changed=before.rules.policies != change.rules.policies,
         open_runs=touched,
-        warnings=list(map(str, project.warnings)),
+        warnings=[*map(str, project.warnings), *change.warnings],
+        renamed={was(name): now(name) for name in change.agents if was(name) != now(name)},
+        absent=absent,
+        dropped=dropped,
+        needs_remove=removing.unconfirmed(dropped, removed, remove),
     )
 
 
 def _definitions(project: Project) -> dict[str, dict[str, Any]]:
+    """Without `renamed_from`, so that taking the key out later changes no agent."""
     return {
-        name: agent.model_dump(mode="json", exclude_defaults=True)
+        name: agent.model_dump(mode="json", exclude_defaults=True, exclude={"renamed_from"})
         for name, agent in project.agents.items()
     }
 
@@ -182,32 +356,10 @@ async def _ask_budgets_again(ledger: Ledger) -> None:
     )
 
 
-async def _end_orphans(ledger: Ledger, agents: Collection[str]) -> None:
-    """A parked run of a removed agent might never wake to find that out."""
-
-    def end(tx: Transaction, name: str) -> None:
-        session = tx.open(SESSION, name)
-        if (run := session.state.run) and session.head.agent not in control_of(tx).state.agents:
-            fail_as_removed(tx, session, run.id, session.head.agent)
-
-    parked = select(runs.c.stream).where(
-        runs.c.fleet == ledger.fleet,
-        runs.c.ended_at.is_(None),
-        runs.c.status == "parked",
-        runs.c.agent.not_in(agents),
-    )
-    orphans = await ledger.database.fetch(select(streams.c.name).where(streams.c.id.in_(parked)))
-    await asyncio.gather(
-        *(
-            ledger.write(partial(end, name=name), NeedStream(SESSION, name), actor=OPERATOR)
-            for (name,) in orphans
-        )
-    )
-
-
 async def _touched(
-    ledger: Ledger, agents: Mapping[str, Agent], changed: set[str], code_changed: bool
+    ledger: Ledger, project: Project, change: _Change, changed: set[str], code_changed: bool
 ) -> list[Touched]:
+    agents, tools = change.agents, project.code.tools_by_any_name
     names = changed | {n for n, a in agents.items() if code_changed and (a.workflow or a.tools)}
     open_runs = await ledger.database.fetch(
         select(runs.c.stream, runs.c.seq, runs.c.agent, streams.c.name)
@@ -224,11 +376,12 @@ async def _touched(
     )
     calls: dict[tuple[int, int], list[str]] = {}
     for call in waiting:
-        calls.setdefault((call.stream, call.run), []).append(call.tool)
+        name = tools[call.tool].name if call.tool in tools else call.tool
+        calls.setdefault((call.stream, call.run), []).append(name)
     return [
         Touched(
             run_id(row.stream, row.seq),
-            row.name,
+            change.names.current(row.name),
             _change(agents.get(row.agent), calls.get((row.stream, row.seq), []), code_changed),
         )
         for row in open_runs

@@ -223,7 +223,7 @@ async def _check(file: io.BufferedReader, name: str, progress: Progress | None) 
 
 
 async def _take_stock(parts: Parts, header: Header) -> Restored:
-    ledger, status = parts.ledger, await health.status(parts)
+    ledger, status, control = parts.ledger, await health.status(parts), await parts.control()
     open_runs = (runs.c.fleet == ledger.fleet) & runs.c.ended_at.is_(None)
     calls = (effects.c.fleet == ledger.fleet) & (effects.c.effect == "once")
     unsent = outboxes(ledger) & (streams.c.status != "idle")
@@ -243,5 +243,5 @@ async def _take_stock(parts: Parts, header: Header) -> Restored:
         unknown_effects=status.unknown_effects,
         outboxes=counts[2],
         tokens=len(await parts.tokens.list()),
-        paused_agents=(await parts.control()).paused_by_name,
+        paused_agents=tuple(map(control.names.current, control.paused_by_name)),
     )

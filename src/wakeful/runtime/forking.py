@@ -16,7 +16,7 @@ from wakeful.ledger.streams import Head
 from wakeful.ledger.transaction import NeedStream, Stream, Transaction
 from wakeful.runtime.commands import actor_for
 from wakeful.runtime.erasing import stop_needing
-from wakeful.runtime.lookup import existing_session, refuse_own, session_name
+from wakeful.runtime.lookup import agent_names, existing_session, refuse_own, session_name
 from wakeful.runtime.retention.holds import holds
 
 # A fork is one commit, during which nothing else is written.
@@ -56,7 +56,7 @@ async def fork(ledger: Ledger, session: str, at: int, key: str | None, user: str
         _leave_erased(tx, branch, {event.seq for event in history if event.erased})
 
     await ledger.write(decide, NeedStream(SESSION, name), actor=actor_for(user))
-    return name
+    return (await agent_names(ledger)).current(name)
 
 
 def _copy(tx: Transaction, branch: Stream[Session], base: Head[Session], past: list[Event]) -> None:

@@ -12,6 +12,7 @@ from wakeful.durations import DAY, parse_duration
 from wakeful.engine import grants
 from wakeful.engine.control import SEE_CONTROL, control_of
 from wakeful.engine.grants import GRANTS, Granted, GrantIssued, GrantRevoked, Grants, Wording
+from wakeful.engine.names import Names
 from wakeful.engine.sessions import agent_of
 from wakeful.errors import Conflict, InvalidInput, NotFound
 from wakeful.ledger.content import fingerprint
@@ -21,7 +22,7 @@ from wakeful.ledger.transaction import NeedStream, Stream, Transaction
 from wakeful.names import check_label, unknown
 from wakeful.policy.spec import VARIABLES, covers
 from wakeful.project.policy_files import tools_of
-from wakeful.runtime.lookup import locate_in, no_grant, session_name
+from wakeful.runtime.lookup import agent_names, locate_in, no_grant, session_name
 
 LONGEST_GRANT = 366 * DAY
 MOST_USES = 10**9
@@ -72,9 +73,11 @@ async def give(
         check_expression(wording.condition, VARIABLES)
     if uses is not None and (type(uses) is not int or not 0 < uses <= MOST_USES):
         raise InvalidInput(f"a grant's uses must be from 1 to {MOST_USES:,}")
+    names = await agent_names(ledger)
     if session is not None:
-        session = session_under(agent, session)
+        session = names.stored(session_under(agent, session))
     scope = (session, None if user is None else check_label("user", user))
+    holder = names.stored(agent)
     digest = None if key is None else fingerprint("grant", str(key))
 
     def decide(tx: Transaction) -> Grant:
@@ -85,26 +88,27 @@ async def give(
         if not any(covers(each, check_label("tool", tool)) or covers(tool, each) for each in own):
             message = unknown("tool", tool, own)
             raise NotFound(f'{message}\nA grant covers only a tool that "{agent}" lists.')
-        stream = tx.open(GRANTS, agent)
+        stream = tx.open(GRANTS, holder)
         if digest is None or (id_ := stream.find(digest)) is None:
             issued = GrantIssued(tool, tx.now + length, uses, *scope)
-            id_ = grants.issue(tx, agent, issued, wording, digest)
+            id_ = grants.issue(tx, holder, issued, wording, digest)
         if id_ not in stream.state.held:
             raise Conflict(f"this key made {grants.grant_id(stream.id, id_)}, which has ended")
-        return _shown(stream, id_, stream.state.held[id_])
+        return _shown(stream, id_, stream.state.held[id_], names)
 
-    return await ledger.write(decide, SEE_CONTROL, NeedStream(GRANTS, agent), actor=actor)
+    return await ledger.write(decide, SEE_CONTROL, NeedStream(GRANTS, holder), actor=actor)
 
 
 async def revoke(ledger: Ledger, id_: str, actor: str) -> Grant:
     place = await locate_in(ledger, GRANTS, "grant", id_, no_grant)
+    names = await agent_names(ledger)
 
     def decide(tx: Transaction) -> Grant:
         stream = tx.open(GRANTS, place.session)
         if (granted := stream.state.held.get(place.seq)) is None:
             raise no_grant(id_)
         stream.append(GrantRevoked(place.seq))
-        return _shown(stream, place.seq, granted)
+        return _shown(stream, place.seq, granted, names)
 
     return await ledger.write(decide, NeedStream(GRANTS, place.session), actor=actor)
 
@@ -113,28 +117,37 @@ async def active(ledger: Ledger, agent: str | None) -> list[Grant]:
     query = select(streams.c.name).where(
         streams.c.fleet == ledger.fleet, streams.c.kind == GRANTS.name
     )
-    names = [agent] if agent else sorted(row.name for row in await ledger.database.fetch(query))
+    names = await agent_names(ledger)
+    if agent:
+        holders = [names.stored(agent)]
+    else:
+        holders = sorted((r.name for r in await ledger.database.fetch(query)), key=names.current)
 
     def look(tx: Transaction) -> list[Grant]:
         listed = []
-        for stream in tx.open_all(GRANTS, names, lock=False):
+        for stream in tx.open_all(GRANTS, holders, lock=False):
             held = stream.state.held
             ids = [
                 n for n, each in held.items() if tx.now < each.issued.until and not each.is_spent
             ]
             stream.preload(ids)
-            listed += [_shown(stream, id_, held[id_]) for id_ in sorted(ids)]
+            listed += [_shown(stream, id_, held[id_], names) for id_ in sorted(ids)]
         return listed
 
-    return await ledger.write(look, actor="") if names else []
+    return await ledger.write(look, actor="") if holders else []
 
 
-def _shown(stream: Stream[Grants], id_: int, granted: Granted) -> Grant:
+def _shown(stream: Stream[Grants], id_: int, granted: Granted, names: Names) -> Grant:
     event, issued = stream.event(id_), granted.issued
     wording = Wording("(erased)") if event.erased else event.read(Wording)
     return Grant(
-        *(grants.grant_id(stream.id, id_), stream.name, issued.tool, wording.purpose),
-        *(issued.session, issued.user, wording.condition),
+        *(
+            grants.grant_id(stream.id, id_),
+            names.current(stream.name),
+            issued.tool,
+            wording.purpose,
+        ),
+        *(issued.session and names.current(issued.session), issued.user, wording.condition),
         issued.uses,
         granted.used,
         granted.by,

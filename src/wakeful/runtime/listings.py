@@ -23,6 +23,7 @@ from wakeful.agents.window.transcript import StoredReply
 from wakeful.clock import to_datetime
 from wakeful.engine.control import CONTROL, FLEET, Defined
 from wakeful.engine.events import Account, EffectSettled, RunStatus
+from wakeful.engine.names import Names
 from wakeful.engine.sessions import OWN_KEY, SESSION, effect_id, run_id
 from wakeful.errors import InvalidInput, NotFound
 from wakeful.ledger.events import Checkpoint, Event, Position
@@ -30,7 +31,7 @@ from wakeful.ledger.ids import parse_id
 from wakeful.ledger.schema import effects, runs, streams
 from wakeful.ledger.store import Ledger
 from wakeful.names import unknown
-from wakeful.runtime.lookup import Place, check_limit
+from wakeful.runtime.lookup import Place, agent_names, check_limit
 from wakeful.runtime.records import Approval, Effect, LogEntry, Run, Session
 
 Filter = ColumnElement[bool]
@@ -85,13 +86,13 @@ async def list_runs(ledger: Ledger, *filters: Filter, limit: int) -> list[Run]:
     """The filters must keep to one fleet, by its id or by one of its streams."""
     rows = await _latest(ledger, runs, runs.c.queued_at, filters, limit)
     events = await ledger.events_at((row.stream, row.account) for row in rows if row.account)
-    listed = []
+    names, listed = await agent_names(ledger), []
     for row in rows:
         account = _run_account(events.get((row.stream, row.account)))
         listed.append(
             Run(
                 run_id(row.stream, row.seq),
-                row.session,
+                names.current(row.session),
                 RunStatus(row.status),
                 account.value,
                 account.reason,
@@ -140,8 +141,9 @@ async def list_sessions(
         ~streams.c.name.startswith(streams.c.agent + f"/{OWN_KEY}"),
         *filters,
     )
+    names = await agent_names(ledger)
     if agent is not None:
-        latest = latest.where(streams.c.agent == agent)
+        latest = latest.where(streams.c.agent == names.stored(agent))
     latest = latest.order_by(streams.c.updated_at.desc(), streams.c.name.desc())
     latest = latest.limit(check_limit(limit))
     rows = await ledger.database.fetch(
@@ -150,7 +152,14 @@ async def list_sessions(
         .order_by(streams.c.updated_at, streams.c.name)
     )
     return [
-        Session(r.name, r.status, r.queued, r.seq, when(r.wake_at), to_datetime(r.updated_at))
+        Session(
+            names.current(r.name),
+            r.status,
+            r.queued,
+            r.seq,
+            when(r.wake_at),
+            to_datetime(r.updated_at),
+        )
         for r in rows
     ]
 
@@ -181,10 +190,11 @@ def rows_before(table: Table, cursor: str | None) -> list[Filter]:
     return [time <= at, tuple_(time, table.c.seq, table.c.stream) < (at, place[1], place[0])]
 
 
-def sessions_before(cursor: str | None) -> list[Filter]:
+async def sessions_before(ledger: Ledger, cursor: str | None) -> list[Filter]:
     if cursor is None:
         return []
-    at, name = _read_cursor(cursor)
+    at, written = _read_cursor(cursor)
+    name = (await agent_names(ledger)).stored(written)
     return [streams.c.updated_at <= at, tuple_(streams.c.updated_at, streams.c.name) < (at, name)]
 
 
@@ -210,12 +220,12 @@ async def list_effects(
     places = [
         (row.stream, seq) for row in rows for seq in (row.edited or row.seq, row.outcome) if seq
     ]
-    events, listed = await ledger.events_at(places), []
+    events, names, listed = await ledger.events_at(places), await agent_names(ledger), []
     for row in rows:
         account = account_of(events.get((row.stream, row.outcome)))
         listed.append(
             Effect(
-                *_describe_call(row, events),
+                *_describe_call(row, events, names),
                 row.effect,
                 row.status,
                 account.value,
@@ -232,10 +242,10 @@ async def list_approvals(
     asked = (*filters, effects.c.approval.is_not(None))
     rows = await _latest(ledger, effects, _requested(only_stuck), asked, limit)
     events = await ledger.events_at((row.stream, row.edited or row.seq) for row in rows)
-    now = ledger.clock.now()
+    now, names = ledger.clock.now(), await agent_names(ledger)
     return [
         Approval(
-            *_describe_call(row, events),
+            *_describe_call(row, events, names),
             "expired" if row.approval == "pending" and row.expires_at <= now else row.approval,
             row.decided_by,
             to_datetime(row.requested_at),
@@ -262,13 +272,13 @@ def pending(ledger: Ledger) -> Filter:
 
 
 def _describe_call(
-    row: Row[Any], events: Mapping[Position, Event]
+    row: Row[Any], events: Mapping[Position, Event], names: Names
 ) -> tuple[str, str, str, str, dict[str, Any]]:
     request = events[row.stream, row.edited or row.seq]
     arguments = ERASED if request.erased else request.read() or {}
     if not isinstance(arguments, dict):
         arguments = {"text": arguments}
-    ids = effect_id(row.stream, row.seq), row.session, run_id(row.stream, row.run)
+    ids = effect_id(row.stream, row.seq), names.current(row.session), run_id(row.stream, row.run)
     return (*ids, row.tool, arguments)
 
 

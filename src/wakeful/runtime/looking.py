@@ -10,6 +10,7 @@ from collections.abc import AsyncIterator, Sequence
 
 from sqlalchemy import Table, select
 
+from wakeful.engine.sessions import own_key
 from wakeful.errors import InvalidInput
 from wakeful.ledger import schema
 from wakeful.names import check_label, check_name
@@ -18,7 +19,6 @@ from wakeful.runtime import records as r
 from wakeful.runtime.context import Artifact, Meter, list_artifacts, meter, read_artifact
 from wakeful.runtime.listings import Filter
 from wakeful.runtime.parts import Parts
-from wakeful.runtime.tokens import own_key
 from wakeful.runtime.usage import GROUPS, Since, Usage, report
 
 
@@ -41,7 +41,7 @@ class Looking(ABC):
     ) -> list[r.Session]:
         """The most recently active sessions."""
         ledger, agent, own = self._parts.ledger, await self._known(agent), await self._own(of)
-        earlier = listings.sessions_before(before)
+        earlier = await listings.sessions_before(ledger, before)
         return await listings.list_sessions(ledger, agent, limit, *earlier, among=own)
 
     async def runs(
@@ -76,7 +76,8 @@ class Looking(ABC):
         ledger, effects = self._parts.ledger, schema.effects
         filters = [*await self._within_own(effects, of), *listings.rows_before(effects, before)]
         if agents is not None:
-            filters.append(listings.agent_of_effect().in_(agents))
+            stored = map((await lookup.agent_names(ledger)).stored, agents)
+            filters.append(listings.agent_of_effect().in_(list(stored)))
         return await listings.list_approvals(
             ledger, listings.pending(ledger), *filters, limit=limit, only_stuck=True
         )
@@ -161,12 +162,12 @@ class Looking(ABC):
         return [table.c.stream.in_(select(schema.streams.c.id).where(own))]
 
     async def _known(self, agent: str | None) -> str | None:
-        """An agent of the fleet, or one that has left sessions behind."""
+        """The stored name of an agent of the fleet, or of one that has left sessions behind."""
         if agent is None:
             return None
         if not await listings.list_sessions(self._parts.ledger, check_name("agent", agent), 1):
             (await self._parts.control()).require(agent)
-        return agent
+        return await lookup.stored_name(self._parts.ledger, agent)
 
 
 def _seq(after: int) -> int:

@@ -3,11 +3,14 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from sqlalchemy import select
+from sqlalchemy import bindparam, select
 
+from wakeful.engine.control import CONTROL, FLEET, NAMES_KEY, AgentsRenamed
+from wakeful.engine.names import NO_RENAMES, Names
 from wakeful.engine.sessions import OWN_KEY, SESSION
 from wakeful.errors import InvalidInput, NotFound
 from wakeful.ledger import schema
+from wakeful.ledger.events import unseal
 from wakeful.ledger.ids import parse_id
 from wakeful.ledger.store import Ledger
 from wakeful.ledger.streams import Kind
@@ -15,11 +18,30 @@ from wakeful.names import check_label, check_name, unknown
 
 MOST_LISTED = 100_000
 
+_LATEST_RENAME = select(schema.events.c.body).where(
+    schema.keys.c.stream == bindparam("control"),
+    schema.keys.c.key == NAMES_KEY,
+    schema.events.c.stream == schema.keys.c.stream,
+    schema.events.c.seq == schema.keys.c.seq,
+)
+
 
 class Place(NamedTuple):
     session: str
     stream: int
     seq: int
+
+
+async def agent_names(ledger: Ledger) -> Names:
+    """One plain read, so that a listing never joins the queue of writes."""
+    rows = await ledger.database.fetch(_LATEST_RENAME, control=ledger.id_of(CONTROL, FLEET))
+    latest = unseal(rows[0].body).data if rows else None
+    return latest.names if isinstance(latest, AgentsRenamed) else NO_RENAMES
+
+
+async def stored_name(ledger: Ledger, written: str) -> str:
+    """The name under which an agent, a session or a trigger is stored."""
+    return (await agent_names(ledger)).stored(written)
 
 
 def session_name(written: str) -> str:
@@ -42,15 +64,16 @@ def check_limit(limit: int) -> int:
 
 
 async def existing_session(ledger: Ledger, written: str) -> Place:
-    name = session_name(written)
+    names = await agent_names(ledger)
+    name = names.stored(session_name(written))
     stream = ledger.id_of(SESSION, name)
     if await ledger.name_of(SESSION, stream) is None:
         streams = schema.streams
         query = select(streams.c.name).where(
             streams.c.fleet == ledger.fleet, streams.c.kind == SESSION.name
         )
-        known = [row.name for row in await ledger.database.fetch(query.limit(1000))]
-        raise NotFound(unknown("session", name, known))
+        known = [names.current(row.name) for row in await ledger.database.fetch(query.limit(1000))]
+        raise NotFound(unknown("session", session_name(written), known))
     return Place(name, stream, 0)
 
 

@@ -1,6 +1,6 @@
 """What the Python API returns. With `--json`, the commands print these same fields."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
@@ -76,6 +76,8 @@ class Approval:
     """Who may decide it now. None stands for anyone, though a rule bars the run's own user."""
     grants: tuple[str, ...] = ()
     """From `approve` with a period: the grants that it made."""
+    advice: str | None = None
+    """If the default rule on taint asks: how to allow this tool for good."""
 
     @property
     def cursor(self) -> str:
@@ -212,6 +214,21 @@ class Touched:
 
 
 @dataclass(frozen=True)
+class Dropped:
+    """One thing that an apply deletes."""
+
+    agent: str
+    kind: str
+    """run, approval, trigger, wakeup, or the fires that a trigger holds."""
+    name: str
+    detail: str
+
+    def __str__(self) -> str:
+        what = {"wakeup": "wake-up", "fires": "fires of"}.get(self.kind, self.kind)
+        return f"the {what} {self.name} ({self.detail})"
+
+
+@dataclass(frozen=True)
 class Plan:
     added: list[str]
     changed: list[str]
@@ -222,6 +239,13 @@ class Plan:
     open_runs: list[Touched]
     """The open runs that the change bears on, and how."""
     warnings: list[str]
+    renamed: dict[str, str] = field(default_factory=dict)
+    """Each old name, with the new one."""
+    absent: list[str] = field(default_factory=list)
+    """The agents that an implicit apply leaves paused, since the project lacks them."""
+    dropped: list[Dropped] = field(default_factory=list)
+    needs_remove: list[str] = field(default_factory=list)
+    """The agents that have open work or wake-ups, and go only if `remove` names them."""
 
 
 @dataclass(frozen=True)

@@ -87,7 +87,8 @@ class Recourse(ABC):
             if not await listings.list_sessions(ledger, check_name("agent", agent), 1):
                 (await parts.control()).require(agent)
             start = parse_since(since, ledger.clock.now())
-            roots, key = await rolling_back.runs_since(parts, agent, start), ""
+            stored = await lookup.stored_name(ledger, agent)
+            roots, key = await rolling_back.runs_since(parts, stored, start), ""
         else:
             raise InvalidInput("give either a run, or an agent and a time since when", code="usage")
         roller = rolling_back.Roller(parts, commands.actor_for(user), dry_run=dry_run)

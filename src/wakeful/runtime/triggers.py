@@ -11,8 +11,9 @@ from sqlalchemy import select
 
 from wakeful.clock import to_datetime
 from wakeful.durations import parse_time
-from wakeful.engine.control import SEE_CONTROL, Control
+from wakeful.engine.control import SEE_CONTROL, Control, control_of
 from wakeful.engine.events import Origin
+from wakeful.engine.names import Names
 from wakeful.errors import InvalidInput, NotFound
 from wakeful.ledger.events import Event
 from wakeful.ledger.schema import streams
@@ -22,7 +23,7 @@ from wakeful.names import check_label, unknown
 from wakeful.runtime import fires
 from wakeful.runtime.commands import actor_for, plain
 from wakeful.runtime.listings import when
-from wakeful.runtime.lookup import check_limit
+from wakeful.runtime.lookup import agent_names, check_limit, stored_name
 from wakeful.runtime.parts import Parts
 from wakeful.runtime.records import Fire, Trigger
 from wakeful.triggers import arrivals, clocks, state, wakeups, watch, wording
@@ -63,9 +64,10 @@ class Triggers:
         control, names = await self._parts.control(), await _names(self._parts)
         if agent is not None:
             control.require(agent)
-            names = [name for name in names if TRIGGER.agent(name) == agent]
+            names = [name for name in names if control.names.same(TRIGGER.agent(name), agent)]
         names = [name for name in names if name > after]
         names = names if limit is None else names[: check_limit(limit)]
+        names = [control.names.stored(name) for name in names]
         heads = await self._ledger.write(
             lambda tx: [each.head for each in tx.open_all(TRIGGER, names, lock=False)], actor=""
         )
@@ -83,10 +85,11 @@ class Triggers:
 
     async def history(self, trigger: str, *, limit: int = 100) -> _Fires:
         """The latest fires, skips and misses, oldest first, and what is held now."""
-        head = await self._ledger.head(TRIGGER, check_label("trigger", trigger))
-        if not head.seq:
+        if not (head := await self._head(trigger)).seq:
             raise await self._unknown(trigger)
-        return await fires.history(self._ledger, head, check_limit(limit))
+        found = await fires.history(self._ledger, head, check_limit(limit))
+        names = await agent_names(self._ledger)
+        return [as_named_today(fire, names) for fire in found]
 
     async def fire(
         self,
@@ -114,16 +117,18 @@ class Triggers:
         key = None if idempotency_key is None else f"by hand: {idempotency_key}"
 
         def decide(tx: Transaction, stream: _Stream, spec: TriggerSpec) -> Fire:
-            content, tainted = (given, False) if replay is None else _kept(stream, replay)
+            content, tainted, whose = given, False, None if given == Payload() else user
+            if replay is not None:
+                content, tainted, whose = _kept(stream, replay)
             origin = Origin("manual", tainted=tainted or bool(spec.webhook))
-            occurrence = Occurrence(tx.now, origin, str(stream.next_seq), force)
+            occurrence = Occurrence(tx.now, origin, str(stream.next_seq), force, user=whose)
             if content == Payload() and key is None:
                 event = arrivals.occur(tx, stream, spec, occurrence)
             else:
                 event = arrivals.receive(tx, stream, spec, occurrence, content, delivery_id=key)
             if dry_run:
-                raise _DryRun(_rehearsed(self._as_fire(trigger, event), stream, spec, event))
-            return self._as_fire(trigger, event)
+                raise _DryRun(_rehearsed(self._as_fire(tx, stream, event), stream, spec, event))
+            return self._as_fire(tx, stream, event)
 
         try:
             return await self._decide(trigger, decide, user)
@@ -141,13 +146,14 @@ class Triggers:
         """Take in a webhook that the caller has verified. It is on disk when this returns."""
         content = _payload(payload, headers)
 
-        def decide(tx: Transaction, stream: _Stream, spec: TriggerSpec) -> Event:
+        def decide(tx: Transaction, stream: _Stream, spec: TriggerSpec) -> Fire:
             if spec.webhook is None:
                 raise NotFound(f"{trigger} takes no webhooks")
             occurrence = Occurrence(tx.now, Origin("webhook", tainted=True), str(stream.next_seq))
-            return arrivals.receive(tx, stream, spec, occurrence, content, delivery_id=delivery_id)
+            event = arrivals.receive(tx, stream, spec, occurrence, content, delivery_id=delivery_id)
+            return self._as_fire(tx, stream, event)
 
-        return self._as_fire(trigger, await self._decide(trigger, decide, "webhook"))
+        return await self._decide(trigger, decide, "webhook")
 
     async def backfill(
         self,
@@ -165,7 +171,7 @@ class Triggers:
             if first > last:
                 raise InvalidInput("the backfill ends before it starts")
             events = clocks.backfill(tx, stream, spec, first, last)
-            return [self._as_fire(trigger, event) for event in events]
+            return [self._as_fire(tx, stream, event) for event in events]
 
         return await self._decide(trigger, decide, user)
 
@@ -196,7 +202,7 @@ class Triggers:
         user: str | None,
     ) -> T:
         def if_armed(tx: Transaction) -> tuple[T] | None:
-            stream = tx.open(TRIGGER, trigger)
+            stream = tx.open(TRIGGER, control_of(tx).state.names.stored(trigger))
             return (
                 (decide(tx, stream, read_spec(stream.state.spec)),) if stream.state.spec else None
             )
@@ -206,19 +212,27 @@ class Triggers:
             return decided[0]
         raise await self._unknown(trigger)
 
+    async def _head(self, trigger: str) -> Head[state.Trigger]:
+        name = await stored_name(self._ledger, check_label("trigger", trigger))
+        return await self._ledger.head(TRIGGER, name)
+
     async def _spec(self, trigger: str) -> TriggerSpec:
-        head = await self._ledger.head(TRIGGER, check_label("trigger", trigger))
-        if head.state.spec is None:
+        if (head := await self._head(trigger)).state.spec is None:
             raise await self._unknown(trigger)
         return read_spec(head.state.spec)
 
     async def _unknown(self, trigger: str) -> NotFound:
         return NotFound(unknown("trigger", trigger, await _names(self._parts)))
 
-    def _as_fire(self, trigger: str, event: Event) -> Fire:
-        fire = fires.as_fire(self._ledger, trigger, event)
+    def _as_fire(self, tx: Transaction, trigger: _Stream, event: Event) -> Fire:
+        fire = fires.as_fire(self._ledger, trigger.name, event)
         assert fire is not None
-        return fire
+        return as_named_today(fire, control_of(tx).state.names)
+
+
+def as_named_today(fire: Fire, names: Names) -> Fire:
+    session = fire.session and names.current(fire.session)
+    return dataclasses.replace(fire, trigger=names.current(fire.trigger), session=session)
 
 
 def as_listed(head: Head[state.Trigger], spec: TriggerSpec, control: Control) -> Trigger:
@@ -228,7 +242,7 @@ def as_listed(head: Head[state.Trigger], spec: TriggerSpec, control: Control) ->
     elif spec.is_clock and trigger.next_slot is None:
         status = "done"
     return Trigger(
-        head.name,
+        control.names.current(head.name),
         describe(spec),
         status,
         when(trigger.clock_due),
@@ -246,14 +260,14 @@ def _payload(payload: object, headers: Mapping[str, str] | None) -> Payload:
     return Payload(plain("payload", payload), plain("set of headers", names))
 
 
-def _kept(trigger: _Stream, seq: int) -> tuple[Payload, bool]:
-    """A record's payload, and whether it is tainted."""
+def _kept(trigger: _Stream, seq: int) -> tuple[Payload, bool, str | None]:
+    """A record's payload, whether it is tainted, and whose it is."""
     place = fires.payload_place(trigger.event(seq)) if 0 < seq <= trigger.head.seq else None
     if place is None or trigger.event(place[1]).erased:
         raise NotFound(f"{trigger.name} kept no payload at {seq}; see `wakeful triggers history`")
     received = trigger.event(place[1])
     assert isinstance(received.data, ev.TriggerReceived)
-    return received.read(Payload), received.data.origin.tainted
+    return received.read(Payload), received.data.origin.tainted, received.user
 
 
 def _rehearsed(fire: Fire, trigger: _Stream, spec: TriggerSpec, event: Event) -> Fire:
@@ -288,4 +302,5 @@ async def _names(parts: Parts) -> list[str]:
         streams.c.kind == TRIGGER.name,
         streams.c.status != "removed",
     )
-    return sorted(row.name for row in await parts.ledger.database.fetch(query))
+    names = await agent_names(parts.ledger)
+    return sorted(names.current(row.name) for row in await parts.ledger.database.fetch(query))

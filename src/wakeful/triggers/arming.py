@@ -2,14 +2,14 @@
 
 from collections.abc import Iterable, Mapping
 
-from wakeful.engine.events import Origin
+from wakeful.engine.control import control_of
+from wakeful.engine.names import Names
 from wakeful.ledger.content import fingerprint
 from wakeful.ledger.transaction import Stream, Transaction, for_each
 from wakeful.triggers import events as ev
 from wakeful.triggers.clocks import note_missed, pass_over_rested_slots
-from wakeful.triggers.events import Occurrence
 from wakeful.triggers.firing import slot_key
-from wakeful.triggers.records import clear, release, skip
+from wakeful.triggers.records import clear, drop_waiting
 from wakeful.triggers.schedule import latest_slot, next_slot
 from wakeful.triggers.spec import TriggerSpec
 from wakeful.triggers.state import TRIGGER, Trigger, read_spec
@@ -23,24 +23,20 @@ def arm(tx: Transaction, wanted: Mapping[str, TriggerSpec], earlier: Iterable[st
         if (spec := wanted.get(trigger.name)) is None:
             remove(trigger)
         elif (stored := spec.model_dump_json(exclude_defaults=True)) != trigger.state.spec:
-            _rearm(trigger, spec, stored)
+            _rearm(trigger, spec, stored, control_of(tx).state.names)
 
     for_each(tx.open_all(TRIGGER, sorted({*wanted, *earlier})), arm_one)
 
 
-def subscribers(triggers: Mapping[str, TriggerSpec]) -> dict[str, tuple[str, ...]]:
-    following: dict[str, list[str]] = {}
-    for name, spec in sorted(triggers.items()):
-        for topic in spec.topics:
-            following.setdefault(topic, []).append(name)
-    return {topic: tuple(names) for topic, names in following.items()}
+def _source(spec: TriggerSpec, names: Names) -> object:
+    return spec.kind, tuple(map(names.stored_topic, spec.topics))
 
 
-def _rearm(trigger: Stream[Trigger], spec: TriggerSpec, stored: str) -> None:
+def _rearm(trigger: Stream[Trigger], spec: TriggerSpec, stored: str, names: Names) -> None:
     old = None if trigger.state.spec is None else read_spec(trigger.state.spec)
-    if old is not None and (old.kind, old.topics) != (spec.kind, spec.topics):
+    if old is not None and _source(old, names) != _source(spec, names):
         # What it holds may come from a source that the agent may no longer hear.
-        _drop_what_waits(trigger, "the trigger's source changed")
+        drop_waiting(trigger, "the trigger's source changed")
     if old is not None:
         pass_over_rested_slots(trigger, old, trigger.now)
     clear(trigger, *(code for code in trigger.state.alerts if code != FAILING))
@@ -74,17 +70,9 @@ def _schedule(spec: TriggerSpec) -> object:
 def remove(trigger: Stream[Trigger]) -> None:
     if trigger.state.spec is not None:
         _give_up_overdue_slots(trigger)
-        _drop_what_waits(trigger, "the trigger was removed")
+        drop_waiting(trigger, "the trigger was removed")
         clear(trigger, *trigger.state.alerts)
         trigger.append(ev.TriggerRemoved())
-
-
-def _drop_what_waits(trigger: Stream[Trigger], reason: str) -> None:
-    for held in trigger.state.held:
-        skip(trigger, release(trigger, held), "removed", reason)
-    for slot in trigger.state.joins:
-        trigger.append(ev.TriggerJoined(slot, "deadline"))
-        skip(trigger, Occurrence(slot, Origin("after")), "removed", reason)
 
 
 def _give_up_overdue_slots(trigger: Stream[Trigger]) -> None:

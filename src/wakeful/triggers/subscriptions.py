@@ -1,6 +1,7 @@
 """Hands a topic's new events to the triggers that follow it, in order and each once."""
 
 from wakeful.engine import topics
+from wakeful.engine.control import control_of
 from wakeful.engine.events import Origin
 from wakeful.engine.topics import Delivered, Published, Topic
 from wakeful.ledger.events import Event
@@ -30,10 +31,15 @@ def hand_on(tx: Transaction, topic: Stream[Topic]) -> None:
 
 
 def _hear(tx: Transaction, topic: str, trigger: Stream[Trigger], news: Event) -> None:
-    if trigger.state.spec is None or topic not in (spec := read_spec(trigger.state.spec)).topics:
+    if trigger.state.spec is None:
+        return
+    spec, names = read_spec(trigger.state.spec), control_of(tx).state.names
+    if topic not in map(names.stored_topic, spec.topics):
         return
     assert isinstance(news.data, Published)
     payload, source = news.read(), news.data.origin
+    if topic.startswith((topics.RUNS, topics.SELF)):
+        payload |= {k: names.current(payload[k]) for k in ("agent", "session") if payload.get(k)}
     if spec.after:
         joins.hear(tx, trigger, spec, news, payload)
         return
@@ -42,7 +48,9 @@ def _hear(tx: Transaction, topic: str, trigger: Stream[Trigger], news: Event) ->
     origin = Origin("event", source.depth + 1, source.tainted)
     if topic.startswith(topics.CHAT):
         origin = source  # It says where the answer goes.
-    occurrence = Occurrence(news.at, origin, str(news.seq), knew=news.data.knew)
+    # What is said in a team's channel belongs to the channel, and not to the speaker.
+    user = None if topic.startswith(topics.CHAT) else news.user
+    occurrence = Occurrence(news.at, origin, str(news.seq), knew=news.data.knew, user=user)
     if source.depth < DEEPEST:
         receive(tx, trigger, spec, occurrence, Payload(payload), causes=((news.stream, news.seq),))
         return

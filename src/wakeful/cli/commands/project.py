@@ -64,6 +64,10 @@ async def doctor(cli: Invocation) -> int:
 async def apply(
     cli: Invocation,
     plan: Annotated[bool, Option("--plan", help="Only say what would change.")] = False,
+    remove: Annotated[
+        list[str] | None,
+        Option("--remove", metavar="AGENT", help="Delete it even with open work or wake-ups."),
+    ] = None,
 ) -> None:
     """Record the folder's definitions; with a server, those of the server's folder."""
     async with cli.runtime() as runtime:
@@ -74,7 +78,9 @@ async def apply(
     cli.warn(changes.warnings)
     lines = [Styled(f"+ {name}", "green") for name in changes.added]
     lines += [Styled(f"~ {name}", "yellow") for name in changes.changed]
+    lines += [Styled(f"~ {old} is renamed {new}", "yellow") for old, new in changes.renamed.items()]
     lines += [Styled(f"- {name}", "red") for name in changes.removed]
+    lines += [Styled(f"- {each}", "red") for each in changes.dropped]
     if changes.code_changed:
         lines.append(Styled("~ the code in tools/", "yellow"))
     if changes.policies_changed:
@@ -85,6 +91,9 @@ async def apply(
         cli.out.line(line)
     for run in changes.open_runs:
         cli.out.prose(f"{run.run} in {run.session} is open: {run.change}")
+    if changes.needs_remove:
+        flags = [word for name in changes.needs_remove for word in ("--remove", name)]
+        cli.out.prose(f"Deleting open work or wake-ups needs `{cli.spell('apply', *flags)}`.")
     if not lines:
         cli.out.line("Nothing has changed.")
     else:

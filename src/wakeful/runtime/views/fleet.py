@@ -11,7 +11,7 @@ from wakeful.clock import to_datetime
 from wakeful.durations import DAY, HOUR
 from wakeful.ledger.schema import runs, usage
 from wakeful.models.prices import MILLION
-from wakeful.runtime import listings
+from wakeful.runtime import listings, lookup
 from wakeful.runtime.parts import Parts
 
 HOURS = 24
@@ -43,16 +43,17 @@ class Spending:
 
 
 async def definitions(parts: Parts) -> dict[str, dict[str, Any]]:
-    return await listings.definitions(parts.ledger, (await parts.control()).agents)
+    return await listings.definitions(parts.ledger, (await parts.control()).by_name)
 
 
 async def summaries(parts: Parts) -> dict[str, listings.Summary]:
-    agents = (await parts.control()).agents
+    agents = (await parts.control()).by_name
     return await listings.definitions(parts.ledger, agents, listings.Summary)
 
 
 async def definition(parts: Parts, agent: str) -> dict[str, Any] | None:
-    if (defined := (await parts.control()).agents.get(agent)) is None:
+    control = await parts.control()
+    if (defined := control.agents.get(control.names.stored(agent))) is None:
         return None
     return (await listings.definitions(parts.ledger, {agent: defined})).get(agent)
 
@@ -64,6 +65,7 @@ async def waiting_approvals(parts: Parts) -> int:
 
 async def runs_by_hour(parts: Parts, agent: str | None = None) -> list[Hour]:
     """By the hour in which they were queued, up to and including this one."""
+    agent = agent and await lookup.stored_name(parts.ledger, agent)
     first = (parts.clock.now() // HOUR - HOURS + 1) * HOUR
     ours = [runs.c.fleet == parts.ledger.fleet, *[runs.c.agent == agent] * (agent is not None)]
     ours.append(runs.c.queued_at.between(first, first + HOURS * HOUR - 1))
@@ -83,7 +85,7 @@ async def spending(parts: Parts, agent: str | None = None) -> Spending:
         usage.c.fleet == parts.ledger.fleet, usage.c.day.in_(days)
     )
     if agent is not None:
-        query = query.where(usage.c.agent == agent)
+        query = query.where(usage.c.agent == control.names.stored(agent))
     today = {}
     grouped = query.group_by(usage.c.day, usage.c.agent)
     rows: Sequence[Any] = await parts.ledger.database.fetch(grouped)
@@ -91,7 +93,9 @@ async def spending(parts: Parts, agent: str | None = None) -> Spending:
         days[day].usd += int(usd) / MILLION
         days[day].tokens += int(tokens)
         if day == last:
-            today[name] = Day(days[day].start, int(usd) / MILLION, int(tokens))
-    caps = {name: each.budget.day for name, each in control.agents.items()}
+            today[control.names.current(name)] = Day(
+                days[day].start, int(usd) / MILLION, int(tokens)
+            )
+    caps = {name: each.budget.day for name, each in control.by_name.items()}
     caps[""] = control.rules.budget
     return Spending([*days.values()], today, {n: c.most.usd / MILLION for n, c in caps.items()})

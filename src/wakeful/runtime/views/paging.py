@@ -9,6 +9,7 @@ from wakeful.engine.sessions import SESSION
 from wakeful.ledger.schema import effects, runs, streams
 from wakeful.ledger.store import Ledger
 from wakeful.runtime import listings
+from wakeful.runtime.lookup import agent_names, stored_name
 from wakeful.runtime.records import Approval, Run, Session
 
 T = TypeVar("T", Session, Run, Approval)
@@ -35,8 +36,10 @@ async def sessions(
     ledger: Ledger, *, agent: str = "", having: str = "", key: str = "", before: str = ""
 ) -> Page[Session]:
     """By their latest event. `having` is part of the name; `key` is the key or its first step."""
+    names = await agent_names(ledger)
+    agent, having = names.stored(agent), names.stored(having)
     among = _named(ledger, agent, having, key) if having or key else None
-    which = (streams.c.seq > 0, *listings.sessions_before(before or None))
+    which = (streams.c.seq > 0, *await listings.sessions_before(ledger, before or None))
     listed = await listings.list_sessions(ledger, agent or None, PAGE + 1, *which, among=among)
     return _page(listed, PAGE)
 
@@ -54,6 +57,7 @@ def _named(ledger: Ledger, agent: str, having: str, key: str) -> listings.Filter
 async def latest_runs(
     ledger: Ledger, *, agent: str = "", status: str = "", before: str = "", size: int = PAGE
 ) -> Page[Run]:
+    agent = await stored_name(ledger, agent)
     which = [runs.c.fleet == ledger.fleet, *[runs.c.agent == agent] * bool(agent)]
     which += [*listings.runs_with(status or None), *listings.rows_before(runs, before or None)]
     return _page(await listings.list_runs(ledger, *which, limit=size + 1), size)

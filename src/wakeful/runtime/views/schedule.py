@@ -15,9 +15,10 @@ from wakeful.ledger.store import Ledger
 from wakeful.ledger.streams import Head
 from wakeful.names import check_label, quoted
 from wakeful.runtime import fires
+from wakeful.runtime.lookup import agent_names
 from wakeful.runtime.parts import Parts
 from wakeful.runtime.records import Fire, Trigger
-from wakeful.runtime.triggers import as_listed
+from wakeful.runtime.triggers import as_listed, as_named_today
 from wakeful.triggers import events as ev
 from wakeful.triggers import state
 from wakeful.triggers.schedule import next_slot
@@ -48,9 +49,11 @@ async def names(
     ledger: Ledger, declared: Sequence[str], agent: str, skip: int, limit: int
 ) -> list[str]:
     """The declared triggers, and then the wake-ups that agents have set for themselves."""
+    renames = await agent_names(ledger)
+    agent, declared = renames.stored(agent), [renames.stored(name) for name in declared]
     declared = sorted(name for name in declared if agent in ("", TRIGGER.agent(name)))
     if len(found := declared[skip : skip + limit]) == limit:
-        return found
+        return list(map(renames.current, found))
     # A wake-up is named for the call that set it, and a declared trigger may look like one.
     query = select(streams.c.name).where(
         streams.c.fleet == ledger.fleet,
@@ -62,15 +65,15 @@ async def names(
         *[streams.c.agent == agent] * bool(agent),
     )
     query = query.order_by(streams.c.agent, streams.c.name).offset(max(skip - len(declared), 0))
-    return found + [
-        row.name for row in await ledger.database.fetch(query.limit(limit - len(found)))
-    ]
+    found += [row.name for row in await ledger.database.fetch(query.limit(limit - len(found)))]
+    return list(map(renames.current, found))
 
 
 async def lanes(parts: Parts, triggers: Sequence[str], start: int, end: int) -> list[Lane]:
     ledger, control, drawn = parts.ledger, await parts.control(), []
+    stored = [control.names.stored(name) for name in triggers]
     heads = await ledger.write(
-        lambda tx: [each.head for each in tx.open_all(TRIGGER, triggers, lock=False)], actor=""
+        lambda tx: [each.head for each in tx.open_all(TRIGGER, stored, lock=False)], actor=""
     )
     for head in heads:
         if head.state.spec is None:
@@ -78,6 +81,7 @@ async def lanes(parts: Parts, triggers: Sequence[str], start: int, end: int) -> 
         spec = read_spec(head.state.spec)
         listed = as_listed(head, spec, control)
         past, known_from = await _past(ledger, head, start, MOST_EVENTS // len(heads))
+        past = [as_named_today(fire, control.names) for fire in past]
         slot, slots = head.state.next_slot if listed.status == "armed" else None, list[datetime]()
         while slot is not None and slot <= end and len(slots) < MOST_SLOTS // len(heads):
             slots.append(to_datetime(slot))

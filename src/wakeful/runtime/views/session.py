@@ -73,17 +73,19 @@ class Call:
 
 async def standing(ledger: Ledger, session: str) -> Standing:
     """A session with no events stands idle."""
-    head = await ledger.head(SESSION, lookup.session_name(session))
-    return _described(head.name, head.id, head.seq, head.state)
+    names = await lookup.agent_names(ledger)
+    head = await ledger.head(SESSION, names.stored(lookup.session_name(session)))
+    return _described(names.current(head.name), head.id, head.seq, head.state)
 
 
 async def standing_at(ledger: Ledger, session: str, at: int) -> Standing:
     """Folds the log a page at a time, from its start or from where an earlier look passed."""
     head = await ledger.head(SESSION, (await lookup.existing_session(ledger, session)).session)
+    name = (await lookup.agent_names(ledger)).current(head.name)
     if not 0 < at <= head.seq:
         raise InvalidInput(f"{head.name} has events 1 to {head.seq}, and no event {at}")
     if at == head.seq:
-        return _described(head.name, head.id, at, head.state)
+        return _described(name, head.id, at, head.state)
     events, kept = schema.events, _passed.setdefault(ledger, OrderedDict())
     if at < (base := await ledger.base(SESSION, head.name)).seq:
         raise NotFound(f"events 1 to {base.seq} of {head.name} have been pruned")
@@ -102,7 +104,7 @@ async def standing_at(ledger: Ledger, session: str, at: int) -> Standing:
             kept[head.id, first + PAGE - 1] = state
             if len(kept) > MOST_KEPT:
                 kept.popitem(last=False)
-    return _described(head.name, head.id, at, state)
+    return _described(name, head.id, at, state)
 
 
 def _described(name: str, stream: int, seq: int, state: Session) -> Standing:

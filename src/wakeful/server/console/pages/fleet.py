@@ -156,7 +156,7 @@ async def runs(visit: Visit) -> Response:
             before=visit.text("before"),
         ),
         wanted=wanted,
-        agents=sorted((await visit.parts.control()).agents),
+        agents=sorted((await visit.parts.control()).by_name),
         statuses=[status.value for status in RunStatus],
     )
 

@@ -93,6 +93,6 @@ async def rollback_page(visit: Visit, report: Rollback | None) -> Response:
         "rollback",
         report=report,
         target=rollback_target(visit),
-        agents=sorted((await visit.parts.control()).agents),
+        agents=sorted((await visit.parts.control()).by_name),
         to_review=sum((await memory.waiting(visit.ledger)).values()),
     )

@@ -35,7 +35,7 @@ async def listing(visit: Visit) -> Response:
             visit.ledger, agent=agent, having=having, before=visit.text("before")
         ),
         wanted={"agent": agent, "q": having},
-        agents=sorted((await visit.parts.control()).agents),
+        agents=sorted((await visit.parts.control()).by_name),
     )
 
 

@@ -1,0 +1,153 @@
+"""An agent that leaves the project: paused while it is absent, and deleted only on request."""
+
+import asyncio
+from collections.abc import Collection, Iterator, Sequence
+from functools import partial
+
+from sqlalchemy import select
+
+from wakeful.clock import iso
+from wakeful.engine.alerts import AlertCleared, alert
+from wakeful.engine.control import AgentAbsent, AgentReturned, Control, control_of
+from wakeful.engine.names import Names
+from wakeful.engine.runs import fail_as_removed
+from wakeful.engine.sessions import SESSION, effect_id, run_id
+from wakeful.engine.topics import TOPIC
+from wakeful.errors import Conflict
+from wakeful.ledger.schema import effects, runs, streams
+from wakeful.ledger.store import Ledger
+from wakeful.ledger.transaction import NeedStream, Stream, Transaction
+from wakeful.runtime import listings
+from wakeful.runtime.commands import OPERATOR
+from wakeful.runtime.records import Dropped
+from wakeful.triggers.schedule import describe
+from wakeful.triggers.state import TRIGGER, read_spec
+from wakeful.triggers.wakeups import WAKEUPS
+
+# A refusal names this many, and the plan has them all.
+MAX_DROPPED_IN_REFUSAL = 20
+
+
+def mark_absent(control: Stream[Control], agents: Collection[str]) -> None:
+    for agent in agents:
+        if agent not in control.state.absent:
+            control.append(AgentAbsent(agent))
+            message = absence_of(control.state.names.current(agent))
+            alert(control, "agent_absent", message, weight="lasting")
+
+
+def absence_of(name: str) -> str:
+    return (
+        f'the agent "{name}" is not in the project, so it is paused and its inputs wait; put it '
+        f'back, give its successor "renamed_from: {name}", or delete it with '
+        f"`wakeful apply --remove {name}`"
+    )
+
+
+def end_absence(control: Stream[Control], agents: Collection[str]) -> None:
+    for agent, its_alert in control.state.absent.items():
+        if agent in agents:
+            control.append(AlertCleared(its_alert))
+            control.append(AgentReturned(agent))
+
+
+async def open_work(ledger: Ledger, names: Names, agents: Collection[str]) -> list[Dropped]:
+    """The runs and approvals that would end with these agents."""
+    if not agents:
+        return []
+    open_runs = await ledger.database.fetch(
+        select(runs.c.stream, runs.c.seq, runs.c.agent, runs.c.status, streams.c.name)
+        .join(streams, streams.c.id == runs.c.stream)
+        .where(runs.c.fleet == ledger.fleet, runs.c.ended_at.is_(None), runs.c.agent.in_(agents))
+        .order_by(runs.c.queued_at, runs.c.seq)
+    )
+    whose = listings.agent_of_effect()
+    approvals = await ledger.database.fetch(
+        select(effects.c.stream, effects.c.seq, effects.c.tool, whose.label("agent"))
+        .where(listings.pending(ledger), whose.in_(agents))
+        .order_by(effects.c.requested_at, effects.c.seq)
+    )
+    dropped = []
+    for row in open_runs:
+        id_, detail = run_id(row.stream, row.seq), f"{row.status} in {names.current(row.name)}"
+        dropped.append(Dropped(names.current(row.agent), "run", id_, detail))
+    for row in approvals:
+        id_, detail = effect_id(row.stream, row.seq), f'pending for "{row.tool}"'
+        dropped.append(Dropped(names.current(row.agent), "approval", id_, detail))
+    return dropped
+
+
+def what_waits(tx: Transaction, triggers: Collection[str], agents: Sequence[str]) -> list[Dropped]:
+    """These triggers with what they hold, and the wake-ups of these agents."""
+    control = control_of(tx).state
+    lists = tx.open_all(WAKEUPS, agents, lock=False)
+    wakeups = [f"{each.name}:{name}" for each in lists for name in each.state.pending]
+    armed = [t for t in tx.open_all(TRIGGER, [*triggers, *wakeups], lock=False) if t.state.spec]
+    followed = {
+        topic: names
+        for topic, names in control.rules.subscribers.items()
+        if any(name in triggers for name in names)
+    }
+    backlog = [
+        t for t in tx.open_all(TOPIC, followed, lock=False) if t.state.latest > t.state.delivered
+    ]
+
+    def describe_each() -> Iterator[Dropped]:
+        for trigger in armed:
+            state, name = trigger.state, control.names.current(trigger.name)
+            assert state.spec is not None
+            agent, schedule = TRIGGER.agent(name), describe(read_spec(state.spec))
+            due = "" if state.next_slot is None else f", next at {iso(state.next_slot)}"
+            yield Dropped(agent, "wakeup" if state.owner else "trigger", name, schedule + due)
+            if held := state.held_count + len(state.joins):
+                yield Dropped(agent, "fires", name, f"{held:,} held")
+            for topic in backlog:
+                if trigger.name in followed[topic.name]:
+                    yield Dropped(agent, "fires", name, f"events waiting in {topic.name}")
+
+    return list(describe_each())
+
+
+def unconfirmed(
+    dropped: Sequence[Dropped], removed: Sequence[str], remove: Collection[str]
+) -> list[str]:
+    """Those of the removed agents that have more to lose than their declared triggers."""
+    busy = {each.agent for each in dropped if each.kind != "trigger"}
+    return [name for name in removed if name in busy and name not in remove]
+
+
+def refusal(dropped: Sequence[Dropped], agents: Sequence[str]) -> Conflict:
+    theirs = [each for each in dropped if each.agent in agents]
+    lines = [f"  {each}" for each in theirs[:MAX_DROPPED_IN_REFUSAL]]
+    if further := len(theirs) - len(lines):
+        lines.append(f"  and {further:,} more, which `wakeful apply --plan` lists")
+    named, flags = ", ".join(f'"{name}"' for name in agents), " --remove ".join(agents)
+    advice = (
+        'If an agent was renamed, give its new file "renamed_from: OLD". '
+        f"To delete all of this, run `wakeful apply --remove {flags}`."
+    )
+    start = f"nothing was applied, since removing {named} would drop:"
+    return Conflict("\n".join([start, *lines, advice]), code="needs_remove")
+
+
+async def end_orphans(ledger: Ledger, agents: Collection[str]) -> None:
+    """A parked run of a removed agent might never wake to find that out."""
+
+    def end(tx: Transaction, name: str) -> None:
+        session = tx.open(SESSION, name)
+        if (run := session.state.run) and session.head.agent not in control_of(tx).state.agents:
+            fail_as_removed(tx, session, run.id, session.head.agent)
+
+    parked = select(runs.c.stream).where(
+        runs.c.fleet == ledger.fleet,
+        runs.c.ended_at.is_(None),
+        runs.c.status == "parked",
+        runs.c.agent.not_in(agents),
+    )
+    orphans = await ledger.database.fetch(select(streams.c.name).where(streams.c.id.in_(parked)))
+    await asyncio.gather(
+        *(
+            ledger.write(partial(end, name=name), NeedStream(SESSION, name), actor=OPERATOR)
+            for (name,) in orphans
+        )
+    )

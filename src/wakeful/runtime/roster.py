@@ -1,0 +1,112 @@
+"""Matches a project's agents with the fleet's: which are renamed, and which are missing."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+
+from sqlalchemy import select
+
+from wakeful.agents.definition import Agent
+from wakeful.engine.control import Control
+from wakeful.engine.names import Names
+from wakeful.engine.sessions import OWN_KEY, SESSION
+from wakeful.errors import Conflict
+from wakeful.ledger.schema import streams
+from wakeful.ledger.store import Ledger
+from wakeful.memory.events import MEMORY
+
+
+@dataclass(frozen=True)
+class Roster:
+    names: Names
+    # The project's agents, by their stored names.
+    agents: dict[str, Agent]
+    # The fleet's agents that the project lacks.
+    missing: tuple[str, ...]
+    # The fleet's agents whose names the project gives to renamed ones.
+    displaced: tuple[str, ...]
+
+
+async def with_history(ledger: Ledger, control: Control, agents: Mapping[str, Agent]) -> set[str]:
+    """Of the stored names that a rename may join, those that have had a session or memory."""
+    found, stored = set(), control.names.stored
+    for name, agent in agents.items():
+        involved = {stored(each) for each in (name, *agent.renamed_from)}
+        for each in sorted(involved) if len(involved) > 1 else ():
+            written = select(streams.c.id).where(streams.c.seq > 0).limit(1)
+            session = written.where(
+                streams.c.fleet == ledger.fleet,
+                streams.c.kind == SESSION.name,
+                streams.c.agent == each,
+                ~streams.c.name.startswith(f"{each}/{OWN_KEY}", autoescape=True),
+            )
+            memory = written.where(streams.c.id == ledger.id_of(MEMORY, f"agent/{each}"))
+            if await ledger.database.fetch(session) or await ledger.database.fetch(memory):
+                found.add(each)
+    return found
+
+
+def match(
+    control: Control, agents: Mapping[str, Agent], used: Collection[str], remove: Collection[str]
+) -> Roster:
+    """`used` is what `with_history` found. Raises `Conflict` where a name would mean two agents.
+
+    A name that an agent once had still means that agent, so taking it again is a rename back.
+    """
+    names, matched, displaced = control.names, dict[str, Agent](), []
+    for name, agent in agents.items():
+        stored = control.names.stored(name)
+        if (earlier := _earlier_self(control, agent, used)) is not None:
+            _check_free(control, name, earlier, may_go=stored not in used or name in remove)
+            if stored in control.agents:
+                displaced.append(stored)
+            stored = earlier
+        if stored in matched:
+            raise _name_kept(control, matched[stored].name, name)
+        if (names.current(stored), names.stored(name)) != (name, stored):
+            names = names.renaming(stored, name)
+        matched[stored] = agent
+    missing = sorted(control.agents.keys() - matched.keys() - {*displaced})
+    return Roster(names, matched, tuple(missing), tuple(displaced))
+
+
+def _earlier_self(control: Control, agent: Agent, used: Collection[str]) -> str | None:
+    """The stored name that `renamed_from` leads to, unless the agent has it already."""
+    named = {control.names.stored(each) for each in agent.renamed_from}
+    named.discard(control.names.stored(agent.name))
+    known = sorted(each for each in named if each in control.agents or each in used)
+    if len(known) > 1:
+        first, second = map(control.names.current, known[:2])
+        raise Conflict(
+            f'"{agent.name}" is renamed from both "{first}" and "{second}", and two agents cannot '
+            'be merged; leave one of them under "renamed_from"',
+            code="name_taken",
+        )
+    return known[0] if known else None
+
+
+def _check_free(control: Control, name: str, earlier: str, *, may_go: bool) -> None:
+    """The new name is taken if the renamed file was applied before it had `renamed_from`."""
+    holder, old = control.names.current(control.names.stored(name)), control.names.current(earlier)
+    refusal = f'"{old}" cannot be renamed to "{name}", '
+    if holder != name or name in control.names.aliases:
+        refusal += f'since that name is kept for the history of "{holder}"; choose another'
+        raise Conflict(refusal, code="name_taken")
+    if not may_go:
+        raise Conflict(
+            f"{refusal}which has sessions or memory, and two agents cannot be merged; choose "
+            f"another name, or give those up with `wakeful apply --remove {name}`",
+            code="name_taken",
+        )
+
+
+def _name_kept(control: Control, *both: str) -> Conflict:
+    holder = control.names.current(control.names.stored(both[0]))
+    if holder not in both:
+        message = f'"{both[0]}" and "{both[1]}" would both be the agent "{holder}"; keep one'
+    else:
+        [other] = (name for name in both if name != holder)
+        message = (
+            f'"{other}" and "{holder}" would be one agent: a name that an agent has had is kept '
+            f'for its history, tokens and webhooks; give "{other}" a name of its own'
+        )
+    return Conflict(message, code="name_taken")
