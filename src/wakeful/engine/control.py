@@ -147,6 +147,14 @@ class Control(Value, frozen=True):
         return defined
 
 
+def absence_of(name: str) -> str:
+    return (
+        f'the agent "{name}" is not in the project, so it is paused and its inputs wait; put it '
+        f'back, give its successor "renamed_from: {name}", or delete it with '
+        f"`wakeful apply --remove {name}`"
+    )
+
+
 def _reduce(control: Control, event: Event) -> Control:
     match event.data:
         case FleetApplied(defined, removed, code, rules, release):

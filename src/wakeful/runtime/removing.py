@@ -8,7 +8,7 @@ from sqlalchemy import select
 
 from wakeful.clock import iso
 from wakeful.engine.alerts import AlertCleared, alert
-from wakeful.engine.control import AgentAbsent, AgentReturned, Control, control_of
+from wakeful.engine.control import AgentAbsent, AgentReturned, Control, absence_of, control_of
 from wakeful.engine.names import Names
 from wakeful.engine.runs import fail_as_removed
 from wakeful.engine.sessions import SESSION, effect_id, run_id
@@ -34,14 +34,6 @@ def mark_absent(control: Stream[Control], agents: Collection[str]) -> None:
             control.append(AgentAbsent(agent))
             message = absence_of(control.state.names.current(agent))
             alert(control, "agent_absent", message, weight="lasting")
-
-
-def absence_of(name: str) -> str:
-    return (
-        f'the agent "{name}" is not in the project, so it is paused and its inputs wait; put it '
-        f'back, give its successor "renamed_from: {name}", or delete it with '
-        f"`wakeful apply --remove {name}`"
-    )
 
 
 def end_absence(control: Stream[Control], agents: Collection[str]) -> None:
