@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from urllib.parse import quote, quote_plus
 
 # A shorter text would be found in ordinary ones, and spoil them.
-SHORTEST = 8
+MIN_SECRET_CHARS = 8
+MIN_DISTINCTIVE_CHARS = 4
 
 
 def spellings_of(value: str) -> set[str]:
@@ -18,9 +19,15 @@ def spellings_of(value: str) -> set[str]:
     forms |= {json.dumps(value)[1:-1].replace("/", "\\/")}
     forms |= {re.sub("%..", lambda escape: escape[0].lower(), quote(raw, safe=""))}
     forms |= {raw.hex(), raw.hex().upper()}
-    forms |= {form for form in _in_base64(raw) if len(form) >= SHORTEST}
+    forms |= {form for form in _in_base64(raw) if len(form) >= MIN_SECRET_CHARS}
     # A key of many lines is often shown a line at a time.
     return forms | {line for line in value.splitlines() if len(line) >= 32 and "-----" not in line}
+
+
+def is_distinctive(value: str) -> bool:
+    """Whether a short value is neither a word nor a number, so ordinary text will not hold it."""
+    has_letter, has_other = re.search(r"[^\W\d_]", value), re.search(r"[\d!#$%&*+=?@^~]", value)
+    return len(value) >= MIN_DISTINCTIVE_CHARS and bool(has_letter and has_other)
 
 
 def _in_base64(raw: bytes) -> Iterator[str]:

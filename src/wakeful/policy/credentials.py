@@ -12,6 +12,7 @@ from pydantic import model_validator
 
 from wakeful.errors import InvalidInput, WakefulError
 from wakeful.spec import Spec
+from wakeful.spellings import MIN_SECRET_CHARS
 
 COMMAND_PATIENCE = 30.0
 
@@ -20,10 +21,21 @@ class CredentialUnavailable(WakefulError):
     code = "credential"
 
 
+class CredentialTooShort(CredentialUnavailable):
+    """The value could not be told from ordinary text, so it could not be kept out of the log."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(
+            f'the credential "{name}" has under {MIN_SECRET_CHARS} characters, which is too short '
+            'to redact; use a longer value, or accept that with "allow_short: true" in its entry'
+        )
+
+
 class Credential(Spec):
     env: str | None = None
     file: str | None = None
     command: str | None = None
+    allow_short: bool = False
 
     @model_validator(mode="after")
     def _one_place(self) -> Self:

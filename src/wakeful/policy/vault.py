@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 from wakeful.ledger import content
 from wakeful.names import unknown
-from wakeful.policy.credentials import Credential, CredentialUnavailable
-from wakeful.spellings import SHORTEST, spellings_of
+from wakeful.policy.credentials import Credential, CredentialTooShort, CredentialUnavailable
+from wakeful.spellings import MIN_DISTINCTIVE_CHARS, MIN_SECRET_CHARS, is_distinctive, spellings_of
 
 # For each credential. Values that have been rotated away may still be good, so they stay hidden.
 MOST_VALUES = 1000
@@ -22,6 +22,9 @@ MOST_VALUES = 1000
 REDACTED = "[redacted: "
 
 _NOTHING = re.compile("(?!)")
+# A word may also begin right after an escape, such as `\n` or `%3D`.
+_WORD_START = r"(?:(?<![^\W_])|(?<=\\[nrt])|(?<=%[0-9A-Fa-f]{2}))"
+_WORD_END = r"(?![^\W_])"
 
 
 class Secret(str):
@@ -40,6 +43,10 @@ class _Spelt(NamedTuple):
     forms: tuple[str, ...]
     # The same, as they stand in stored content.
     needles: tuple[bytes, ...]
+    # Whether a form counts only as a whole word, as a short value's does.
+    whole_words: bool = False
+    # A short value is also known by the variable that holds it, as in a dump of the environment.
+    variable: str | None = None
 
 
 class Vault:
@@ -59,21 +66,31 @@ class Vault:
                 with contextlib.suppress(CredentialUnavailable):
                     self.read(name)
 
-    def read(self, name: str) -> Secret:
-        """The value as it is now. It blocks while a command runs."""
+    def read(self, name: str, *, any_length: bool = False) -> Secret:
+        """The value as it is now. It blocks while a command runs.
+
+        Args:
+            any_length: The caller only compares the value, so a short one cannot leak.
+        """
         if name not in (credentials := self.credentials):
             raise CredentialUnavailable(unknown("credential", name, credentials))
-        return self.learn(name, credentials[name].read(name, self.folder))
+        credential = credentials[name]
+        secret = self.learn(name, credential.read(name, self.folder))
+        if len(secret) < MIN_SECRET_CHARS and not (any_length or credential.allow_short):
+            raise CredentialTooShort(name)
+        return secret
 
     def learn(self, name: str, value: str, *, keep: int = MOST_VALUES) -> Secret:
+        credential = self.credentials.get(name)
         with self._learning:
             if value not in (known := self._values.get(name, {})):
-                self._values[name] = dict([*known.items(), (value, _spelt(value))][-keep:])
+                spelt = _spelt(value, credential)
+                self._values[name] = dict([*known.items(), (value, spelt)][-keep:])
                 self._hidden = _Hidden(self._values)
         return Secret(value)
 
-    async def resolve(self, name: str) -> Secret:
-        return await asyncio.to_thread(self.read, name)
+    async def resolve(self, name: str, *, any_length: bool = False) -> Secret:
+        return await asyncio.to_thread(self.read, name, any_length=any_length)
 
     def redact(self, text: str) -> str:
         return self._hidden.within_text(text)
@@ -107,12 +124,23 @@ class _Hidden:
         pairs = [(each, name) for name in reversed([*values]) for each in values[name].values()]
         self._forms = {form: name for each, name in pairs for form in each.forms}
         self._sorted, self._longest = sorted(self._forms), max(map(len, self._forms), default=0)
+        self._words = {form for each, _ in pairs if each.whole_words for form in each.forms}
+        self._variables = {
+            (each.variable, value): name
+            for name, known in values.items()
+            for value, each in known.items()
+            if each.variable
+        }
         self.needles = tuple(needle for each, _ in pairs for needle in each.needles)
 
     def _pattern_for(self, text: str) -> re.Pattern[str]:
         """Of the forms in this text alone. One of all would take seconds to compile."""
         present = sorted((form for form in self._forms if form in text), key=len, reverse=True)
-        return re.compile("|".join(map(re.escape, present))) if present else _NOTHING
+        return re.compile("|".join(map(self._pattern_of, present))) if present else _NOTHING
+
+    def _pattern_of(self, form: str) -> str:
+        escaped = re.escape(form)
+        return f"{_WORD_START}{escaped}{_WORD_END}" if form in self._words else escaped
 
     def decided_length(self, text: str) -> int:
         """How much of the text is redacted the same way, whatever follows it."""
@@ -137,15 +165,35 @@ class _Hidden:
             case str():
                 return self.within_text(value)
             case dict():
-                return {self.within_text(key): self.within(each) for key, each in value.items()}
+                return {
+                    self.within_text(key): self._under(key, each) for key, each in value.items()
+                }
             case list():
                 return [self.within(each) for each in value]
-            case int() if (text := self.within_text(str(value))) != str(value):
-                return text
+            # A short number is left alone, since it may as well be a size or an event's number.
+            case int() if len(digits := str(value)) >= MIN_SECRET_CHARS:
+                return value if (text := self.within_text(digits)) == digits else text
         return value
 
+    def _under(self, key: str, value: Any) -> Any:
+        if isinstance(value, str) and (name := self._variables.get((key, value))):
+            return f"{REDACTED}{name}]"
+        return self.within(value)
 
-def _spelt(value: str) -> _Spelt:
-    forms = tuple(spellings_of(value)) if len(value) >= SHORTEST else ()
+
+def _spelt(value: str, credential: Credential | None) -> _Spelt:
+    if len(value) >= MIN_SECRET_CHARS:
+        forms = tuple(spellings_of(value))
+        return _Spelt(forms, _needles(forms))
+    is_pin = value.isdecimal() and len(value) >= MIN_DISTINCTIVE_CHARS
+    forms, variable = (), credential.env if credential else None
+    if is_distinctive(value) or (is_pin and credential and credential.allow_short):
+        forms = tuple(spellings_of(value))
+    elif variable:
+        forms = (f"{variable}={value}", f"{variable!r}: {value!r}", f'"{variable}": "{value}"')
+    return _Spelt(forms, _needles((*forms, variable) if variable else forms), True, variable)
+
+
+def _needles(forms: tuple[str, ...]) -> tuple[bytes, ...]:
     in_json = (json.dumps(f, ensure_ascii=plain)[1:-1] for f in forms for plain in (True, False))
-    return _Spelt(forms, tuple({each.encode(errors="replace") for each in in_json}))
+    return tuple({each.encode(errors="replace") for each in in_json})

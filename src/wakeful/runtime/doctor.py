@@ -17,6 +17,7 @@ from wakeful.runtime.credentials import vault_of
 from wakeful.runtime.parts import Parts, Source, World
 from wakeful.runtime.records import Finding
 from wakeful.runtime.webhooks import Hook
+from wakeful.spellings import MIN_SECRET_CHARS
 
 MODEL_PATIENCE = 60.0
 
@@ -97,8 +98,10 @@ async def _credentials(project: Project) -> list[Finding]:
     findings, vault = [], vault_of(project)
     for name in sorted({name for agent in project.agents.values() for name in agent.credentials}):
         try:
-            await vault.resolve(name)
-            findings.append(Finding(f"credential {name}", True, "it can be read, for tools"))
+            detail = "it can be read, for tools"
+            if len(await vault.resolve(name)) < MIN_SECRET_CHARS:
+                detail += '; it is too short to be sure of redacting, which "allow_short" accepts'
+            findings.append(Finding(f"credential {name}", True, detail))
         except WakefulError as error:
             findings.append(Finding(f"credential {name}", False, vault.redact(str(error))))
     return findings
