@@ -38,7 +38,7 @@ async def open_routes(server, client):
 
 async def test_a_limited_token_has_only_the_routes_of_what_it_names(server):
     for role in USERS:
-        client = await server.client("lim", role, agents=["echo"])
+        client = await server.client("lim", role, agents=["echo"], trusted=True)
         expected = {route for route in ABOUT_AN_AGENT if role in roles_for(route)}
         assert await open_routes(server, client) == expected
     for limits, expected in [
@@ -50,7 +50,7 @@ async def test_a_limited_token_has_only_the_routes_of_what_it_names(server):
 
 
 async def test_to_a_limited_admin_another_agent_does_not_exist(server):
-    lim = await server.client("lim", "admin", agents=["waiter"])
+    lim = await server.client("lim", "admin", agents=["waiter"], trusted=True)
     run = await server.admin.send("poster", "private")
     [approval] = await server.admin.get("/v1/approvals")
     ids = {"run": run["run"], "session": "poster/main", "id": approval["id"]}
@@ -118,7 +118,7 @@ async def test_no_route_shows_a_fact_outside_the_scopes_or_in_quarantine(server)
 
 async def test_a_limited_token_writes_only_its_scopes_and_cannot_raise_its_trust(server):
     hidden = await server.runtime.memory.add("secret", scope="team/b", key="k")
-    lim = await server.client("lim", "sender", read=["team/a"], write=["team/c"])
+    lim = await server.client("lim", "sender", read=["team/a"], write=["team/c"], trusted=True)
     fact = await lim.post("/v1/memory/facts", text="x", scope="team/c")
     assert (fact["author"], fact["user"], fact["trust"]) == ("lim", "lim", "member")
     await lim.post("/v1/memory/facts", 403, text="x", scope="team/a")

@@ -23,7 +23,7 @@ FOR_SENDERS = {
 }
 FOR_APPROVERS = {"POST /approvals/{id}/approve", "POST /approvals/{id}/deny"}
 SECRET_TO_VIEWERS = {"GET /tokens", "GET /policy/schema"}
-NO_LIMITS = dict.fromkeys(("agents", "read", "write"))
+NO_LIMITS = dict.fromkeys(("agents", "read", "write")) | {"trusted": True}
 
 
 def roles_for(route):

@@ -26,6 +26,13 @@ class TokenIssued(EventData, frozen=True):
     agents: tuple[str, ...] | None = None
     read: tuple[str, ...] | None = None
     write: tuple[str, ...] | None = None
+    # None unless its maker said which.
+    trusted: bool | None = None
+
+    @property
+    def is_trusted(self) -> bool:
+        """A limited token is the kind that MCP clients are given, so by default it is not."""
+        return self.agents is None if self.trusted is None else self.trusted
 
 
 @event_type("token.revoked")

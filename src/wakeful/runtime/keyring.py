@@ -49,6 +49,8 @@ class Keyring:
             raise InvalidInput("the token is not valid", code="unauthorized")
         if source.agents is not None:
             raise InvalidInput("a limited token cannot sign in to the console", code="forbidden")
+        if not source.is_trusted:
+            raise InvalidInput("an untrusted token cannot sign in to the console", code="forbidden")
         if source.sign_in:
             raise InvalidInput("a sign-in cannot stand in for a token", code="unauthorized")
         made, own, until = new_secret(), source.digest, self.end_of(period)

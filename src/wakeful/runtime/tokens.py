@@ -10,7 +10,7 @@ from sqlalchemy import select
 
 from wakeful.clock import to_datetime
 from wakeful.engine.control import CONTROL, FLEET
-from wakeful.engine.sessions import PERSONAL
+from wakeful.engine.sessions import own_key as own_key
 from wakeful.engine.tokens import TOKEN, Access, Role, TokenIssued
 from wakeful.errors import InvalidInput, NotFound
 from wakeful.ledger.ids import public_id
@@ -33,6 +33,8 @@ class Caller:
 
     Given any of `agents`, `read` and `write`, even an empty one, the caller is limited: the role
     holds only for those agents, and memory is open only in those scopes.
+
+    A caller who is not `trusted` may be a model, so their messages and facts are tainted.
     """
 
     user: str
@@ -41,6 +43,7 @@ class Caller:
     agents: Sequence[str] | None = None
     read: Sequence[str] | None = None
     write: Sequence[str] | None = None
+    trusted: bool = True
 
     @property
     def limited(self) -> bool:
@@ -54,6 +57,8 @@ class Caller:
             raise InvalidInput(
                 f'the user "{OPERATOR}" is the command line, so only an admin with no limits'
             )
+        if self.user == OPERATOR and not self.trusted:
+            raise InvalidInput(f'the user "{OPERATOR}" is the command line, so it is trusted')
         if self.write and self.role == "viewer":
             raise InvalidInput("a viewer changes nothing; to write to memory, use the role sender")
         if self.limited:
@@ -96,11 +101,8 @@ class Token:
     write: Sequence[str] | None
     secret: str | None = None
     """Only from `create`. It cannot be shown again."""
-
-
-def own_key(user: str) -> str:
-    """The key of a person's own session with an agent. Further ones add `/ANYTHING`."""
-    return PERSONAL + user.replace("%", "%25").replace("/", "%2F")
+    trusted: bool = True
+    """If not, its messages and facts are tainted."""
 
 
 class Tokens:
@@ -116,6 +118,7 @@ class Tokens:
         agents: Sequence[str] | None = None,
         read: Sequence[str] | None = None,
         write: Sequence[str] | None = None,
+        trusted: bool | None = None,
         by: str | None = None,
     ) -> Token:
         """Make a token for a user. With no `period`, it lasts until it is revoked.
@@ -126,9 +129,18 @@ class Tokens:
             agents: The agents for which its role holds.
             read: The memory scopes that it may read.
             write: The memory scopes that it may add facts to.
+            trusted: If not, its messages and facts are tainted, and it cannot stand in for a
+                person. By default, a token is trusted only if it has no limits.
             by: Who makes it.
         """
-        caller = Caller(user, cast(Role, role), agents=agents, read=read, write=write)
+        caller = Caller(
+            user,
+            cast(Role, role),
+            agents=agents,
+            read=read,
+            write=write,
+            trusted=trusted is not False,
+        )
         for agent in caller.agents or ():
             (await self._ledger.head(CONTROL, FLEET)).state.require(agent)
         issued = TokenIssued(
@@ -139,6 +151,7 @@ class Tokens:
             agents=_stored(caller.agents),
             read=_stored(caller.read),
             write=_stored(caller.write),
+            trusted=trusted,
         )
         head = await self._keyring.issue(issued, actor_for(by))
         return replace(_shown(head.id, head.state), secret=secret)
@@ -175,7 +188,12 @@ class Tokens:
         if (issued := await self._keyring.find(secret)) is None:
             return None
         return Caller(
-            issued.user, issued.role, agents=issued.agents, read=issued.read, write=issued.write
+            issued.user,
+            issued.role,
+            agents=issued.agents,
+            read=issued.read,
+            write=issued.write,
+            trusted=issued.is_trusted,
         )
 
 
@@ -194,4 +212,5 @@ def _shown(stream: int, state: Access) -> Token:
     times = to_datetime(state.issued_at), when(issued.until)
     id_ = public_id("token", stream, 1)
     limits = issued.agents, issued.read, issued.write
-    return Token(id_, issued.user, issued.role, state.by, *times, issued.sign_in, *limits)
+    holder = issued.user, issued.role
+    return Token(id_, *holder, state.by, *times, issued.sign_in, *limits, None, issued.is_trusted)

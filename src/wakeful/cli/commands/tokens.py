@@ -7,6 +7,7 @@ from typer import Argument, Option
 from wakeful.cli import options
 from wakeful.cli.invocation import Invocation
 from wakeful.cli.wording import relative
+from wakeful.errors import InvalidInput
 
 if TYPE_CHECKING:
     from wakeful.runtime.tokens import Token
@@ -30,11 +31,20 @@ async def create(
     write: Annotated[
         list[str] | None, Option("--write", metavar="SCOPE", help="A scope that it adds facts to.")
     ] = None,
+    trusted: Annotated[
+        bool, Option("--trusted", help="No model holds it, though it has limits.")
+    ] = False,
+    untrusted: Annotated[
+        bool, Option("--untrusted", help="A model may hold it, though it has no limits.")
+    ] = False,
 ) -> None:
     """Make a token, and print its secret this once.
 
     With any of --agent, --read and --write, it reaches only what they name. Each can be repeated.
+    Such a token is untrusted: its messages and facts are tainted, and it sends no signals.
     """
+    if trusted and untrusted:
+        raise InvalidInput("give --trusted or --untrusted, and not both", code="usage")
     async with cli.applied() if agents else cli.runtime() as runtime:
         token = await runtime.tokens.create(
             user,
@@ -43,10 +53,12 @@ async def create(
             agents=agents or None,
             read=read or None,
             write=write or None,
+            trusted=trusted if trusted or untrusted else None,
         )
     cli.answer(token, token.secret or "")
     ends = f", expires {relative(token.expires_at)}" if token.expires_at else ""
-    cli.hint(f"{token.id} ({token.user}, {token.role}{ends}). Only its hash is kept, so copy it.")
+    about = f"{token.user}, {_role(token)}{ends}"
+    cli.hint(f"{token.id} ({about}). Only its hash is kept, so copy it.")
 
 
 async def list_(cli: Invocation) -> None:
@@ -55,7 +67,7 @@ async def list_(cli: Invocation) -> None:
         found = await runtime.tokens.list()
     rows = [
         (
-            *(token.id, token.user, token.role, "sign-in" if token.sign_in else "token"),
+            *(token.id, token.user, _role(token), "sign-in" if token.sign_in else "token"),
             relative(token.created_at),
             relative(token.expires_at) if token.expires_at else "never",
             _limits(token),
@@ -64,6 +76,10 @@ async def list_(cli: Invocation) -> None:
     ]
     empty = f"No tokens. `{cli.spell('tokens', 'create', 'USER', '--role', 'viewer')}` makes one."
     cli.listing(found, "TOKEN USER ROLE KIND CREATED EXPIRES LIMITS", rows, empty=empty)
+
+
+def _role(token: "Token") -> str:
+    return token.role if token.trusted else f"untrusted {token.role}"
 
 
 def _limits(token: "Token") -> str:

@@ -32,7 +32,7 @@ class Fleet:
     async def caller(self) -> Caller:
         me = await self.ask("me")
         limits = {name: me[name] for name in ("agents", "read", "write")}
-        return Caller(me["user"], me["role"], **limits)
+        return Caller(me["user"], me["role"], trusted=me.get("trusted", True), **limits)
 
     def see_to(self, run: str) -> None:
         """As `wakeful run` does, work on a local fleet's run whenever no worker can."""
@@ -64,5 +64,11 @@ async def reach(cli: Invocation, token: str) -> AsyncIterator[Fleet]:
         else:
             fleet = Fleet(Connection(cli.remote, token))
         stack.push_async_callback(fleet.close)
-        await fleet.caller()  # A client shows why a server did not start, and little else.
+        caller = await fleet.caller()  # A client shows why a server did not start, and little else.
+        if caller.trusted and caller.role != "viewer":
+            log.warning(
+                "this token is trusted, so a model that reads it can act as %s over the API; "
+                "make one with `wakeful tokens create --untrusted`",
+                caller.user,
+            )
         yield fleet

@@ -10,10 +10,10 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from wakeful.cli.mcp.fleet import Fleet
 from wakeful.cli.mcp.results import MOST_RECORDS, many, one
+from wakeful.engine.sessions import own_key
 from wakeful.errors import InvalidInput
 from wakeful.json_form import fields
 from wakeful.memory.spec import FactKind
-from wakeful.runtime.tokens import own_key
 
 Answer = dict[str, Any]
 
@@ -64,7 +64,9 @@ class Whoami(Tool):
     operation = "me"
 
     async def call(self, fleet: Fleet) -> Answer:
-        return {name: v for name, v in fields(await fleet.caller()).items() if v is not None}
+        # Whatever the token is, a client's words are untrusted.
+        known = fields(await fleet.caller()) | {"trusted": None}
+        return {name: value for name, value in known.items() if value is not None}
 
 
 class Recall(Tool):

@@ -19,7 +19,7 @@ from wakeful.runtime.memory import MemoryView
 from wakeful.runtime.runtime import Runtime
 from wakeful.runtime.tokens import Caller
 from wakeful.server import access, refusals
-from wakeful.server.api import confining, paging, streams
+from wakeful.server.api import confining, paging, streams, tainting
 from wakeful.server.api.describing import route_options, status_of
 from wakeful.server.api.operations import OPERATIONS
 from wakeful.server.api.reading import arguments_of
@@ -90,7 +90,10 @@ class _Api:
     async def answer(self, shape: Shape, request: Request, caller: Caller) -> Response:
         self._count(caller.user)
         confining.admit(caller, shape.operation)
+        tainting.admit(caller, shape.operation)
         arguments = await arguments_of(shape, request, self._bodies)
+        if not caller.trusted:
+            tainting.taint(shape.operation, arguments)
         if access.may(caller, "look"):
             return await self._call(shape, request, caller, arguments)
         try:

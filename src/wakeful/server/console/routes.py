@@ -108,6 +108,8 @@ async def _answer(visit: Visit, bodies: Bodies, needs: Needs, handler: Handler) 
         if visit.caller is None:
             return see_other(url("/sign-in", next=None if visit.here == "/" else visit.here))
         require(visit.caller, needs)
+        if not visit.caller.trusted:
+            raise Refusal(403, "forbidden", "an untrusted token cannot use the console")
     if posts:
         async with bodies.read(request) as body:
             try:
