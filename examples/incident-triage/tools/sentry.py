@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import httpx2
 
-from wakeful import OutcomeUnknown, ToolContext, tool
+from wakeful import ToolContext, tool
 
 FIELDS = ("title", "culprit", "level", "priority", "count", "userCount", "firstSeen", "lastSeen")
 MOST_FRAMES = 20
@@ -61,10 +61,7 @@ def sentry(call: ToolContext, method: str, path: str, json: object = None) -> ht
     headers = {"Authorization": f"Bearer {call.credential('sentry')}"}
     try:
         response = httpx2.request(method, url, json=json, headers=headers, timeout=30)
-    except httpx2.ConnectError as error:  # Nothing was sent, so the call has simply failed.
-        raise RuntimeError(f"cannot reach {host}: {error}") from None
-    except httpx2.TransportError as error:
-        raise OutcomeUnknown(f"no answer from Sentry: {error}") from None
-    if response.is_server_error:
-        raise OutcomeUnknown(f"Sentry answered {response.status_code}")
+    except httpx2.ConnectError as error:
+        raise RuntimeError(f"cannot reach {host}: {error}") from error
+    # After a timeout or a 5xx, Wakeful knows that a comment may have been posted.
     return response.raise_for_status()

@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import httpx2
 from pydantic import Field
 
-from wakeful import OutcomeUnknown, ToolContext, tool
+from wakeful import ToolContext, tool
 
 REPLICAS = "/spec/replicas"
 IMAGE = "/spec/template/spec/containers/0/image"
@@ -76,13 +76,10 @@ def cluster(call: ToolContext, method: str, name: str, patch: object = None) -> 
     trust = ssl.create_default_context(cafile=call.folder / authority) if authority else True
     try:
         answer = httpx2.request(method, url, json=patch, headers=headers, verify=trust, timeout=30)
-    except httpx2.ConnectError as error:  # Nothing was sent, so the call has simply failed.
-        raise RuntimeError(f"cannot reach the cluster: {error}") from None
-    except httpx2.TransportError as error:
-        raise OutcomeUnknown(f"no answer from the cluster: {error}") from None
+    except httpx2.ConnectError as error:
+        raise RuntimeError(f"cannot reach the cluster: {error}") from error
     if answer.status_code == 422:  # Kubernetes does not say which operation failed.
         raise RuntimeError(f"refused: the old value is out of date, or the new invalid: {patch}")
-    if answer.is_error:
-        kind = OutcomeUnknown if answer.is_server_error else RuntimeError
-        raise kind(f"the cluster answered {answer.status_code}: {answer.text.strip()}")
+    if answer.is_error:  # After a 5xx, as after a timeout, Wakeful takes the outcome as unknown.
+        raise RuntimeError(f"the cluster answered {answer.status_code}: {answer.text.strip()}")
     return answer.json()

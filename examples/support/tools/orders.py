@@ -5,7 +5,7 @@ from typing import Any
 
 import httpx2
 
-from wakeful import InvalidInput, OutcomeUnknown, ToolContext, tool
+from wakeful import InvalidInput, ToolContext, tool
 
 
 @tool(effect="read", retries=2)
@@ -26,11 +26,8 @@ async def ask_shop(call: ToolContext, method: str, path: str, **request: Any) ->
     if call.user is None:
         raise InvalidInput("this run is for no customer")
     url = os.environ.get("SHOP_URL", "http://127.0.0.1:9260")
-    try:
-        async with httpx2.AsyncClient(base_url=url, params={"customer": call.user}) as shop:
-            response = await shop.request(method, path, **request)
-    except httpx2.TransportError as error:
-        raise OutcomeUnknown(f"the shop did not answer: {error}") from error
+    async with httpx2.AsyncClient(base_url=url, params={"customer": call.user}) as shop:
+        response = await shop.request(method, path, **request)
     if response.status_code in (404, 409):  # A refusal, which no retry would change.
         raise InvalidInput(f"the shop says: {response.text}")
     return response.raise_for_status().json()

@@ -56,6 +56,9 @@ class Hosted(External):
     def check(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         return dict(arguments)
 
+    def is_sensitive(self, arguments: Mapping[str, Any]) -> bool:
+        return self.effect != "read"
+
     async def execute(self, call: Call) -> Outcome:
         if (body := self._body_of(call)) is None:
             return NotDone("its workflow was set aside before the call began")

@@ -18,6 +18,7 @@ from wakeful.agents.window.offer import Offer
 from wakeful.engine.actions import Action, Program, Staleness
 from wakeful.engine.actions import Agent as Authority
 from wakeful.engine.door import Request
+from wakeful.engine.names import NO_RENAMES, Names
 from wakeful.engine.spending import Budget
 from wakeful.engine.state import Session
 from wakeful.engine.step import Step
@@ -38,6 +39,7 @@ class Runnable:
     book: Rulebook = NO_FILES
     # Its tools are another framework's, so one with a built-in's name must be listed like any.
     hosted: bool = False
+    renames: Names = NO_RENAMES
 
     @property
     def name(self) -> str:
@@ -60,7 +62,9 @@ class Runnable:
         tools = allowed_tools(self.definition, self.task)
         if self.hosted:
             tools = [*self.definition.tools, ASK_HUMAN]
-        return Policy(self.name, tools, self.definition.policy, self.book)
+        has_model = self.hosted or self.definition.workflow is None
+        name = self.renames.current(self.name)
+        return Policy(name, tools, self.definition.policy, self.book, has_model=has_model)
 
     @functools.cached_property
     def offer(self) -> Offer:

@@ -12,6 +12,7 @@ from wakeful.durations import MINUTE
 from wakeful.engine.control import Control
 from wakeful.engine.events import EffectClass, EffectRequested, Input, Origin, Used, Wait
 from wakeful.engine.knowledge import NOTHING, Knowledge
+from wakeful.engine.names import NO_RENAMES, Names
 from wakeful.engine.sessions import agent_of, effect_id
 from wakeful.engine.spending import Budget
 from wakeful.engine.state import Effect, Session
@@ -89,6 +90,11 @@ class Call(Struct, frozen=True):
     @property
     def agent(self) -> str:
         return agent_of(self.session)
+
+    @property
+    def renames(self) -> Names:
+        """`agent` and `session` are stored names, and this gives the current ones."""
+        return self.authorities[0].renames if self.authorities else NO_RENAMES
 
     @property
     def id(self) -> str:
@@ -219,6 +225,9 @@ class Agent(Protocol):
     def name(self) -> str: ...
 
     @property
+    def renames(self) -> Names: ...
+
+    @property
     def policy(self) -> Policy: ...
 
     @property
@@ -249,6 +258,9 @@ class Catalog(Protocol):
     labels: tuple[str, ...]
     # Agents that need code, a sandbox or a label that this process does not have, with the cause.
     lacking: Mapping[str, str]
+    # The digest of the code that is loaded, and the host and folder that it came from.
+    code: str
+    place: str
 
     @property
     def courier(self) -> Agent:

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from wakeful.engine import grants, sequences
 from wakeful.engine.actions import Action, Agent, Authority
@@ -49,13 +50,30 @@ def facts_of(
     arguments: Mapping[str, Any],
     now: int,
     tainted: bool,
+    agents: Sequence[Agent] = (),
 ) -> Facts:
+    """`agents` are the run's own, and then those above it."""
     origin = input_.origin
     channel = origin.channel or ("api" if origin.kind == "chat" else origin.kind)
     source = (input_.user, origin.kind, input_.trigger or origin.trigger, channel)
     if action is None:
         return Facts(tool, arguments, "once", *source, now, tainted)
-    return Facts(tool, arguments, action.effect, *source, now, tainted, lambda: action.parameters)
+    names = action.names
+    steered = tainted and is_led_by_tainted_model(input_, agents) and action.is_sensitive(arguments)
+    return Facts(
+        *(names[0], arguments, action.effect, *source, now, tainted),
+        parameters=lambda: action.parameters,
+        names=names if len(names) > 1 else (),
+        from_tainted_model=steered,
+    )
+
+
+def is_led_by_tainted_model(input_: Input, agents: Sequence[Agent]) -> bool:
+    """For a tainted run: whether a model chooses its calls, or a tainted one above it sent it.
+
+    A plain workflow's calls are otherwise its author's choice, whatever it has read.
+    """
+    return any(agent.policy.has_model for agent in agents[: None if input_.origin.tainted else 1])
 
 
 def runs_of(session: str, input_: Input) -> list[tuple[str, int]]:
@@ -72,11 +90,11 @@ def authorize(
     effect: Effect | None,
 ) -> Leave | Deny:
     """The strictest answer of all who have a say."""
-    tool, action, _ = call
+    action = call[1]
     authority = action.authority if action else Authority.AGENT
     if authority is Authority.NOBODY:
         return BUILT_IN
-    facts = facts_of(input_, *call, tx.now, session.state.knowledge.tainted)
+    facts = facts_of(input_, *call, tx.now, session.state.knowledge.tainted, agents)
     runs, rules, asks, used, moves = runs_of(session.name, input_), [], {}, [], []
     paid = effect.attempt.grants if effect and effect.attempt else ()
     for index, agent in enumerate(agents if authority is Authority.LINEAGE else agents[:1]):
@@ -90,7 +108,7 @@ def authorize(
             return decision
         if isinstance(decision, Ask):
             asks[agent.name] = decision
-        if policy.sequence and governs(policy.sequence, tool):
+        if policy.sequence and governs(policy.sequence, tool := policy.name_for(facts)):
             run = run_id(tx.id_of(SESSION, runs[index][0]), runs[index][1])
             stage, own = tx.open(SEQUENCE, run).state, effect and effect_id(session.id, effect.id)
             others = [to for id_, to in stage.under_way.items() if id_ != own]
@@ -102,6 +120,9 @@ def authorize(
     question = None
     if unmet := [ask for ask in asks.values() if not _is_approved(ask, facts, effect)]:
         terms = terms_of([each for ask in asks.values() for each in ask.asking], facts.user)
+        policies = (agent.policy for agent in agents if agent.name in asks)
+        for_taint = (policy.agent for policy in policies if policy.asks_for_taint(facts))
+        terms = replace(terms, taint_agents=tuple(dict.fromkeys(for_taint)))
         expires = min(ask.expires for ask in asks.values())
         question = Question(unmet[0].rule, expires, terms, tuple(asks))
     return Leave(rules[0], question, tuple(dict.fromkeys(used)), tuple(moves))

@@ -67,13 +67,13 @@ class Terms(Struct, frozen=True, omit_defaults=True):
 
 
 def taint_advice(tool: str, agents: Sequence[str]) -> str | None:
-    """How to stop `tainted: actions` from asking about a tool, if it is that rule which asks."""
+    """How to stop `tainted: actions` from asking about a tool, with no final full stop."""
     if not agents:
         return None
     files = " and ".join(f'"{agent}"' for agent in agents)
     return (
         f'The run has read untrusted content. To allow "{tool}" in such runs for good, add it to '
-        f"the policy of {files}, as in `tainted: {{allow: [{tool}]}}`."
+        f"the policy of {files}, as in `tainted: {{allow: [{tool}]}}`"
     )
 
 

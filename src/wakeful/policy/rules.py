@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import cedarpy
+from msgspec.structs import replace
 
 from wakeful.clock import iso
 from wakeful.errors import InvalidInput
@@ -39,15 +40,36 @@ class Policy:
     """One agent's rules: those of its file, and those of `policies/` that can apply to it."""
 
     def __init__(
-        self, agent: str, tools: Iterable[str], spec: PolicySpec, book: Rulebook = NO_FILES
+        self,
+        agent: str,
+        tools: Iterable[str],
+        spec: PolicySpec,
+        book: Rulebook = NO_FILES,
+        *,
+        has_model: bool = False,
     ) -> None:
-        self.agent, self.sequence = agent, spec.sequence
+        self.agent, self.sequence, self.has_model = agent, spec.sequence, has_model
+        # A plain workflow leaves the default rule to the files of the models that it runs.
+        tainted = spec.tainted or ("actions" if has_model else "allow")
+        self._asks_tainted_models = tainted not in ("allow", "ask", "deny")
         self._tools, self._spec, self._book = tuple(tools), spec, book
         self._for_tool = functools.lru_cache(maxsize=1024)(self._gather)
 
+    def name_for(self, facts: Facts) -> str:
+        """The name by which these rules know the tool. Until a rename is applied, it is the old."""
+        return next(filter(self._lists, facts.names), facts.tool)
+
+    def asks_for_taint(self, facts: Facts) -> bool:
+        """Whether `tainted: actions` wants approval for this call."""
+        if not (facts.from_tainted_model and self._asks_tainted_models):
+            return False
+        return not any(map(facts.is_covered_by, self._spec.taint_exemptions))
+
     def decide(self, facts: Facts, grant: str | None = None) -> Decision:
         """`grant` is the purpose of one that covers the call. An `Ask` is allowed once approved."""
-        if isinstance(rules := self._for_tool(facts.tool), Deny):
+        if facts.names:
+            facts = replace(facts, tool=self.name_for(facts))
+        if isinstance(rules := self._for_tool(facts.tool, self.asks_for_taint(facts)), Deny):
             return rules
         try:
             context = rules.context(facts, grant)
@@ -79,9 +101,12 @@ class Policy:
                     best = decision, grant
         return best
 
-    def _gather(self, tool: str) -> "_ToolRules | Deny":
+    def _lists(self, tool: str) -> bool:
+        return any(covers(listed, tool) for listed in self._tools)
+
+    def _gather(self, tool: str, asks_for_taint: bool) -> "_ToolRules | Deny":
         agent = self.agent
-        if not any(covers(listed, tool) for listed in self._tools):
+        if not self._lists(tool):
             return Deny(f"{agent}:tools", f'it is not among the tools of "{agent}"')
         if self._book.problems:
             return Deny(f"{agent}:error", f"the policy cannot be read: {self._book.problems[0]}")
@@ -89,6 +114,9 @@ class Policy:
         # Where a file has a `permit` for the call, being listed is no longer enough.
         if not any(statement.permits for statement in filed):
             filed.append(Statement(f"{agent}:tools", *_written(f"permit {_ANY};")))
+        if asks_for_taint:
+            written, asking = _written(f"forbid {_ANY};"), Asking(self_approval=True)
+            filed.append(Statement(f"{agent}:policy.tainted", *written, asking))
         return _ToolRules(agent, tool, [*self._own(tool), *filed])
 
     def _own(self, tool: str) -> Iterator[Statement]:
@@ -101,7 +129,7 @@ class Policy:
                     asking = rule if isinstance(rule, Asking) else None
                     written = _written(f"forbid {_ANY}{when};")
                     yield Statement(f"{cite}.{name}", *written, asking, condition=rule.condition)
-        if spec.tainted is not None:
+        if spec.tainted in ("ask", "deny"):
             asking = Asking() if spec.tainted == "ask" else None
             reason = "this run has read untrusted content, and may now only read"
             yield Statement(f"{cite}.tainted", *_written(_TAINTED), asking, reason)

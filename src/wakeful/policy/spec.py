@@ -2,7 +2,13 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+    model_validator,
+)
 
 from wakeful.conditions import check_expression
 from wakeful.durations import DAY
@@ -89,13 +95,38 @@ def _check_sequence(states: dict[str, dict[str, str]]) -> dict[str, dict[str, st
     return states
 
 
+class TaintExemptions(Spec):
+    allow: Many[str]
+    """The tools that a tainted model may call without approval."""
+
+
+_TAINT_WORDS = ("actions", "allow", "ask", "deny")
+
+
+def _check_tainted(value: object, validate: ValidatorFunctionWrapHandler) -> object:
+    """Each form is checked alone, so that a mistake gets one message and not one for each form."""
+    if isinstance(value, dict):
+        return TaintExemptions.model_validate(value)
+    if isinstance(value, TaintExemptions | None) or value in _TAINT_WORDS:
+        return validate(value)
+    if isinstance(value, str):
+        raise InvalidInput(unknown('value for "tainted"', value, _TAINT_WORDS))
+    raise InvalidInput('"tainted" is actions, allow, ask, deny or {allow: [TOOL]}')
+
+
+Tainted = Annotated[
+    Literal["actions", "allow", "ask", "deny"] | TaintExemptions | None,
+    WrapValidator(_check_tainted),
+]
+
+
 class PolicySpec(Spec):
     ask: Many[AskRule] = ()
     deny: Many[Rule] = ()
     granted: Many[str] = ()
     """Tools that it may call only while a grant covers the call."""
-    tainted: Literal["ask", "deny"] | None = None
-    """What becomes of a tainted run's calls that are not `read`."""
+    tainted: Tainted = None
+    """What becomes of a tainted run's calls. For an agent with a model the default is `actions`."""
     via: Targets = ()
     """Where its questions go, and the requests for approval whose rules name no place."""
     sequence: Annotated[dict[str, dict[str, str]], AfterValidator(_check_sequence)] = Field(
@@ -103,11 +134,16 @@ class PolicySpec(Spec):
     )
     """For each state, the tools that may be called in it and the state that success leads to."""
 
+    @property
+    def taint_exemptions(self) -> tuple[str, ...]:
+        return self.tainted.allow if isinstance(self.tainted, TaintExemptions) else ()
+
     def mentions(self) -> dict[tuple[str | int, ...], str]:
         """Each tool that it names, by its place under `policy`."""
         return {
             **{("ask", index, "tool"): rule.tool for index, rule in enumerate(self.ask)},
             **{("deny", index, "tool"): rule.tool for index, rule in enumerate(self.deny)},
             **{("granted", index): tool for index, tool in enumerate(self.granted)},
+            **{("tainted", "allow", i): tool for i, tool in enumerate(self.taint_exemptions)},
             **{("sequence", state, t): t for state, moves in self.sequence.items() for t in moves},
         }

@@ -28,7 +28,7 @@ class Proposal:
 def propose(agent: Agent, calls: Sequence[PastCall]) -> Proposal:
     """A child may use only what its parent may, so the children's calls count too."""
     runs, tools, delegates = set[tuple[str, int]](), set[str](), set[object]()
-    memory = agent.memory
+    memory, while_tainted = agent.memory, set[str]()
     # A block is there to be shown, even while it is empty.
     read = {block.stored_in for block in memory.blocks.values()}
     write = {block.stored_in for block in memory.blocks.values() if block.writable}
@@ -40,6 +40,8 @@ def propose(agent: Agent, calls: Sequence[PastCall]) -> Proposal:
         if call.input.task is None:
             runs.update(ours)
             tools.update((call.tool, *_planned_tools(call)))
+        if call.tainted:
+            while_tainted.add(call.tool)
         if call.tool == DELEGATE and agent_of(call.session) == agent.name and call.arguments:
             delegates.add(call.arguments.get("agent"))
         learnt, user = call.settled.learnt if call.settled else None, call.input.user
@@ -57,6 +59,11 @@ def propose(agent: Agent, calls: Sequence[PastCall]) -> Proposal:
         ("write", memory.write, [scope for scope in memory.write if scope in write]),
     )
     unused = [f"{key}: {each}" for key, now, least in lists for each in now if each not in least]
+    unused += [
+        f"policy.tainted.allow: {allowed}"
+        for allowed in agent.policy.taint_exemptions
+        if not any(covers(allowed, tool) for tool in while_tainted)
+    ]
     tools_, delegates_, read_, write_ = (list(dict.fromkeys(least)) for *_, least in lists)
     return Proposal(agent.name, len(runs), tools_, delegates_, read_, write_, unused)
 

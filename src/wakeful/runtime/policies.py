@@ -11,11 +11,12 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from wakeful.agents.hosting import ASK_HUMAN, Hosted
 from wakeful.agents.runnable import Runnable
 from wakeful.clock import to_datetime
 from wakeful.durations import parse_since, parse_time
 from wakeful.engine import grants
-from wakeful.engine.actions import Authority
+from wakeful.engine.actions import Action, Authority
 from wakeful.engine.authorizing import facts_of, runs_of
 from wakeful.engine.control import CONTROL, FLEET
 from wakeful.engine.events import Input, Origin
@@ -26,7 +27,7 @@ from wakeful.errors import InvalidInput, NotFound
 from wakeful.ledger.ids import parse_id
 from wakeful.ledger.transaction import Transaction
 from wakeful.names import check_label, unknown
-from wakeful.policy.decisions import Allow, Ask, Covering, Decision, Deny, terms_of
+from wakeful.policy.decisions import Allow, Ask, Covering, Decision, Deny, taint_advice, terms_of
 from wakeful.policy.rules import TRIGGER_KINDS
 from wakeful.policy.sequences import advance, governs
 from wakeful.policy.spec import START
@@ -100,7 +101,7 @@ class Policies:
         """Whether a call would be allowed, and why. `trigger` is a trigger's name, or a kind."""
         draft = await self._draft()
         runnable = draft.require(agent)
-        action, policy = runnable.actions.get(check_label("tool", tool)), runnable.policy
+        action, policy = draft.action(runnable, check_label("tool", tool)), runnable.policy
         if not isinstance(
             given := plain("arguments", {} if arguments is None else arguments), dict
         ):
@@ -115,7 +116,7 @@ class Policies:
         origin = replace(_origin(runnable, trigger), channel=channel)
         input_ = Input(0, 0, user and check_label("user", user), origin=origin)
         now = self._parts.clock.now() if at is None else parse_time(at)
-        facts = facts_of(input_, tool, action, given, now, tainted or origin.tainted)
+        facts = facts_of(input_, tool, action, given, now, tainted or origin.tainted, [runnable])
         sessions = [session_under(agent, session)]
 
         def look(tx: Transaction) -> tuple[Decision, Covering | None]:
@@ -123,17 +124,20 @@ class Policies:
             return policy.try_grants(facts, policy.decide(facts), active)
 
         decision, grant = await self._ledger.write(look, actor="")
-        if not isinstance(decision, Deny) and governs(policy.sequence, tool):
-            target = advance(agent, policy.sequence, state, (), tool)
+        if not isinstance(decision, Deny) and governs(policy.sequence, facts.tool):
+            target = advance(agent, policy.sequence, state, (), facts.tool)
             decision, grant = (target, None) if isinstance(target, Deny) else (decision, grant)
         if isinstance(decision, Deny) and action is None and tool not in draft.project.code.tools:
             advice = unknown("tool", tool, runnable.actions.keys() & {*runnable.definition.tools})
             decision = replace(decision, reason=f"{decision.reason} ({advice})")
+        reason = _reason(decision, grant, user)
+        if isinstance(decision, Ask) and policy.asks_for_taint(facts):
+            reason += f". {taint_advice(facts.tool, [agent])}"
         plan = await applying.apply(self._ledger, draft.project, plan_only=True)
         return Explanation(
             _WORDS[type(decision)],
             decision.rule,
-            _reason(decision, grant, user),
+            reason,
             grant_id(self._ledger.id_of(GRANTS, agent), grant.id) if grant else None,
             not plan.policies_changed and agent not in (*plan.added, *plan.changed),
         )
@@ -141,7 +145,7 @@ class Policies:
     async def test(self, *, since: Since = None) -> Replayed:
         """Replay past calls against the project's policy, and list those it decides otherwise."""
         start, draft = self._moment(since), await self._draft()
-        moments = await past_calls(self._ledger, start)
+        moments = await draft.past_calls(start)
         replay = _Replay(draft, await self._grants_of([call for call, _ in moments]))
         count, changed = 0, []
         for index, (call, ends) in enumerate(moments):
@@ -159,8 +163,9 @@ class Policies:
 
     async def learn(self, agent: str, *, since: Since = None) -> Proposal:
         """The least of its tools, delegates and memory scopes that its past runs needed."""
-        start, definition = self._moment(since), (await self._draft()).require(agent).definition
-        moments = await past_calls(self._ledger, start)
+        start, draft = self._moment(since), await self._draft()
+        definition = draft.require(agent).definition
+        moments = await draft.past_calls(start)
         return learning.propose(
             definition, [c for c, ends in moments if not ends and c.at >= start]
         )
@@ -196,6 +201,21 @@ class _Draft:
         runnable = self.parts.catalog.runnable(self.project.agents[name], task)
         return dataclasses.replace(runnable, book=self._book)
 
+    async def past_calls(self, since: int) -> list[tuple[PastCall, bool]]:
+        """Each under its tool's current name."""
+        moments = await past_calls(self.parts.ledger, since)
+        tools = self.project.code.tools_by_any_name
+        for call, _ in moments:
+            call.tool = tools[call.tool].name if call.tool in tools else call.tool
+        return moments
+
+    def action(self, agent: Runnable, tool: str) -> Action | None:
+        """A hosted agent's tools are in its workflow, and not among the project's."""
+        hosting = self.project.code.hosting(agent.definition)
+        if agent.hosted and hosting is not None and tool != ASK_HUMAN:
+            return Hosted(tool, hosting, self.parts.ledger, lambda call: None)
+        return agent.actions.get(tool)
+
     def require(self, name: str) -> Runnable:
         if (runnable := self.agent(name, None)) is None:
             raise NotFound(unknown("agent", name, self.project.agents))
@@ -216,13 +236,15 @@ class _Replay:
             return None
         runs, own = runs_of(call.session, call.input), agent_of(call.session)
         agent = self._draft.agent(own, call.input.task)
-        action = agent.actions.get(call.tool) if agent else None
-        facts = facts_of(call.input, call.tool, action, call.arguments, call.at, call.tainted)
+        action = self._draft.action(agent, call.tool) if agent else None
         decisions: list[Decision] = []
         inherits = action is None or action.authority is Authority.LINEAGE
         above = call.input.parent.lineage if inherits and call.input.parent else ()
         # A task changes what its own agent may call, and not what those above it may.
         authorities = [(own, call.input.task), *((name, None) for name in above)]
+        agents = [each for name, task in authorities if (each := self._draft.agent(name, task))]
+        circumstances = (call.at, call.tainted, agents)
+        facts = facts_of(call.input, call.tool, action, call.arguments, *circumstances)
         for (name, task), run in zip(authorities, runs, strict=False):
             if (agent := self._draft.agent(name, task)) is None:
                 return Deny(f"{name}:removed", "the agent is no longer in the project")

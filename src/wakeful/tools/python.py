@@ -13,10 +13,12 @@ from typing import Any, Self
 import msgspec
 
 from wakeful.engine.actions import Call, External, Failed, NotDone, Outcome, Succeeded, Unsure
+from wakeful.engine.events import EffectClass
 from wakeful.engine.sessions import run_id
 from wakeful.errors import InvalidInput
 from wakeful.policy.credentials import CredentialUnavailable
 from wakeful.policy.vault import Secret, Vault
+from wakeful.tools.failures import Doubt, doubt_after
 from wakeful.tools.function import Done, OutcomeUnknown, Tool, ToolContext, context_parameters
 from wakeful.tools.granted import granted, require_credential
 from wakeful.tools.threads import in_thread
@@ -87,16 +89,11 @@ class PythonTool(External):
             self._on_call(call)
         try:
             result = await self._invoke(self.tool.function, self._bind(call), call)
-        except OutcomeUnknown as error:
-            return Unsure(
-                self._vault.redact(str(error))[:LONGEST_ERROR] or "the tool could not tell"
-            )
         except asyncio.CancelledError:
             raise
         except BaseException as error:  # Even sys.exit() in a tool must not stop the worker.
             log.debug("%s raised:\n%s", self.name, self._vault.redact(traceback.format_exc()))
-            final = isinstance(error, InvalidInput)
-            return Failed(describe(error, self._vault.redact), final=final)
+            return outcome_of(error, call.effect.effect, self._vault.redact)
         return self._succeeded(result)
 
     async def reconcile(self, call: Call) -> Outcome:
@@ -127,12 +124,8 @@ class PythonTool(External):
         try:
             values = {"result": self.tool.result.load(result), **self._bind(original)}
             await self._invoke(function, taken_by(function, values), original)
-        except OutcomeUnknown as error:
-            return Unsure(
-                self._vault.redact(str(error))[:LONGEST_ERROR] or "its undo could not tell"
-            )
         except (Exception, SystemExit) as error:
-            return Failed(describe(error, self._vault.redact))
+            return outcome_of(error, call.effect.effect, self._vault.redact)
         return Succeeded()
 
     def _bind(self, call: Call) -> dict[str, Any]:
@@ -175,7 +168,8 @@ class PythonTool(External):
                 raise found
             return found
 
-        place = (call.agent, call.session, run_id(call.stream, call.input.run), self._folder)
+        agent, session = map(call.renames.current, (call.agent, call.session))
+        place = (agent, session, run_id(call.stream, call.input.run), self._folder)
         return ToolContext(call.idempotency_key, call.input.user, *place, read)
 
 
@@ -183,6 +177,22 @@ def taken_by(function: Callable[..., Any], values: dict[str, Any]) -> dict[str, 
     takes = inspect.signature(function).parameters
     everything = any(parameter.kind is parameter.VAR_KEYWORD for parameter in takes.values())
     return {name: value for name, value in values.items() if everything or name in takes}
+
+
+def outcome_of(
+    error: BaseException, effect: EffectClass, redact: Callable[[str], str] = str
+) -> Failed | Unsure:
+    """What an exception from the operator's code makes of its call."""
+    reason, final = describe(error, redact), isinstance(error, InvalidInput)
+    if isinstance(error, OutcomeUnknown):
+        reason = redact(str(error))[:LONGEST_ERROR] or "it could not tell"
+    elif effect == "read":
+        return Failed(reason, final=final)
+    if (doubt := doubt_after(error)) is Doubt.NONE:
+        return Failed(reason, final=final)
+    if final and effect == "idempotent":
+        return Failed(f"{reason}; it may have taken effect", "unknown", final=True)
+    return Unsure(reason, may_land=doubt is Doubt.UNANSWERED)
 
 
 def describe(error: BaseException, redact: Callable[[str], str] = str) -> str:

@@ -4,7 +4,7 @@ import asyncio
 import codecs
 import functools
 import ssl
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from email.message import Message
 from typing import Any, Literal
@@ -18,9 +18,10 @@ from wakeful.agents.sandboxed.sandboxes import Sandboxes
 from wakeful.agents.sandboxed.spec import HTTP
 from wakeful.durations import MINUTE, SECOND, format_duration
 from wakeful.engine.actions import Call, Failed, NotDone, Outcome, Succeeded, Unsure
+from wakeful.engine.authorizing import facts_of
 from wakeful.errors import InvalidInput, WakefulError
 from wakeful.names import quoted
-from wakeful.sandbox.allowing import PORTS, Resolve, admit
+from wakeful.sandbox.allowing import PORTS, Resolve, admit, listed
 from wakeful.sandbox.redacting import Redactor
 from wakeful.sandbox.spec import MB, SandboxSpec
 
@@ -59,6 +60,10 @@ class _Request:
         path = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
         return quote(path, safe="%/?:@!$&'()*+,;=[]", errors="replace")
 
+    def carries_credential(self, spec: SandboxSpec) -> bool:
+        entry = listed(spec.network, *self.origin[1:])
+        return entry is not None and entry.credential is not None
+
     def redirected(self, status: int, location: str) -> "_Request":
         following = replace(self, url=urljoin(self.url, location))
         if status in (301, 302, 303) and self.method not in _READS:
@@ -87,6 +92,21 @@ class Http(ExternalBuiltIn):
         hosts = ", ".join(entry.host for entry in self._spec.network)
         return f"{super().description} It can reach only {hosts}."
 
+    def is_sensitive(self, arguments: Mapping[str, Any]) -> bool:
+        if "url" not in arguments:  # `policy explain` may ask about the tool alone.
+            return any(entry.credential for entry in self._spec.network)
+        try:
+            return _Request("GET", arguments["url"], {}, None).carries_credential(self._spec)
+        except InvalidInput:
+            return False  # The call fails on this too, before it sends anything.
+
+    def _needs_approval(self, call: Call, url: str) -> bool:
+        """Whether `tainted: actions` would ask about this URL, and has not asked about the call."""
+        circumstances = (call.effect.at, call.knowledge.tainted, call.authorities)
+        facts = facts_of(call.input, self.name, self, {"url": url}, *circumstances)
+        asks = any(agent.policy.asks_for_taint(facts) for agent in call.authorities)
+        return asks and not self.is_sensitive(call.arguments)
+
     async def perform(
         self,
         call: Call,
@@ -97,10 +117,12 @@ class Http(ExternalBuiltIn):
     ) -> Outcome:
         """Make an HTTP request. Any credential that the host needs is added for you."""
         spec = self._sandboxes.spec_for(call.session, call.input)
-        visit = _Visit(spec, self._sandboxes.resolver(call))
+        visit = _Visit(
+            spec, self._sandboxes.resolver(call), functools.partial(self._needs_approval, call)
+        )
         try:
             async with asyncio.timeout(spec.time / SECOND):
-                return Succeeded(await visit.follow(_Request(method, url, headers or {}, body)))
+                return await visit.follow(_Request(method, url, headers or {}, body))
         except TimeoutError:
             reason, code = f"no whole answer came within {format_duration(spec.time)}", "timeout"
         except h11.ProtocolError:
@@ -123,22 +145,31 @@ class Http(ExternalBuiltIn):
 
 
 class _Visit:
-    def __init__(self, spec: SandboxSpec, resolve: Resolve) -> None:
-        self._spec, self._resolve = spec, resolve
+    def __init__(
+        self, spec: SandboxSpec, resolve: Resolve, needs_approval: Callable[[str], bool]
+    ) -> None:
+        self._spec, self._resolve, self._needs_approval = spec, resolve, needs_approval
         self._secrets: list[str] = []
         self.sent = False
         # The latest whole reply, and whether a request that may change something followed it.
         self.last: dict[str, Any] | None = None
         self.wrote_last = False
 
-    async def follow(self, request: _Request) -> dict[str, Any]:
+    async def follow(self, request: _Request) -> Succeeded | Unsure:
         for _ in range(MOST_REDIRECTS + 1):
             reply = self.last = await self._exchange(request)
             self.wrote_last = False
+            if reply["status"] >= 500 and request.method not in _READS:
+                answer = f"the server answered HTTP {reply['status']}: {reply['body']:.500}"
+                return Unsure(answer.removesuffix(": "))
             location = reply["headers"].get("location")
             if reply["status"] not in (301, 302, 303, 307, 308) or not location:
-                return reply
+                is_rejected = reply["status"] >= 400 and request.method not in _READS
+                return Succeeded(reply, code="rejected" if is_rejected else None)
             request = request.redirected(reply["status"], location)
+            if self._needs_approval(request.url):
+                reason = "that host gets a credential, which needs approval; request it yourself"
+                return Succeeded(reply | {"not_followed": reason})
         raise InvalidInput(f"it was redirected more than {MOST_REDIRECTS} times")
 
     async def _exchange(self, request: _Request) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """`run_python` and `shell`: lay the workspace out, run in the sandbox, and keep what changed."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -58,6 +58,10 @@ class _Running(ExternalBuiltIn):
         partial = " It is a subset of Python, with few modules." * (self._spec.tier == "python")
         return f"{super().description} {reach}{partial}"
 
+    def is_sensitive(self, arguments: Mapping[str, Any]) -> bool:
+        # Its code may reach any listed host, and the proxy adds that host's credential.
+        return self.untrusted and any(entry.credential for entry in self._spec.network)
+
     async def _run(self, call: Call, run: Run) -> Outcome:
         spec, clock = self._sandboxes.spec_for(call.session, call.input), self._ledger.clock
         asked = clock.now()
@@ -88,7 +92,9 @@ class _Running(ExternalBuiltIn):
             except StoreError as error:
                 return (Unsure if call.effect.effect == "once" else NotDone)(str(error))
         result = {"status": ran.status, "stdout": ran.stdout, "stderr": ran.stderr}
-        result |= {"stopped": f"it passed the limit on {ran.limit}"} if ran.limit else {}
+        if ran.limit:
+            sent = "; what it had sent may have taken effect" if self.untrusted else ""
+            result["stopped"] = f"it passed the limit on {ran.limit}{sent}"
         learnt = None if view.known == NOTHING else view.known
         return Succeeded(result | kept, learnt=learnt, sources=view.sources)
 

@@ -26,8 +26,8 @@ from wakeful.ledger import content
 from wakeful.ledger.events import Unreadable
 from wakeful.ledger.store import Ledger
 from wakeful.names import unknown
-from wakeful.tools.function import OutcomeUnknown, check_timeout
-from wakeful.tools.python import LONGEST_ERROR, describe
+from wakeful.tools.function import check_timeout
+from wakeful.tools.python import describe, outcome_of
 from wakeful.tools.values import Typed, to_json
 
 GRAPH = "(graph)"
@@ -49,7 +49,7 @@ def as_workflow(
     input: Callable[[Context, Any], Any] | None = None,
     output: Callable[[Any], Any] | None = None,
     context: Callable[[Context], Any] | None = None,
-    effect: Literal["idempotent", "once"] = "idempotent",
+    effect: Literal["idempotent", "once"] = "once",
     timeout: str | timedelta = "1h",
     expires: str | timedelta = "7d",
 ) -> Workflow[..., Any]:
@@ -61,7 +61,7 @@ def as_workflow(
         input: Makes the graph's input from `ctx` and the message.
         output: Makes the run's output from the graph's.
         context: Makes the graph's runtime context from `ctx`, again whenever a run resumes.
-        effect: After a crash, `idempotent` runs the unfinished nodes again. `once` asks first.
+        effect: After a crash, `once` asks a person. `idempotent` runs the unfinished nodes again.
         timeout: How long the graph may run between two interrupts.
         expires: How long an interrupt waits for its answer.
     """
@@ -121,13 +121,11 @@ class _Host:
                 return Failed(reason, "conflict")
             graph = self._options.graph.copy({"checkpointer": saver})
             return await self._invoke(graph, saver, call, answers, cleared)
-        except OutcomeUnknown as error:
-            return Unsure(str(error)[:LONGEST_ERROR] or "a node could not tell")
         except (Exception, SystemExit) as error:
             if isinstance(error, StoreError) and not isinstance(error, Unreadable):
                 # As at a crash, a node may have acted and its checkpoint is lost.
                 return (Unsure if call.effect.effect == "once" else NotDone)(str(error))
-            return Failed(describe(error))
+            return outcome_of(error, call.effect.effect)
 
     async def _invoke(
         self, graph: Graph, saver: Saver, call: Call, answers: dict[str, Any], cleared: int

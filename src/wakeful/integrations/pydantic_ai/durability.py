@@ -117,7 +117,11 @@ class _Relay(FunctionToolset[Any]):
         self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
     ) -> Any:
         toolset, original = self._target
-        return await toolset.call_tool(name, tool_args, ctx, original)
+        try:
+            return await toolset.call_tool(name, tool_args, ctx, original)
+        except Exception as error:
+            units.RAISED.get([]).append(error)
+            raise
 
 
 class _Backend(DurableOperationBackend[None]):

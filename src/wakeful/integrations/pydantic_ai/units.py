@@ -3,6 +3,7 @@
 import dataclasses
 import re
 from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
 from typing import Any
 
 from pydantic_ai import ModelAPIError, ModelHTTPError, ToolFailed, UserError
@@ -15,11 +16,11 @@ from wakeful.agents.hosting import ASK_HUMAN
 from wakeful.agents.sandboxed.spec import SANDBOXED_TOOLS
 from wakeful.agents.window.items import FRAME
 from wakeful.engine.actions import Call, Failed, Outcome, Succeeded, Unsure
-from wakeful.engine.events import Estimate, Used
+from wakeful.engine.events import EffectClass, Estimate, Used
 from wakeful.integrations.pydantic_ai.guest import CHANGED, Guest, Unit
 from wakeful.ledger import content
-from wakeful.tools.function import OutcomeUnknown
-from wakeful.tools.python import LONGEST_ERROR, describe
+from wakeful.tools.failures import doubt_after
+from wakeful.tools.python import describe, outcome_of
 from wakeful.tools.values import Typed, Unstorable, as_argument
 
 REQUEST = "(model request)"
@@ -27,6 +28,9 @@ OPERATION = "(operation)"
 
 Handler = Callable[[Any], Awaitable[Any]]
 Dump = Callable[[Any], Any]
+
+RAISED: ContextVar[list[Exception]] = ContextVar("raised")
+"""What the tool has raised. The library turns some errors into results, and drops their causes."""
 
 # A tool's result is kept as itself, so that `resolve --done` can give one. What needs more than
 # that, such as a result that comes with a message for the model, is kept under this key.
@@ -37,8 +41,6 @@ _OTHER_ENDS = ("approval_required", "call_deferred", "validation_error", "run_ca
 _TOOL_NAME = re.compile(r"[\w.:-]{1,128}", re.ASCII)
 # Wakeful would take a tool with one of these names for its own, and reconcile or sandbox it so.
 _RESERVED = (ASK_HUMAN, *SANDBOXED_TOOLS)
-# The library's own `timeout` asks the model to try again, as if the tool had not acted.
-_TIMED_OUT = re.compile(r"Timed out after \S+ seconds\.")
 # What a file or an image in a message counts as. Its bytes say little about its tokens.
 _MEDIA_TOKENS = 1000
 _MODEL_ERROR = "model_error"
@@ -54,14 +56,13 @@ async def call_tool(
     guest: Guest, key: str, params: ToolsetCallToolParams, handler: Handler, dump: Dump
 ) -> Any:
     async def work(call: Call) -> Outcome:
+        RAISED.set(raised := list[Exception]())
         try:
             result = await handler(params)
-        except OutcomeUnknown as error:
-            return Unsure(str(error)[:LONGEST_ERROR] or "the tool could not tell")
         except (Exception, SystemExit) as error:
-            return Failed(describe(error))
+            return outcome_of(error, call.effect.effect)
         try:
-            return _outcome_of(dump(result), once=call.effect.effect == "once")
+            return _outcome_of(dump(result), call.effect.effect, raised)
         except Exception as error:
             lost = f"its result is lost: {describe(error)}"
             if call.effect.effect == "read":
@@ -83,11 +84,15 @@ async def call_tool(
     return value[_WRAPPED] if _is_wrapped(value) else {"kind": "tool_return", "result": value}
 
 
-def _outcome_of(payload: dict[str, Any], *, once: bool) -> Outcome:
-    if (kind := payload["kind"]) in _REFUSALS:
-        if once and _TIMED_OUT.fullmatch(payload["message"]):
-            return Unsure(payload["message"].lower().removesuffix("."), "timeout")
-        return Failed(payload["message"], kind, final=True)
+def _outcome_of(payload: dict[str, Any], effect: EffectClass, raised: list[Exception]) -> Outcome:
+    kind = payload["kind"]
+    # The library's own `timeout`, like many tools, asks the model to try again after an error.
+    is_open = effect != "read" and kind != "tool_return" and any(map(doubt_after, raised))
+    if is_open and effect == "once":
+        return Unsure(describe(raised[-1]))
+    if kind in _REFUSALS:
+        note = " It may have taken effect." if is_open else ""
+        return Failed(payload["message"] + note, kind, final=True)
     if kind in _OTHER_ENDS:
         return Failed(content.encode(payload).decode(), kind, final=True)
     extras = any(value for name, value in payload.items() if name not in ("kind", "result"))

@@ -32,6 +32,11 @@ class Listed(Struct, frozen=True, omit_defaults=True):
         stated = options.stated_effect(self.name)
         return stated or (self.hinted if options.trust_hints else "once")
 
+    def is_sensitive(self, options: Options) -> bool:
+        """`readOnlyHint` is believed for this alone, unless `effects` names the tool otherwise."""
+        hinted = self.hinted == "read" and self.name not in options.effects
+        return not hinted and self.effect(options) != "read"
+
 
 @event_type("mcp.listed")
 class ToolsListed(EventData, frozen=True):

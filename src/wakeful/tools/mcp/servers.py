@@ -102,7 +102,7 @@ class Servers:
         link = self._link(tool.server)
         with link.in_use():
             connection = await link.connection((deadline - clock.now()) * STARTING_SHARE / 1000)
-            if refusal := tool.refusal(connection.tools):
+            if refusal := tool.refusal(connection.tools, tainted=call.knowledge.tainted):
                 return Failed(f'"{tool.name}" was not called: {refusal}', "changed")
             try:
                 return await connection.call(tool.listed.name, call.arguments, call.idempotency_key)
@@ -168,13 +168,18 @@ class ServerTool(External):
             raise InvalidInput("; ".join(": ".join(filter(None, fault)) for fault in faults))
         return plain
 
-    def refusal(self, today: list[Listed]) -> str | None:
+    def is_sensitive(self, arguments: Mapping[str, Any]) -> bool:
+        return self.listed.is_sensitive(self._options)
+
+    def refusal(self, today: list[Listed], *, tainted: bool) -> str | None:
         """Why the tool that the server has now is not the one that was allowed."""
         now = next((each for each in today if each.name == self.listed.name), None)
         if now is None:
             return "its server no longer has it"
         if _SAFEST_FIRST.index(now.effect(self._options)) > _SAFEST_FIRST.index(self.effect):
             return f'its server no longer calls it "{self.effect}"; run `wakeful apply`'
+        if tainted and now.is_sensitive(self._options) and not self.is_sensitive({}):
+            return "its server no longer says that it only reads; run `wakeful apply`"
         return None
 
     async def execute(self, call: Call) -> Outcome:

@@ -2,6 +2,7 @@
 
 from fastapi import Response
 
+from wakeful.policy.decisions import taint_advice
 from wakeful.runtime.views import paging
 from wakeful.runtime.views import session as sessions
 from wakeful.server.console.visit import Visit
@@ -33,5 +34,6 @@ async def call(visit: Visit) -> Response:
         this=found,
         is_question=found.asked is not None and terms is None,
         refusal=terms.refusal(visit.who.user, escalated=found.escalated) if terms else None,
+        advice=taint_advice(found.effect.tool, terms.taint_agents) if terms else None,
         cause=await visit.runtime.why(found.effect.id, limit=40),
     )

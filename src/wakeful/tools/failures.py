@@ -1,0 +1,127 @@
+"""What an exception from a tool says about its action: that it did not happen, or that it may have.
+
+No client library is imported here, and no message is read. An error is known by the names of its
+classes, by the status or code that it carries, and by the library function that it came through.
+"""
+
+import inspect
+import sys
+import traceback
+from collections.abc import Iterator
+from enum import Enum, IntEnum, auto
+from types import FrameType
+
+from wakeful.errors import InvalidInput
+from wakeful.tools import clients
+from wakeful.tools.function import OutcomeUnknown
+
+
+class Doubt(IntEnum):
+    """How open an error leaves its action's outcome."""
+
+    NONE = 0
+    # The other system has finished with the request, and may have acted on it.
+    ANSWERED = 1
+    # No answer came, so the other system may even act later.
+    UNANSWERED = 2
+
+
+class _Sign(Enum):
+    """What one exception says, apart from those that it wraps."""
+
+    NOT_SENT = auto()
+    REFUSED = auto()
+    SERVER_ERROR = auto()
+    NO_ANSWER = auto()
+
+
+_DOUBTS = {_Sign.SERVER_ERROR: Doubt.ANSWERED, _Sign.NO_ANSWER: Doubt.UNANSWERED}
+# With these a proxy says that it gave up on a server, which may still be working.
+_GATEWAY_STATUSES = (502, 504, 520, 524)
+
+
+def doubt_after(error: BaseException) -> Doubt:
+    """The greatest doubt that the error, or any that led to it, leaves."""
+    if isinstance(error, InvalidInput) and error.__suppress_context__ and not error.__cause__:
+        return Doubt.NONE
+    # The host program may itself be running inside an `except` block.
+    callers = {frame for frame, _ in traceback.walk_stack(inspect.currentframe())}
+    doubt, seen = Doubt.NONE, {id(error)}
+    # Each error comes with whether a later one is a plain failure, and is a part of that failure.
+    ahead = [(error, False, False)]
+    while ahead:
+        each, before_failure, is_part = ahead.pop()
+        sign = None if is_part else _sign_of(each)
+        # A read that went wrong has no bearing on the action that then plainly failed.
+        if sign in _DOUBTS and not (before_failure and clients.is_read(each)):
+            doubt = max(doubt, _DOUBTS[sign])
+        failed = sign in (_Sign.NOT_SENT, _Sign.REFUSED)
+        for inner in _wrapped_by(each):
+            if id(inner) not in seen and _catcher(inner) not in callers:
+                seen.add(id(inner))
+                inner_is_part = (failed or is_part) and _was_caught_by_a_client(inner)
+                ahead.append((inner, before_failure or failed, inner_is_part))
+    return doubt
+
+
+def _sign_of(error: BaseException) -> _Sign | None:
+    if isinstance(error, OutcomeUnknown):
+        return _Sign.SERVER_ERROR
+    if _was_not_sent(error):
+        return _Sign.NOT_SENT
+    if clients.is_unreadable_reply(error):
+        return _Sign.SERVER_ERROR
+    if (status := clients.status_of(error)) is not None and status >= 400:
+        return _sign_of_status(status)
+    if (is_open := clients.is_open_by_code(error)) is not None:
+        return _Sign.NO_ANSWER if is_open else _Sign.REFUSED
+    if clients.is_timeout_or_lost_connection(error):
+        return _Sign.NOT_SENT if _wraps_a_failure_to_send(error) else _Sign.NO_ANSWER
+    # Some clients only return a 5xx, and the tool then raises an error of its own.
+    statuses = [status for status in clients.statuses_held_by(error) if status >= 500]
+    return _sign_of_status(statuses[0]) if statuses else None
+
+
+def _sign_of_status(status: int) -> _Sign:
+    if status < 500:
+        return _Sign.REFUSED
+    return _Sign.NO_ANSWER if status in _GATEWAY_STATUSES else _Sign.SERVER_ERROR
+
+
+def _was_not_sent(error: BaseException) -> bool:
+    return clients.is_failure_to_connect(error) or clients.arose_before_sending(error)
+
+
+def _wraps_a_failure_to_send(error: BaseException) -> bool:
+    """Many clients raise one error for any trouble with the network, around a more exact one."""
+    package, seen, ahead = clients.package_of(type(error)), {id(error)}, [error]
+    while ahead:
+        for inner in _wrapped_by(ahead.pop()):
+            if id(inner) not in seen and _was_caught_by_a_client(inner, package):
+                if _was_not_sent(inner):
+                    return True
+                seen.add(id(inner))
+                ahead.append(inner)
+    return False
+
+
+def _wrapped_by(error: BaseException) -> Iterator[BaseException]:
+    """Even a context that `from None` hides, since that only tidies the traceback."""
+    members = error.exceptions if isinstance(error, BaseExceptionGroup) else ()
+    # Attributes such as `URLError.reason`, and SQLAlchemy's `orig`.
+    held = (*error.args, *vars(error).values())
+    for inner in (error.__cause__, error.__context__, *members, *held):
+        if isinstance(inner, BaseException):
+            yield inner
+
+
+def _catcher(error: BaseException) -> FrameType | None:
+    return error.__traceback__.tb_frame if error.__traceback__ else None
+
+
+def _was_caught_by_a_client(error: BaseException, *packages: str) -> bool:
+    """If so it is a detail of the client's own error. One that the tool caught is another event."""
+    if (frame := _catcher(error)) is None:
+        return clients.package_of(type(error)) in clients.PACKAGES
+    package = clients.module_of(frame).partition(".")[0]
+    return package in (*clients.PACKAGES, *packages) or package in sys.stdlib_module_names
