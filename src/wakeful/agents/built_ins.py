@@ -20,6 +20,7 @@ from wakeful.agents.window.history import SearchHistory
 from wakeful.agents.window.offer import FindTools
 from wakeful.engine.actions import Action
 from wakeful.engine.sessions import GATES
+from wakeful.memory import facts
 from wakeful.memory import tools as memory
 from wakeful.memory.briefing import Briefing
 from wakeful.memory.saving import Extract, Save
@@ -45,8 +46,10 @@ def tools_for(
     """Those that an agent may have. `own` holds what it ends up with, once that is known."""
     ledger = access.ledger
     most = agent.context.result_tokens - 50 if agent.workflow is None else None
+    form = facts.brief if agent.workflow is None else facts.whole
     return [
-        *(memory.Remember(derived=task is not None), memory.Recall(ledger, search)),
+        memory.Remember(derived=task is not None, form=form),
+        memory.Recall(ledger, search, form),
         *(memory.EditBlock(current.memory), memory.NoteDecision(), memory.FlagConflict()),
         *(Sleep(), WaitFor(), AskHuman(), Delegate(agent.delegates), PublishEvent()),
         *(ScheduleWakeup(current.max_wakeups), ListWakeups(), CancelWakeup()),

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from wakeful.conditions import render, variables_of
 from wakeful.engine.actions import Agent, Call
 from wakeful.errors import InvalidInput
+from wakeful.ledger.transaction import Transaction
+from wakeful.memory.privacy import Privacy
 from wakeful.memory.reading import Reader
 from wakeful.memory.spec import SESSION_SCOPE, check_scope
 from wakeful.names import quoted
@@ -43,6 +45,19 @@ def stream_name(scope: str, session: str) -> str:
 def reader_of(call: Call) -> Reader:
     user = call.input.user
     return Reader(scopes_of(call.authorities, call.session, user, write=False), user)
+
+
+def privacy_of(tx: Transaction, call: Call) -> Privacy:
+    if (user := call.input.user) is None:
+        return Privacy(tx)
+    listed = (
+        (each, agent.name)
+        for agent in call.authorities
+        for each in (*agent.scopes(write=False), *agent.scopes(write=True))
+    )
+    # A template that gives a scope only when there is a user gives that user's scope.
+    own = (resolve(each, name, user) for each, name in listed if not resolve(each, name, None))
+    return Privacy(tx, dict.fromkeys(filter(None, own), user))
 
 
 def require(call: Call, scope: str | None, *, write: bool) -> str:

@@ -8,8 +8,8 @@ from wakeful.engine.actions import Authority, Call, External, Outcome
 from wakeful.engine.events import Delivery
 from wakeful.engine.knowledge import Sighting
 from wakeful.ledger.store import Ledger
-from wakeful.memory import access
-from wakeful.memory.events import MEMORY, line_of
+from wakeful.memory import access, keys
+from wakeful.memory.events import MEMORY
 from wakeful.memory.facts import indented, marks
 from wakeful.memory.reading import Found, Reader, View
 from wakeful.memory.search import Search
@@ -51,10 +51,13 @@ class Briefing(External):
             found, last_seen = list[Found](), 0
             if scope := access.resolve(block.stored_in, call.agent, call.input.user):
                 scope = access.stream_name(scope, call.session)
-                line = line_of(self._ledger.id_of(MEMORY, scope), BLOCK_KEY + name)
-                found = await View(self._ledger, [scope], reader).get(BLOCK_KEY + name)
-                last_seen = max((s.fact for s in call.knowledge.seen if s.line == line), default=0)
-                # Two sessions that both fill an empty block are in conflict too.
+                view = View(self._ledger, [scope], reader)
+                found = await view.on_lines(known := await view.lines(BLOCK_KEY + name))
+                seen = (s for s in call.knowledge.seen if s.line and s.line.startswith((*known,)))
+                last_seen = max((each.fact for each in seen), default=0)
+                # Two sessions that both fill an empty block are in conflict too. A block's name is
+                # part of the agent's definition, so its plain digest gives no content away.
+                line = keys.format_1_line(self._ledger.id_of(MEMORY, scope), BLOCK_KEY + name)
                 absent += [Sighting(scope, 0, line)] * (not found)
             for each in found:
                 text = indented(clip(each.fact.text, block.max_tokens))

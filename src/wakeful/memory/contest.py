@@ -61,6 +61,20 @@ def _own(earlier: Record, new: Record) -> bool:
     return bool(earlier.run and new.run and earlier.run[0] == new.run[0])
 
 
+def hides(later: Record, earlier: Record) -> bool:
+    """Whether a reader who may see both facts is shown only the later one.
+
+    Facts of one key with different audiences never supersede each other, since each has readers
+    who may not see the other.
+    """
+    if later.line != earlier.line or later.audience == earlier.audience:
+        return False
+    if later.rank != earlier.rank:
+        return later.rank > earlier.rank
+    # What one user's run tells everyone does not correct what is another user's own.
+    return not earlier.audience or later.user is None or later.user in earlier.audience
+
+
 def corrects(new: Record, old: Record) -> bool:
     """Whether a statement that is made again says something new about itself."""
     if (old.kind, old.valid_from, old.valid_until) != (new.kind, new.valid_from, new.valid_until):

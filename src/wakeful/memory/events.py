@@ -43,12 +43,12 @@ class Record(Value, frozen=True):
     trust: Trust
     status: Status
     kind: FactKind = "semantic"
-    # A digest of its key.
+    # What stands for its key; see `keys.py`.
     line: bytes | None = None
     user: str | None = None
     run: Position | None = None
     tainted: bool = False
-    # What a reader must also be allowed, for a fact that the runtime derived: scopes, and `@USER`.
+    # What a reader must also be allowed: scopes, and `@USER`.
     needs: tuple[str, ...] = ()
     valid_from: int | None = None
     valid_until: int | None = None
@@ -65,6 +65,15 @@ class Record(Value, frozen=True):
     repeats: int | None = None
     original: Place | None = None
     copies: tuple[Place, ...] = ()
+    # The users whom its `needs` restrict it to, where others share its scope.
+    audience: tuple[str, ...] = ()
+
+    @property
+    def slot(self) -> bytes | None:
+        """Its key for its audience. Only the facts of one slot replace or dispute each other."""
+        if self.line is None or not self.audience:
+            return self.line
+        return self.line + fingerprint(self.audience)
 
     @property
     def rank(self) -> int:
@@ -121,9 +130,14 @@ class FactUnshared(FactChanged, frozen=True):
 
 @event_type("key.moved")
 class KeyMoved(EventData, frozen=True):
-    """The live facts of one key. Several are disputed, or are valid at different times."""
+    """The live facts of one slot. Several are disputed, or are valid at different times."""
 
     live: tuple[int, ...]
+
+
+@event_type("key.named")
+class KeyNamed(KeyMoved, frozen=True):
+    """It follows the first fact of a key, and its content is the key's digest in hexadecimal."""
 
 
 @event_type("scope.crowded")
@@ -214,13 +228,11 @@ def statement_key(statement: Statement, needs: tuple[str, ...]) -> bytes:
 
 
 def _content_key(event: Event) -> bytes | None:
+    if isinstance(event.data, KeyNamed):
+        return bytes.fromhex(event.read(str))
     if not isinstance(event.data, FactRemembered):
         return None
     return statement_key(event.read(Statement), event.data.record.needs)
-
-
-def line_of(scope: int, key: str) -> bytes:
-    return fingerprint("key", scope, key)
 
 
 def record_key(fact: int) -> bytes:

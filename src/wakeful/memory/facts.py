@@ -1,6 +1,7 @@
 """A fact as people, programs and models see it."""
 
 import dataclasses
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -11,7 +12,7 @@ from wakeful.ledger.ids import public_id
 from wakeful.memory.events import Record, Statement
 
 ERASED = "(erased)"
-_UNTOLD = ("sources", "needs")
+_UNTOLD = ("sources", "needs", "shared_from")
 
 
 @dataclass(frozen=True)
@@ -39,8 +40,9 @@ class Fact:
     sources: tuple[str, ...] = ()
     """The call that wrote it, and the facts that its run had read."""
     needs: tuple[str, ...] = ()
-    """For a derived fact, the other scopes that a reader must have, and `@USER` if it must act
-    for that user."""
+    """The other scopes that a reader must have, and `@USER` if it must act for that user."""
+    shared_from: str | None = None
+    """For a shared copy, the id of the original."""
 
 
 def fact_of(scope: str, event: Event, record: Record, now: int) -> Fact:
@@ -74,13 +76,23 @@ def fact_of(scope: str, event: Event, record: Record, now: int) -> Fact:
             for index, cause in enumerate(event.causes)
         ),
         record.needs,
+        public_id("fact", *event.causes[0]) if record.original else None,
     )
 
 
-def brief(fact: Fact) -> dict[str, Any]:
-    """For an agent: without the fields that say nothing, since each costs tokens."""
+def whole(fact: Fact) -> dict[str, Any]:
+    """For a workflow: every field that differs from its default."""
     values = ((field, getattr(fact, field.name)) for field in dataclasses.fields(fact))
-    return {f.name: value for f, value in values if value != f.default and f.name not in _UNTOLD}
+    return {field.name: value for field, value in values if value != field.default}
+
+
+def brief(fact: Fact) -> dict[str, Any]:
+    """For a model: without the fields that it has no use for, since each costs tokens."""
+    return {name: value for name, value in whole(fact).items() if name not in _UNTOLD}
+
+
+Form = Callable[[Fact], dict[str, Any]]
+"""How an agent is handed a fact: `whole` or `brief`."""
 
 
 def marks(fact: Fact) -> str:

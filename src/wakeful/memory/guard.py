@@ -36,7 +36,7 @@ def staleness(tx: Transaction, known: Knowledge, reader: Reader, began: int) -> 
             return
         if record.holds(tx.now):
             return
-        current = {f: r for f, r in scope.live_of(record.line).items() if r.holds(tx.now)}
+        current = {f: r for f, r in scope.live_of(record.slot).items() if r.holds(tx.now)}
         if record.status == "evicted" and not (current or lapsed):
             return  # It was dropped for room, and is no less true.
         line += " has expired" if record.status == "live" else f" was {record.status}"

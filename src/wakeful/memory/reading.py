@@ -23,7 +23,9 @@ from wakeful.errors import InvalidInput
 from wakeful.ledger.events import Position, unseal
 from wakeful.ledger.schema import Number, blobs, contents, events, facts, streams
 from wakeful.ledger.store import Ledger
-from wakeful.memory.events import MEMORY, Record, decode_record, line_of, wrapped
+from wakeful.memory import keys
+from wakeful.memory.contest import hides
+from wakeful.memory.events import MEMORY, Record, decode_record, wrapped
 from wakeful.memory.facts import Fact, fact_of
 
 MOST_RESULTS = 1000
@@ -144,14 +146,40 @@ class View:
         self, key: str, as_of: int | None = None, valid_at: int | None = None
     ) -> list[Found]:
         """The facts with this key, by scope. Of disputed ones, the most trusted comes first."""
+        return await self.on_lines(await self.lines(key), as_of, valid_at)
+
+    async def on_lines(
+        self, lines: list[bytes], as_of: int | None = None, valid_at: int | None = None
+    ) -> list[Found]:
         query = self.select(_KEYED, self.current(as_of, valid_at))
-        found = await self.fetch(query, as_of, lines=self._lines(key))
-        order = self.scopes or []
-        return sorted(found, key=lambda f: (order.index(f.position[0]), -f.record.rank, f.position))
+        found, scopes = await self.fetch(query, as_of, lines=lines), self.scopes or []
+
+        def order(each: Found) -> tuple[int, ...]:
+            scope, record = scopes.index(each.position[0]), each.record
+            if self._reader is None:
+                # The operator acts for no one user, so what holds for everyone comes first.
+                return scope, bool(record.audience), -record.rank, each.position[1]
+            return scope, -record.rank, not record.audience, each.position[1]
+
+        if self._reader is not None:
+            found = [f for f in found if not any(_hides(other, f) for other in found)]
+        return sorted(found, key=order)
+
+    async def without_hidden(
+        self, found: list[Found], as_of: int | None, valid_at: int | None
+    ) -> list[Found]:
+        """Leave out what a later fact of the same key, with another audience, has corrected."""
+        lines = list({each.record.line for each in found if each.record.line})
+        if self._reader is None or not lines:
+            return found
+        if self._reader.user is None and not any(each.record.audience for each in found):
+            return found
+        shown = {each.position for each in await self.on_lines(lines, as_of, valid_at)}
+        return [each for each in found if each.record.line is None or each.position in shown]
 
     async def history(self, key: str, limit: int = MOST_RESULTS) -> list[Found]:
         """The latest versions of a key, oldest first."""
-        return (await self.latest(facts.c.line.in_(self._lines(key)), limit=limit))[::-1]
+        return (await self.latest(facts.c.line.in_(await self.lines(key)), limit=limit))[::-1]
 
     async def latest(self, *filters: Filter, limit: int, as_of: int | None = None) -> list[Found]:
         order, limit = (facts.c.at.desc(), facts.c.seq.desc()), check_limit(limit)
@@ -181,8 +209,12 @@ class View:
             known |= {each.position: each for each in await self.at(absent, self.current())}
         return [known[position] for position in dict.fromkeys(wanted) if position in known]
 
-    def _lines(self, key: str) -> list[bytes]:
-        return [line_of(scope, key) for scope in self.scopes or ()]
+    async def lines(self, key: str) -> list[bytes]:
+        return await keys.lines_in(self.ledger, self.scopes or (), key)
+
+
+def _hides(later: Found, earlier: Found) -> bool:
+    return later.position > earlier.position and hides(later.record, earlier.record)
 
 
 # Building a statement takes several times as long as running it, so equal requests share one.
@@ -250,7 +282,7 @@ def check_limit(limit: int) -> int:
 def _sighting(found: Found) -> Sighting:
     fact, record = found.position[1], found.record
     dispute = max(fact, *record.disputed_with) if record.disputed_with else 0
-    return Sighting(found.fact.scope, fact, record.line, record.until, dispute=dispute)
+    return Sighting(found.fact.scope, fact, record.slot, record.until, dispute=dispute)
 
 
 def learnt_from(found: Collection[Found], absent: Sequence[Sighting] = ()) -> Knowledge | None:

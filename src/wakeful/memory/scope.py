@@ -1,37 +1,27 @@
 """The rules by which a scope changes. All of it is part of a decision, so pure."""
 
-import functools
 import json
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 
 from msgspec.structs import replace
 
 from wakeful.engine import topics
-from wakeful.engine.control import control_of
 from wakeful.engine.events import Account, Origin
 from wakeful.engine.knowledge import Knowledge, Sighting
 from wakeful.errors import Conflict, InvalidInput
 from wakeful.ledger.events import Position
 from wakeful.ledger.transaction import Transaction, for_each
 from wakeful.memory import events as ev
+from wakeful.memory import keys
 from wakeful.memory.contest import MOST_RIVALS, contradict, corrects, judge
 from wakeful.memory.events import MEMORY, Record, Statement, Trust, Withdrawal
 from wakeful.memory.facts import Fact, brief, fact_of
-from wakeful.memory.spec import MemorySettings
+from wakeful.memory.privacy import Privacy, settings_of
 from wakeful.names import check_label
 
 LONGEST_FACT = 100_000
 MOST_SCHEDULED = 1000
 MOST_TWINS_PASSED = 8
-
-
-@functools.lru_cache(maxsize=16)
-def _settings(stored: str) -> MemorySettings:
-    return MemorySettings.model_validate_json(stored or "{}")
-
-
-def settings_of(tx: Transaction) -> MemorySettings:
-    return _settings(control_of(tx).state.rules.settings.get("memory", ""))
 
 
 def statement_of(text: str | None, key: str | None, value: object) -> Statement:
@@ -68,12 +58,15 @@ class Scope:
     def fact(self, fact: int) -> Fact:
         return fact_of(self.name, self.stream.event(fact), self.record(fact), self._tx.now)
 
-    def live_of(self, line: bytes | None) -> dict[int, Record]:
-        if line is None or (seq := self.stream.find(line)) is None:
-            return {}
+    def live_of(self, slot: bytes | None) -> dict[int, Record]:
+        return self.records(self._listed(slot))
+
+    def _listed(self, slot: bytes | None) -> tuple[int, ...]:
+        if slot is None or (seq := self.stream.find(slot)) is None:
+            return ()
         moved = self.stream.event(seq).data
         assert isinstance(moved, ev.KeyMoved)
-        return self.records(moved.live)
+        return moved.live
 
     def last_twin(self, fact: int) -> int | None:
         """The latest fact of this scope with the same statement, which may be this one."""
@@ -103,17 +96,27 @@ class Scope:
             latest = None if record.spans and record.status != "quarantined" else record.repeats
         return None
 
-    def _peers(self, line: bytes | None, twin: int | None) -> dict[int, Record]:
+    def _peers(self, slot: bytes | None, twin: int | None) -> dict[int, Record]:
         """The live facts of a key. Without one, only the same statement can be in the way."""
-        if line is None and twin is not None:
+        if slot is None and twin is not None:
             return self.records((twin, *self.record(twin).rivals))
-        return self.live_of(line)
+        return self.live_of(slot)
 
     # Writing.
 
-    def remember(self, said: Statement, new: Record, causes: tuple[Position, ...] = ()) -> int:
-        """Add a fact, whose status says whether it may go live. A repeat adds nothing."""
-        now, line = self._tx.now, None if said.key is None else ev.line_of(self.stream.id, said.key)
+    def remember(
+        self,
+        said: Statement,
+        new: Record,
+        causes: tuple[Position, ...] = (),
+        *,
+        beside: Collection[int] = (),
+    ) -> int:
+        """Add a fact, whose status says whether it may go live. A repeat adds nothing.
+
+        The facts that it stands `beside` stay live, whatever the rule for conflicts says.
+        """
+        now = self._tx.now
         if new.valid_until is not None and new.valid_until <= (new.valid_from or 0):
             raise InvalidInput("a fact's valid time must end after it begins")
         if new.tainted and self.rules.quarantine:
@@ -122,6 +125,7 @@ class Scope:
             new = replace(new, status="scheduled")
             if len(self.stream.state.scheduled) >= MOST_SCHEDULED:
                 raise InvalidInput(f"a scope may have {MOST_SCHEDULED:,} facts yet to be valid")
+        line = None if said.key is None else keys.line_of(self.stream, said.key)
         latest = self.stream.find(ev.statement_key(said, new.needs))
         twin, life = self._live_twin(latest), self.rules.expire_after
         expires_at = new.expires_at or (life and max(now, new.valid_from or 0) + life)
@@ -129,13 +133,22 @@ class Scope:
             if self._repeats(earlier, new):
                 self._extend(earlier, new, expires_at)
                 return earlier
-        new, peers = replace(new, line=line, repeats=latest, expires_at=expires_at), {}
+        fact, peers = self.stream.next_seq, {}
+        audience = new.audience or Privacy(self._tx).audience(self.name, said.key, new.needs)
+        new = replace(new, line=line, repeats=latest, expires_at=expires_at, audience=audience)
         if new.status == "live":
-            peers = self._peers(line, twin)
-            new = judge(self.stream.next_seq, new, peers, twin, self.rules.conflicts, now)
-        elif new.basis in ([f for f, r in self.live_of(line).items() if r.holds(now)] or [0]):
+            peers = self._peers(new.slot, twin)
+            others = {peer: record for peer, record in peers.items() if peer not in beside}
+            new = judge(fact, new, others, twin, self.rules.conflicts, now)
+        elif new.basis in ([f for f, r in self.live_of(new.slot).items() if r.holds(now)] or [0]):
             new = replace(new, basis=None)  # Its author is up to date, so only later writes clash.
-        fact = self.stream.append(ev.FactRemembered(new), said, user=new.user, causes=causes).seq
+        if said.key is not None and line is None:
+            new = replace(new, line=keys.line_at(self.stream.id, fact + 1))
+        key = new.line and keys.latest_key(new.line)
+        self.stream.append(ev.FactRemembered(new), said, user=new.user, key=key, causes=causes)
+        if said.key is not None and line is None:
+            named = ev.KeyNamed((fact,) if new.status == "live" else ())
+            self.stream.append(named, keys.digest_of(said.key).hex(), key=new.slot)
         self._take_place(fact, new, peers)
         return fact
 
@@ -162,7 +175,7 @@ class Scope:
             return
         for old in new.supersedes:
             self._withdraw(old, "superseded")
-        self._line_up(new.line, (*peers, fact))
+        self._line_up(new.slot, (*peers, fact))
         self._announce(fact, "disputed" if new.rivals else "added")
         most, state = self.rules.max_facts, self.stream.state
         if most is not None and state.live > most and state.crowded_since is None:
@@ -181,11 +194,14 @@ class Scope:
             self._change(fact, replace(record, status="rejected"), "it expired while it waited")
             return
         record, said = replace(record, status="live"), self.stream.event(fact).read(Statement)
+        if said.key is not None:
+            # A fact from format 1 may have waited while its key was given a new line.
+            record = replace(record, line=keys.line_of(self.stream, said.key) or record.line)
         twin = self._live_twin(self.stream.find(ev.statement_key(said, record.needs)))
         if twin is not None and self._repeats(twin, record):
             self._change(fact, replace(record, status="superseded"), "the same is live already")
             return
-        peers = self._peers(record.line, twin)
+        peers = self._peers(record.slot, twin)
         record = judge(fact, record, peers, twin, self.rules.conflicts, now)
         self._change(fact, record)
         self._take_place(fact, record, peers)
@@ -197,15 +213,15 @@ class Scope:
         elif record.status == "live":
             self._change(fact, replace(record, contested=()))
             self._uncontest(fact, record)
-            self._line_up(record.line, self._peers(record.line, fact))
+            self._line_up(record.slot, self._peers(record.slot, fact))
 
     def withdraw(self, fact: int, status: Withdrawal, reason: str | None = None) -> None:
         """Take a fact away from readers. What it superseded does not come back."""
         record = self.record(fact)
-        peers = self._peers(record.line, fact)
+        peers = self._peers(record.slot, fact)
         self._withdraw(fact, status, reason)
         if record.status == "live":
-            self._line_up(record.line, peers)
+            self._line_up(record.slot, peers)
             self._announce(fact, status)
 
     def quarantine(self, fact: int, reason: str | None) -> None:
@@ -221,11 +237,11 @@ class Scope:
         record, now = self.record(fact), self._tx.now
         if record.status != "superseded" or record.original:
             return False
-        live = self.live_of(record.line)
+        live = self.live_of(record.slot)
         if any(contradict(record, its, now) for other, its in live.items() if other not in beside):
             return False
         self._change(fact, replace(record, status="live", spans=(*record.spans, now)))
-        self._line_up(record.line, (*live, fact))
+        self._line_up(record.slot, (*live, fact))
         self._announce(fact, "restored")
         return True
 
@@ -258,7 +274,7 @@ class Scope:
             contested = tuple(each for each in record.contested if each != fact)
             self._change(other, replace(record, contested=contested))
 
-    def share(self, fact: int, target: "Scope") -> int:
+    def share(self, fact: int, target: "Scope", *, beside: Collection[int] = ()) -> int:
         """Copy a fact to another scope, for as long as the original is live."""
         record, said = self.record(fact), self.stream.event(fact).read(Statement)
         if not record.holds(self._tx.now) or target.name == self.name:
@@ -271,13 +287,14 @@ class Scope:
             record.kind,
             user=record.user,
             tainted=record.tainted,
+            needs=tuple(sorted(Privacy(self._tx).restricting(record.needs) - {target.name})),
             valid_from=record.valid_from,
             valid_until=record.valid_until,
             expires_at=record.expires_at,
             basis=0,  # It must not push aside what the other scope has under its key.
             original=(self.name, fact),
         )
-        place = (target.name, target.remember(said, copy, ((self.stream.id, fact),)))
+        place = (target.name, target.remember(said, copy, ((self.stream.id, fact),), beside=beside))
         if target.record(place[1]).original == copy.original and place not in record.copies:
             shared = ev.FactShared(fact, replace(record, copies=(*record.copies, place)))
             self.stream.append(shared, key=ev.record_key(fact))
@@ -292,8 +309,11 @@ class Scope:
         unshared = ev.FactUnshared(fact, replace(record, copies=kept))
         self.stream.append(unshared, key=ev.record_key(fact))
 
-    def erase(self, facts: Iterable[int]) -> None:
-        """Twins go too: they say the same, and the key that finds them is one and the same."""
+    def erase(self, facts: Iterable[int], emptied: Mapping[bytes, int]) -> None:
+        """Twins go too: they say the same, and the key that finds them is one and the same.
+
+        So does the digest of each `emptied` line's key, unless a later fact has that key by now.
+        """
         every: dict[int, None] = {}
 
         def add(fact: int) -> None:
@@ -302,8 +322,16 @@ class Scope:
 
         for_each(self.records(facts), add)
         for_each(every, lambda fact: self.withdraw(fact, "erased"))
-        if every:
-            self.stream.erase(*every)
+        digests: list[int] = []
+
+        def forget(line: bytes) -> None:
+            named = self.stream.event(keys.named_at(line))
+            if self.stream.find(keys.latest_key(line)) == emptied[line] and not named.erased:
+                digests.append(named.seq)
+
+        for_each(emptied, forget)
+        if every or digests:
+            self.stream.erase(*every, *digests)
 
     def _withdraw(self, fact: int, status: Withdrawal, reason: str | None = None) -> None:
         old = self.record(fact)
@@ -319,10 +347,10 @@ class Scope:
             if scope.record(copy).status in ("live", "quarantined"):
                 scope.withdraw(copy, "unshared")
 
-    def _line_up(self, line: bytes | None, facts: Iterable[int]) -> None:
+    def _line_up(self, slot: bytes | None, facts: Iterable[int]) -> None:
         live = {f: record for f, record in self.records(facts).items() if record.status == "live"}
-        if line is not None:
-            self.stream.append(ev.KeyMoved(tuple(live)), key=line)
+        if slot is not None and tuple(live) != self._listed(slot):
+            self.stream.append(ev.KeyMoved(tuple(live)), key=slot)
         for fact, record in live.items():
             others = (other for other in live if other != fact)
             rivals = tuple(o for o in others if contradict(record, live[o], self._tx.now))
@@ -343,8 +371,8 @@ class Scope:
         if not topics.subscribers(self._tx, topic) or (record := self.record(fact)).needs:
             return
         told = brief(self.fact(fact))
-        seen = Sighting(self.name, fact, record.line, record.until)
-        knew = Knowledge((seen,) * (record.status == "live"), (self.name,))
+        seen = Sighting(self.name, fact, record.slot, record.until)
+        knew = Knowledge((seen,) * (record.status == "live"), (self.name,), carried=(self.name,))
         if record.status != "live":
             kept = ("id", "scope") if record.status == "erased" else ("id", "scope", "key")
             told = {name: told.get(name) for name in kept}

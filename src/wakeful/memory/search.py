@@ -32,7 +32,8 @@ class Search:
         """The facts that match the query, best first. With no query, the latest ones."""
         filters = [view.current(as_of, valid_at), *([of_kind(kind)] if kind else [])]
         if not query.strip():
-            return await view.latest(*filters, limit=limit, as_of=as_of)
+            found = await view.latest(*filters, limit=limit, as_of=as_of)
+            return await view.without_hidden(found, as_of, valid_at)
         count, terms = max(check_limit(limit), SHORTLIST), query_terms(query)
         if not terms or not (heads := await view.heads()):
             return []
@@ -46,7 +47,8 @@ class Search:
         # A fact that was live before and after `as_of`, but not at it, passes the filters.
         places = ranking.best(scores, limit if as_of is None else limit + count)
         found = await view.at(places, *filters)
-        return [each for each in found if as_of is None or each.record.was_live(as_of)][:limit]
+        found = [each for each in found if as_of is None or each.record.was_live(as_of)][:limit]
+        return await view.without_hidden(found, as_of, valid_at)
 
     async def close(self) -> None:
         await self.meaning.close()

@@ -60,7 +60,7 @@ def _check_owner(owner: str) -> str:
 
 
 def _check_pattern(pattern: str) -> str:
-    if not re.fullmatch(r"\*|(session|agent|user|team)/\*", pattern) and (
+    if not re.fullmatch(r"\*|(session|agent|user|team)/([^*{]+/)?\*", pattern) and (
         "*" in check_scope(pattern) or pattern == SESSION_SCOPE
     ):
         raise InvalidInput(f'{quoted(pattern)} must be a scope, a family such as "user/*", or "*"')
@@ -149,7 +149,7 @@ class ScopeRules(Spec):
     owners: Many[Annotated[str, AfterValidator(_check_owner)]] = ()
     conflicts: ConflictRule = "review"
     quarantine: bool = False
-    confine: bool = False
+    confine: bool | None = None
     expire_after: Annotated[Duration, Field(gt=0)] | None = None
     max_facts: Count | None = None
 
@@ -161,7 +161,8 @@ class MemorySettings(Spec):
     )
 
     def rules_for(self, scope: str) -> ScopeRules:
-        for pattern in (scope, f"{scope.partition('/')[0]}/*", "*"):
+        families = (f"{scope[: slash.end()]}*" for slash in reversed([*re.finditer("/", scope)]))
+        for pattern in (scope, *families, "*") if self.scopes else ():
             if pattern in self.scopes:
                 return self.scopes[pattern]
         return _NO_RULES

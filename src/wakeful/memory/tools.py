@@ -13,8 +13,8 @@ from wakeful.ledger.ids import parse_id
 from wakeful.ledger.store import Ledger
 from wakeful.ledger.transaction import Transaction
 from wakeful.memory import access, writing
-from wakeful.memory.events import MEMORY, line_of
-from wakeful.memory.facts import brief
+from wakeful.memory.events import MEMORY
+from wakeful.memory.facts import Form, brief
 from wakeful.memory.reading import MOST_RESULTS, Found, View, learnt_from
 from wakeful.memory.scope import Scope, statement_of
 from wakeful.memory.search import Search
@@ -35,8 +35,8 @@ class Remember(MemoryWrite):
     name = "remember"
     unoffered = ("value", "valid_from", "valid_until")
 
-    def __init__(self, *, derived: bool = False) -> None:
-        self._derived = derived
+    def __init__(self, *, derived: bool = False, form: Form = brief) -> None:
+        self._derived, self._form = derived, form
 
     def perform(
         self,
@@ -68,6 +68,7 @@ class Remember(MemoryWrite):
             statement_of(text, key or None, value),
             kind,
             derived=self._derived,
+            form=self._form,
             valid_from=parse_time(valid_from) if valid_from else None,
             valid_until=parse_time(valid_until) if valid_until else None,
             expires_at=tx.now + parse_duration(expires) if expires else None,
@@ -78,8 +79,8 @@ class Recall(BuiltIn, External):
     name = "recall"
     unoffered = ("kind", "limit")
 
-    def __init__(self, ledger: Ledger, search: Search) -> None:
-        self._ledger, self._search = ledger, search
+    def __init__(self, ledger: Ledger, search: Search, form: Form = brief) -> None:
+        self._ledger, self._search, self._form = ledger, search, form
 
     async def execute(self, call: Call) -> Outcome:
         try:
@@ -109,11 +110,11 @@ class Recall(BuiltIn, External):
         if key:
             found = await view.get(key)
             for name in sorted(set(names) - {each.fact.scope for each in found}):
-                absent.append(Sighting(name, 0, line_of(self._ledger.id_of(MEMORY, name), key)))
+                absent.append(Sighting(name, 0, lookup=call.effect.arguments_at))
         else:
             found = await self._search.find(view, query, limit, kind=kind)
         found = await view.with_rivals(found)
-        return recalled([brief(each.fact) for each in found], found, absent)
+        return recalled([self._form(each.fact) for each in found], found, absent)
 
 
 def recalled(value: object, found: list[Found], absent: list[Sighting]) -> Succeeded:
@@ -177,7 +178,11 @@ class FlagConflict(MemoryWrite):
         if not first or not second or first.scope != second.scope or first.fact == second.fact:
             raise InvalidInput("give the ids of two facts of one scope that you have been shown")
         scope = Scope(tx, access.require(call, first.scope, write=True), call.origin)
-        if not all(r.holds(tx.now) for r in scope.records((first.fact, second.fact)).values()):
+        records = scope.records((first.fact, second.fact)).values()
+        if not all(record.holds(tx.now) for record in records):
             raise InvalidInput("one of them no longer holds")
+        privacy = access.privacy_of(tx, call)
+        if len({privacy.users_of(record.needs) for record in records}) > 1:
+            raise InvalidInput("they are for different users, so neither can dispute the other")
         scope.contest(first.fact, second.fact, reason)
         return Succeeded({"status": "disputed"})

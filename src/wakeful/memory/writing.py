@@ -7,14 +7,16 @@ from msgspec.structs import replace
 from wakeful.clock import to_datetime
 from wakeful.engine.actions import Call, Succeeded
 from wakeful.engine.knowledge import Knowledge, Sighting
+from wakeful.engine.sessions import SESSION
 from wakeful.errors import InvalidInput
 from wakeful.ledger.events import Position
 from wakeful.ledger.transaction import Transaction
-from wakeful.memory import access
-from wakeful.memory.events import MEMORY, Record, Statement, line_of
-from wakeful.memory.facts import brief
+from wakeful.memory import access, keys
+from wakeful.memory.events import MEMORY, Record, Statement
+from wakeful.memory.facts import Form, brief
+from wakeful.memory.privacy import Privacy
 from wakeful.memory.reading import Found, Reader, learnt_from
-from wakeful.memory.scope import Scope, settings_of
+from wakeful.memory.scope import Scope
 from wakeful.memory.spec import SESSION_SCOPE, FactKind
 
 MOST_SOURCES = 100
@@ -36,14 +38,16 @@ def write(
     kind: FactKind = "semantic",
     *,
     derived: bool = False,
+    form: Form = brief,
     valid_from: int | None = None,
     valid_until: int | None = None,
     expires_at: int | None = None,
 ) -> Succeeded:
     """`derived` is for what the runtime writes, which only readers of all its sources may see."""
     scope, known, reader = Scope(tx, name, call.origin), call.knowledge, access.reader_of(call)
-    private, read = name.startswith(f"{SESSION_SCOPE}/"), _drawn_on(call, reader, name)
-    confined = any(settings_of(tx).rules_for(s).confine for s in read if not s.startswith("@"))
+    privacy, private = access.privacy_of(tx, call), name.startswith(f"{SESSION_SCOPE}/")
+    read = _drawn_on(call, reader, name, privacy)
+    confined = privacy.confined(read)
     record = Record(
         call.agent,
         tx.now,
@@ -53,58 +57,74 @@ def write(
         user=call.input.user,
         run=(call.stream, call.input.run),
         tainted=known.tainted,
-        needs=_needs(call, name, read) if derived or private else (),
+        needs=_needs(call, name, read)
+        if derived or private
+        else tuple(sorted(privacy.restricting(read))),
         valid_from=valid_from,
         valid_until=valid_until,
         expires_at=expires_at,
     )
     if (echoed := _echoed(scope, call, reader, said, record)) is not None:
-        return Succeeded(brief(scope.fact(echoed)), sources=((scope.stream.id, echoed),))
+        return Succeeded(form(scope.fact(echoed)), sources=((scope.stream.id, echoed),))
     user = f"@{call.input.user}"
-    if said.key and user in record.needs and not private and not said.key.endswith(user):
-        # Others cannot see it, so it must not take the place of theirs.
+    if derived and said.key and user in record.needs and not (private or said.key.endswith(user)):
         said = replace(said, key=said.key + user)
-    basis = None if said.key is None else _basis(scope, call, line_of(scope.stream.id, said.key))
+    record = replace(record, audience=privacy.audience(name, said.key, record.needs))
+    basis = None if said.key is None else _basis(tx, scope, call, said.key, record)
     record = replace(record, basis=None if basis is None else basis.fact)
     seq = scope.remember(said, record, ((call.stream, call.effect.id), *_sources(tx, call)))
-    return _outcome(scope, seq, record, reader, had_read=basis is not None and not basis.own)
+    return _outcome(scope, seq, record, reader, basis, form)
 
 
-def _outcome(scope: Scope, seq: int, asked: Record, reader: Reader, *, had_read: bool) -> Succeeded:
+def _outcome(
+    scope: Scope, seq: int, asked: Record, reader: Reader, basis: Sighting | None, form: Form
+) -> Succeeded:
     fact, record = scope.fact(seq), scope.record(seq)
     if not reader.may_read(scope.name, record):
         # It may be a repeat, and who said it first is for the scope's readers.
+        sources = fact.sources if record.run == asked.run else ()
         at, author, user = to_datetime(asked.at), asked.author, asked.user
         fact = dataclasses.replace(
             fact, at=at, author=author, user=user, trust=asked.trust, tainted=asked.tainted
         )
-    told = brief(fact)
+        fact = dataclasses.replace(fact, sources=sources, shared_from=None)
+    told = form(fact)
     if fact.status in _NOTES:
         told["note"] = _NOTES[fact.status]
+    elif record.needs and not scope.name.startswith(f"{SESSION_SCOPE}/"):
+        told["note"] = f"it is only for readers who also have {', '.join(record.needs)}"
     rivals = [
         Found(scope.fact(rival), theirs, (scope.stream.id, rival))
         for rival, theirs in scope.records(record.rivals).items()
         if reader.may_read(scope.name, theirs)
     ]
     if rivals:
-        told["rivals"] = [brief(rival.fact) for rival in rivals]
+        told["rivals"] = [form(rival.fact) for rival in rivals]
     learnt = learnt_from(rivals) or Knowledge()
     # A disputed write replaces nothing, so the guard goes on watching the version that was read.
     seen = [replace(each, line=None) for each in learnt.seen]
     if record.line is not None and record.holds(asked.at):
-        revised, line = had_read and not record.rivals, None if record.rivals else record.line
-        own = Sighting(scope.name, seq, line, record.until, not revised, revised=revised)
+        revised = basis is not None and not basis.own and not record.rivals
+        slot, lookup = (None, 0) if record.rivals else (record.slot, basis.lookup if basis else 0)
+        own = Sighting(
+            scope.name, seq, slot, record.until, not revised, revised=revised, lookup=lookup
+        )
         seen.append(replace(own, dispute=max(seq, *record.rivals)) if record.rivals else own)
     learnt = replace(learnt, seen=tuple(seen))
     return Succeeded(told, learnt=learnt, sources=tuple(rival.position for rival in rivals))
 
 
-def _drawn_on(call: Call, reader: Reader, name: str) -> set[str]:
+def _drawn_on(call: Call, reader: Reader, name: str, privacy: Privacy) -> set[str]:
     """An earlier run is in the model's view only if this one may read all that it read."""
     known = call.knowledge
     read = {*known.scopes_since(call.input.began or 0)} | ({*known.scopes} & {*reader.clearances})
-    # A child's own session has no other reader.
-    return read.union(() if name.startswith(f"{SESSION_SCOPE}/") else known.handed) - {name}
+    if not name.startswith(f"{SESSION_SCOPE}/"):
+        read.update(known.handed)
+    elif call.input.parent is not None:
+        return read - {name}  # A child's own session has no other reader.
+    # A run that publishes frees what it has read, except for users' scopes and confined ones.
+    heard = (*known.handed, *known.carried)
+    return (read | privacy.restricting(heard) | privacy.confined(heard)) - {name}
 
 
 def _needs(call: Call, name: str, read: set[str]) -> tuple[str, ...]:
@@ -140,14 +160,30 @@ def _echoed(scope: Scope, call: Call, reader: Reader, said: Statement, new: Reco
     return None
 
 
-def _basis(scope: Scope, call: Call, line: bytes) -> Sighting | None:
+def _basis(tx: Transaction, scope: Scope, call: Call, key: str, new: Record) -> Sighting | None:
     """The version of a key that the run knows: a current one if any, or else the last it saw."""
-    began, now = call.input.began or 0, scope.stream.now
+    began, slot = call.input.began or 0, replace(new, line=keys.line_of(scope.stream, key)).slot
     seen = [s for s in call.knowledge.seen if s.scope == scope.name]
-    current = [fact for fact, record in scope.live_of(line).items() if record.holds(now)]
-    versions = [s for s in seen if s.line == line and (s.at >= began or not s.own)]
-    versions += [s for s in seen if s.fact in current]
+    current = [fact for fact, record in scope.live_of(slot).items() if record.holds(tx.now)]
+    lookups = _lookups_of(tx, call, key, [s.lookup for s in seen if s.lookup and not s.fact])
+    missing_block = keys.format_1_line(scope.stream.id, key)
+
+    def is_version(each: Sighting) -> bool:
+        if not each.fact:
+            return each.lookup in lookups or each.line == missing_block
+        return slot is not None and each.line == slot and (each.at >= began or not each.own)
+
+    versions = [*filter(is_version, seen), *(s for s in seen if s.fact in current)]
     return versions[-1] if versions else None
+
+
+def _lookups_of(tx: Transaction, call: Call, key: str, lookups: list[int]) -> list[int]:
+    """Those of the session's look-ups that were for this key."""
+    if not lookups:
+        return []
+    (session := tx.open(SESSION, call.session)).preload(lookups)
+    events = (event for event in map(session.event, lookups) if event.content is not None)
+    return [event.seq for event in events if event.read().get("key") == key]
 
 
 def _sources(tx: Transaction, call: Call) -> list[Position]:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import msgspec
 from sqlalchemy import LargeBinary, func, literal, or_, select
@@ -22,9 +22,11 @@ from wakeful.ledger.events import Event, Position, unseal
 from wakeful.ledger.ids import public_id
 from wakeful.ledger.store import Ledger
 from wakeful.ledger.transaction import Stream, Transaction, for_each
+from wakeful.memory import keys
 from wakeful.memory.events import MEMORY, FactChanged, FactRemembered, Statement
 from wakeful.memory.scope import Scope
 from wakeful.memory.twins import twins_of
+from wakeful.runtime.digests import Digest, remaining
 from wakeful.runtime.exposure import ERASED, Exposure, Reach
 from wakeful.runtime.retention.batches import person
 from wakeful.runtime.trail import Trail, pages, place_of
@@ -56,6 +58,8 @@ class Erasure:
     """Calls whose outcome has yet to come, and may hold the content. Erase again after them."""
     warning: str | None = None
     """Why the database's files may still hold some of it."""
+    digests: list[Digest] = field(default_factory=list)
+    """Digests of the content that must stay, and that could confirm a guess at it."""
 
 
 async def erase_fact(ledger: Ledger, fact: Position, actor: str, *, dry_run: bool) -> Erasure:
@@ -169,7 +173,11 @@ class _Eraser:
         by_stream = _by_stream(places)
         names = {stream: await self._exposure.trail.named(stream) for stream in by_stream}
         scopes = {p: names[p[0]].name for p in places if self._is_fact(p)}
-        twins = _by_stream(await twins_of(self._ledger, scopes))
+        alike = await twins_of(self._ledger, scopes)
+        written = (self._exposure.event(place).data for place in scopes)
+        lines = {d.record.line for d in written if isinstance(d, FactRemembered) and d.record.line}
+        twins = _by_stream(alike)
+        emptied = await keys.emptied_by(self._ledger, lines, {*scopes, *alike})
 
         def erase_in(tx: Transaction, id_: int) -> None:
             (kind, name), seqs = names[id_], by_stream[id_]
@@ -180,7 +188,7 @@ class _Eraser:
                 wakeups.cancel(tx, stream)
             elif kind == MEMORY.name:
                 facts = [seq for seq in seqs if self._is_fact((id_, seq))]
-                Scope(tx, name).erase([*facts, *twins.get(id_, ())])
+                Scope(tx, name).erase([*facts, *twins.get(id_, ())], emptied.get(id_, {}))
                 seqs = sorted({*seqs} - {*facts})
             if seqs:
                 stream.erase(*seqs)
@@ -236,6 +244,7 @@ class _Eraser:
             woken,
             under_way,
             None if dry_run else await self._ledger.scrub(),
+            await remaining(exposure),
         )
 
 

@@ -16,7 +16,7 @@ from wakeful.ledger.events import UNREAD, ContentErased, Event, Position, Pruned
 from wakeful.ledger.ids import parse_id
 from wakeful.ledger.schema import effects
 from wakeful.ledger.store import PAGE, Ledger
-from wakeful.memory.events import FactRemembered
+from wakeful.memory.events import FactRemembered, KeyNamed
 from wakeful.memory.saving import EXTRACT_TASK
 from wakeful.memory.twins import twins_of
 from wakeful.runtime.needles import Needles
@@ -109,7 +109,7 @@ class Exposure:
         # By run and reach, the earliest event from which the rest has been marked.
         self._marked_from: dict[tuple[int, int, Reach], int] = {}
         self._swept_from: dict[int, int] = {}
-        self._echoes: dict[str, dict[Position, list[Position]]] = {}
+        self._echoes: dict[str | None, dict[Position, list[Position]]] = {}
 
     def mark(self, place: Position, reach: Reach) -> None:
         if reach > self.marks.get(place, 0):
@@ -138,6 +138,8 @@ class Exposure:
         return [place for place in self.marks if place[1] in self.outlines[place[0]].holding]
 
     def _quotes(self, event: Event) -> bool:
+        if isinstance(event.data, KeyNamed):
+            return False  # Its digest goes with the key's last fact, and never before.
         return event.content is not None and self._needles.any_in(event.content)
 
     async def _whole(self, event: Event) -> Event:
@@ -188,7 +190,7 @@ class Exposure:
                 request = outline.events[effect].data
                 assert isinstance(request, ev.EffectRequested)
                 if request.effect == "once":
-                    for outcome in (await self._echoes_of(request.tool)).get((stream, effect), ()):
+                    for outcome in (await self._echoes_of(None)).get((stream, effect), ()):
                         self.mark(outcome, reach)
 
     async def _sweep(self, stream: int, start: int) -> None:
@@ -247,13 +249,16 @@ class Exposure:
             for twin in await twins_of(self._ledger, scopes):
                 self.mark(twin, Reach.READER)
 
-    async def _echoes_of(self, tool: str) -> dict[Position, list[Position]]:
-        """A repeated fact and a `unique` duplicate hold the first one's content, with no link."""
+    async def _echoes_of(self, tool: str | None) -> dict[Position, list[Position]]:
+        """A repeated fact and a `unique` duplicate hold the first one's content, with no link.
+
+        With no tool, it looks at every `once` call, since a duplicate's tool may have been renamed.
+        """
         if tool not in self._echoes:
             echoes = self._echoes[tool] = defaultdict[Position, list[Position]](list)
             query = select(effects.c.stream, effects.c.outcome).where(
                 effects.c.fleet == self._ledger.fleet,
-                effects.c.tool == tool,
+                effects.c.effect == "once" if tool is None else effects.c.tool == tool,
                 effects.c.status == "succeeded",
             )
             for page in pages(await self._ledger.database.fetch(query)):
@@ -264,7 +269,7 @@ class Exposure:
         return self._echoes[tool]
 
 
-def _echoed(outcome: Event, tool: str) -> Position | None:
+def _echoed(outcome: Event, tool: str | None) -> Position | None:
     for fact, call in _ECHOED.findall(outcome.content or b""):
         if fact and tool in _MEMORY_WRITES:
             return parse_id("fact", fact.decode())

@@ -19,8 +19,9 @@ from wakeful.ledger.progress import Progress
 from wakeful.ledger.schema import facts
 from wakeful.ledger.store import Ledger
 from wakeful.ledger.transaction import Need, NeedKey, NeedStream, Transaction, for_each
-from wakeful.memory.events import MEMORY, line_of, record_key, statement_key
+from wakeful.memory.events import MEMORY, record_key, statement_key
 from wakeful.memory.fact_files import Entry, Fault, read_facts
+from wakeful.memory.keys import needs_of
 from wakeful.memory.reading import View
 from wakeful.memory.scope import MOST_SCHEDULED, Scope, statement_of
 from wakeful.names import check_label
@@ -73,7 +74,7 @@ async def import_file(
         progress("writing", number * FACTS_AT_A_TIME, len(drafts))
         scopes = {draft.scope: ledger.id_of(MEMORY, draft.scope) for draft in batch}
         keys = [NeedKey(scopes[draft.scope], draft.statement) for draft in batch]
-        keys += [NeedKey(scopes[d.scope], line_of(scopes[d.scope], d.key)) for d in batch if d.key]
+        keys += [need for d in batch if d.key for need in needs_of(scopes[d.scope], d.key)]
         needs: list[Need] = [*(NeedStream(MEMORY, name) for name in scopes), SEE_CONTROL, *keys]
         added += await ledger.write(functools.partial(_write, batch, before), *needs, actor=actor)
     progress("writing", len(drafts), len(drafts))

@@ -21,6 +21,16 @@ if TYPE_CHECKING:
 
 MOST_SHOWN = 20
 
+_DIGESTS = {
+    "unique": "the `unique` value of a call",
+    "dedupe": "the `dedupe` value of a payload",
+    "idempotency_key": "an idempotency key or a delivery's id",
+    "condition": "the value of a trigger's condition",
+    "repeat": "a call's arguments and result, in 24 bits each",
+    "fact_key": "a fact's key, stored by format 1",
+    "approval": "a call that asked for approval, stored by format 1",
+}
+
 
 async def why(
     cli: Invocation,
@@ -98,6 +108,9 @@ def _show_erasure(screen: Screen, erasure: "Erasure") -> None:
     _section(screen, "Runs, in whole or in part", erasure.runs)
     _section(screen, cancelled, [*erasure.cancelled, *erasure.wakeups])
     _section(screen, "Calls with no outcome yet; erase again once they have one", erasure.under_way)
+    for kind, what in _DIGESTS.items():
+        ids = [digest.id for digest in erasure.digests if digest.kind == kind]
+        _section(screen, f"A digest stays, and could confirm a guess, of {what}", ids)
 
 
 async def rollback(

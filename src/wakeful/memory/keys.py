@@ -1,0 +1,92 @@
+"""Finds the line of a key, which is what events and tables hold in the key's place.
+
+A line is a position in its scope, so it says nothing about the key. The only digest of the key is
+the content of one `KeyNamed`, which is erased with the last fact that has the key.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+
+from sqlalchemy import bindparam, select
+
+from wakeful.ledger import schema
+from wakeful.ledger.content import fingerprint
+from wakeful.ledger.events import Position
+from wakeful.ledger.store import Ledger
+from wakeful.ledger.transaction import NeedKey, Stream, for_each
+from wakeful.memory.events import Scope
+
+_FORMAT_1_BYTES = 16
+
+_NAMED = select(schema.keys.c.stream, schema.keys.c.seq).where(
+    schema.keys.c.stream.in_(bindparam("scopes")), schema.keys.c.key == bindparam("digest")
+)
+_VERSIONS = select(*schema.facts.c["stream", "seq", "line", "status"])
+
+
+def digest_of(key: str) -> bytes:
+    return fingerprint("key name", key)
+
+
+def line_at(scope: int, named: int) -> bytes:
+    """The line that the `KeyNamed` at this position begins."""
+    return scope.to_bytes(8) + named.to_bytes(6)
+
+
+def named_at(line: bytes) -> int:
+    return int.from_bytes(line[8:])
+
+
+def format_1_line(scope: int, key: str) -> bytes:
+    """A plain digest, which confirms a guess at the key."""
+    return fingerprint("key", scope, key)
+
+
+def is_format_1(line: bytes | None) -> bool:
+    return line is not None and len(line) == _FORMAT_1_BYTES
+
+
+def latest_key(line: bytes) -> bytes:
+    """Finds the last fact that was written on a line."""
+    return b"latest" + line
+
+
+def needs_of(scope: int, key: str) -> list[NeedKey]:
+    """What `line_of` loads."""
+    return [NeedKey(scope, digest_of(key)), NeedKey(scope, format_1_line(scope, key))]
+
+
+def line_of(scope: Stream[Scope], key: str) -> bytes | None:
+    """None if the scope has no fact of this key. A key from format 1 keeps the line that it has."""
+    found: list[int | None] = []
+    for_each(needs_of(scope.id, key), lambda need: found.append(scope.find(need.key)))
+    named, moved = found
+    if named is not None:
+        return line_at(scope.id, named)
+    return None if moved is None else format_1_line(scope.id, key)
+
+
+async def lines_in(ledger: Ledger, scopes: Sequence[int], key: str) -> list[bytes]:
+    """Every line that may hold facts of this key in these scopes."""
+    values = {"scopes": list(scopes), "digest": digest_of(key)}
+    rows = await ledger.database.read(lambda c: c.execute(_NAMED, values).all())
+    named = (line_at(row.stream, row.seq) for row in rows)
+    return [*named, *(format_1_line(scope, key) for scope in scopes)]
+
+
+async def emptied_by(
+    ledger: Ledger, lines: Collection[bytes], erasing: Collection[Position]
+) -> dict[int, dict[bytes, int]]:
+    """By scope, the lines that have no fact left once these are erased, each with its last fact."""
+    versions = defaultdict[bytes, list[Position]](list)
+    kept: set[bytes] = set()
+    if named := [line for line in lines if not is_format_1(line)]:
+        for row in await ledger.database.fetch(_VERSIONS.where(schema.facts.c.line.in_(named))):
+            versions[row.line].append((row.stream, row.seq))
+            if row.status != "erased" and (row.stream, row.seq) not in erasing:
+                kept.add(row.line)
+    emptied = defaultdict[int, dict[bytes, int]](dict)
+    for line in versions.keys() - kept:
+        scope, last = max(versions[line])
+        emptied[scope][line] = last
+    return emptied

@@ -1,0 +1,62 @@
+"""Which scopes are a user's, and so restrict what a run writes after reading them."""
+
+import functools
+import json
+from collections.abc import Iterable, Mapping
+
+from wakeful.engine.control import control_of
+from wakeful.engine.sessions import PERSONAL
+from wakeful.ledger.transaction import Transaction
+from wakeful.memory.spec import SESSION_SCOPE, USER_SCOPES, MemorySettings
+
+
+@functools.lru_cache(maxsize=16)
+def _settings(stored: str) -> MemorySettings:
+    return MemorySettings.model_validate_json(stored or "{}")
+
+
+def settings_of(tx: Transaction) -> MemorySettings:
+    return _settings(control_of(tx).state.rules.settings.get("memory", ""))
+
+
+@functools.lru_cache(maxsize=16)
+def _prefixes(stored: str) -> tuple[str, ...]:
+    """Longest first, so that the most specific template names the user."""
+    return ("user/", "@", *sorted(json.loads(stored or "[]"), key=len, reverse=True))
+
+
+class Privacy:
+    """`own` maps the scopes that a run has through a template with `user` to that user."""
+
+    def __init__(self, tx: Transaction, own: Mapping[str, str] | None = None) -> None:
+        self._settings, self._own = settings_of(tx), own or {}
+        self._prefixes = _prefixes(control_of(tx).state.rules.settings.get(USER_SCOPES, ""))
+
+    def user_of(self, need: str) -> str | None:
+        """Whose scope this is, or the user of a need that is written `@USER`."""
+        named = (need.removeprefix(p) for p in self._prefixes if need.startswith(p))
+        return self._own.get(need) or next(named, None)
+
+    def users_of(self, needs: Iterable[str]) -> tuple[str, ...]:
+        return tuple(sorted(set(filter(None, map(self.user_of, needs)))))
+
+    def _confine(self, need: str) -> bool | None:
+        return self._settings.rules_for(f"user/{need[1:]}" if need[0] == "@" else need).confine
+
+    def restricting(self, read: Iterable[str]) -> set[str]:
+        """The users' scopes among these, but for those whose rules say `confine: false`."""
+        return {need for need in read if self.user_of(need) and self._confine(need) is not False}
+
+    def confined(self, read: Iterable[str]) -> set[str]:
+        """The scopes among these whose rules say `confine: true`."""
+        return {need for need in read if need[0] != "@" and self._confine(need)}
+
+    def audience(self, scope: str, key: str | None, needs: Iterable[str]) -> tuple[str, ...]:
+        """The users for whom a fact's key is kept apart from the same key of everyone else."""
+        users = self.users_of(needs)
+        family, _, session = scope.partition("/")
+        own_session = family == SESSION_SCOPE and session.partition("/")[2].startswith(PERSONAL)
+        if key is None or own_session or self.user_of(scope):
+            return ()
+        # An extracted key has its user in its name already.
+        return () if len(users) == 1 and key.endswith(f"@{users[0]}") else users
