@@ -221,8 +221,9 @@ class Context:
         """Call a tool that the agent's file lists. Raises `StepFailed`, or `Denied`."""
         if not isinstance(tool, (Tool, str)):
             raise InvalidInput(f"ctx.call takes a @tool or its name, and got {tool!r:.80}")
-        name = tool if isinstance(tool, str) else tool.name
-        known = self._setting.tool_named(name) if isinstance(tool, str) else tool
+        known = self._setting.tool_named(tool) if isinstance(tool, str) else tool
+        # A step goes by its tool's current name, even where the code gives an earlier one.
+        name = known.name if known else str(tool)
         names = known.arguments.names if known else []
         if args:
             if len(args) > len(names) or arguments.keys() & set(names[: len(args)]):

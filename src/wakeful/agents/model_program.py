@@ -9,18 +9,17 @@ from wakeful.agents import turn as moves
 from wakeful.agents.completion.judging import Judge
 from wakeful.agents.definition import Agent
 from wakeful.agents.turn import MOST_SUMMARY_FAILURES, TURN, Turn
-from wakeful.agents.window.asking import AskModel, ModelAccess, Window
+from wakeful.agents.window.asking import AskModel, ModelAccess, ModelCall, Window
 from wakeful.agents.window.bearings import bearings
 from wakeful.agents.window.compacting import PROMOTE, Compact
-from wakeful.agents.window.events import COMPACT, MODEL, REBRIEFING, Compacted, Cut, Noted
+from wakeful.agents.window.events import ALONE, COMPACT, MODEL, REBRIEFING, Compacted, Cut, Noted
 from wakeful.agents.window.offer import CALL_TOOL, Offer
 from wakeful.agents.window.transcript import StoredReply
-from wakeful.clock import iso
-from wakeful.engine import signals
+from wakeful.engine import providers, signals
 from wakeful.engine.actions import Action
 from wakeful.engine.alerts import alert
 from wakeful.engine.door import Request
-from wakeful.engine.events import Account
+from wakeful.engine.events import Account, Estimate
 from wakeful.engine.state import Session
 from wakeful.engine.step import Step
 from wakeful.ledger.events import Event
@@ -28,6 +27,7 @@ from wakeful.ledger.streams import Head
 from wakeful.memory.briefing import BRIEFING
 from wakeful.models.cleaning import read_arguments
 from wakeful.models.messages import ToolCall, as_text
+from wakeful.triggers.spec import CLOCKS
 
 NO_MODEL = 'this agent has no model; set "model" in its file or in wakeful.yaml, or WAKEFUL_MODEL'
 
@@ -57,7 +57,10 @@ class ModelProgram:
 
     def decide(self, step: Step) -> None:
         turn, session = step.session.facet(TURN), step.session.state
-        self._window.turn = turn
+        self._window.turn, self._window.on_a_clock = (
+            turn,
+            step.run.input.origin.kind in (*CLOCKS, "backfill"),
+        )
         if any(map(session.owns, session.effects.values())):
             return
         if not self._models:
@@ -67,7 +70,8 @@ class ModelProgram:
         elif not turn.briefed and (briefing := self._briefing(step, turn)) in self._actions:
             step.request(Request(briefing, briefing, {}))
         elif self._judge is None or not self._judge.attend(step, turn):
-            move = moves.decide(turn, step.now, len(self._models), self._agent.drift)
+            hopeless = _is_hopeless(step, turn)
+            move = moves.decide(turn, len(self._models), self._agent.drift, hopeless=hopeless)
             self._make(step, turn, move)
 
     def _briefing(self, step: Step, turn: Turn) -> str:
@@ -79,22 +83,34 @@ class ModelProgram:
             return step.session.event(seq).read(Account).reason or ""
 
         match move:
-            case moves.AskModel(choice):
-                estimate = self._ask.estimate(self._models[choice], self._expected_size(turn))
-                step.request(Request(str(choice), MODEL, {}, estimate=estimate))
+            case moves.AskModel(choices, alone):
+                models = {choice: self._models[choice] for choice in choices}
+                choice, estimate = self._choose(step, turn, self._ask, models)
+                step.request(Request(ALONE if alone else str(choice), MODEL, {}, estimate=estimate))
             case moves.ActOn(reply):
                 self._act_on(step, turn, reply)
-            case moves.Compact(choice):
-                self._request_compaction(step, turn, choice)
+            case moves.Compact(choices):
+                self._request_compaction(step, turn, choices)
             case moves.Warn():
                 warning = drift.WARNING.format(steps=turn.futile)
                 step.session.append(Noted(step.run.id, "drift"), warning)
                 repeated = ", ".join(dict.fromkeys(made.tool for made in turn.made))
                 signals.notice(step.tx, step.session, "drift", f"it keeps calling {repeated}")
-            case moves.Rest(until, why):
-                step.rest_until(until, f"{account(why)}; trying again at {iso(until)}")
-            case moves.Stop(code, reason, because, block):
-                (step.block if block else step.fail)(code, account(because) if because else reason)
+            case moves.Stop(code, reason, because):
+                step.fail(code, account(because) if because else reason)
+
+    def _choose(
+        self, step: Step, turn: Turn, call: ModelCall, models: Mapping[int, str]
+    ) -> tuple[int, Estimate]:
+        """The first model that may be called. With none, the call waits for any of them."""
+        ready = (
+            choice
+            for choice, model in models.items()
+            if providers.admits(step.tx, step.session, call.provider_of(model))
+        )
+        chosen = next(ready, min(models))
+        others = [model for model in dict.fromkeys(models.values()) if model != models[chosen]]
+        return chosen, call.estimate(models[chosen], self._expected_size(turn), others)
 
     def _expected_size(self, turn: Turn) -> int:
         """What a budget should set aside. A request that needs more is made again."""
@@ -127,12 +143,12 @@ class ModelProgram:
         mark = drift.call_mark(tool, arguments, action) if self._agent.drift else None
         return Request(str(index), tool, arguments, ask_once=True, mark=mark)
 
-    def _request_compaction(self, step: Step, turn: Turn, choice: int | None) -> None:
+    def _request_compaction(self, step: Step, turn: Turn, choices: tuple[int, ...]) -> None:
         spec, estimate = self._agent.context, None
-        if choice is not None:
-            model = (spec.summary_model if choice == 0 else None) or self._models[choice]
-            estimate = self._compact.estimate(model, self._expected_size(turn))
-        reset = choice is None or turn.compactions >= spec.reset_after
+        if choices:
+            models = dict(enumerate(self._models)) | {0: spec.summary_model or self._models[0]}
+            _, estimate = self._choose(step, turn, self._compact, models)
+        reset = not choices or turn.compactions >= spec.reset_after
         arguments = {"reset": reset, "refused": turn.crowded}
         step.request(Request(COMPACT, COMPACT, arguments, estimate=estimate))
 
@@ -149,10 +165,12 @@ class ModelProgram:
         if cut.start:
             plan = self._judge.describe(step) if self._judge else ""
             text = bearings(session, plan, spec.budget("plan") // 2)
-        compacted = Compacted(step.run.id, cut, summary)
+        routine = self._window.is_recent and summary is not None and not cut.start
+        compacted = Compacted(step.run.id, cut, summary, routine)
         session.append(compacted, text or None, causes=((session.id, seq),))
-        how = "compacted" if summary else "reset"
-        signals.notice(step.tx, session, "context_pressure", f"its context was {how}")
+        if not routine:
+            how = "compacted" if summary else "reset"
+            signals.notice(step.tx, session, "context_pressure", f"its context was {how}")
 
     def observe(self, events: Sequence[Event]) -> None:
         self._window.transcript.observe(events)
@@ -162,3 +180,9 @@ class ModelProgram:
 
     def close(self) -> None:
         """It holds nothing that needs closing."""
+
+
+def _is_hopeless(step: Step, turn: Turn) -> bool:
+    if turn.setback is None or turn.provider is None:
+        return False
+    return providers.is_hopeless(step.tx, step.session, turn.provider, turn.setback.code)

@@ -4,17 +4,16 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from wakeful.agents.drift import DriftSpec
-from wakeful.agents.window.events import COMPACT, MODEL, REBRIEFING, Compacted, Noted, Runs
+from wakeful.agents.window.events import ALONE, COMPACT, MODEL, REBRIEFING, Compacted, Noted, Runs
 from wakeful.engine import events as ev
 from wakeful.engine.events import Value
-from wakeful.engine.outcomes import backoff
+from wakeful.engine.providers import WAITED_OUT, WAITING
 from wakeful.engine.sessions import SESSION
 from wakeful.ledger.events import Event
 from wakeful.ledger.streams import Facet
 from wakeful.memory.briefing import BRIEFING
 from wakeful.models.messages import BAD_REPLY, Trouble
 
-MOST_ROUNDS = 10
 MOST_BAD_REPLIES = 3
 MOST_REPEATS = 3
 MOST_SUMMARY_FAILURES = 3
@@ -23,7 +22,6 @@ RESULTS_REMEMBERED = 32
 # How a model call ends that was never sent: the view needs compacting, or cannot be compacted any
 # further, or the budget has set too little aside.
 FULL, STUCK, RESIZE = "full", "stuck", "resize"
-PASSING = (Trouble.RATE_LIMIT, Trouble.OUTAGE, "timeout")
 
 # Bounds, in thousandths, on how far a provider's count may correct ours.
 LEAST_RATIO, MOST_RATIO = 800, 4000
@@ -56,10 +54,14 @@ class Turn(Value, frozen=True):
     size: int = 0
     # Retried runs that wait their turn. One that has left the view comes back whole.
     returning: Runs = ()
+    # Whether a person has ever written in the session, and whether its last run was refused.
+    has_person: bool = False
+    was_refused: bool = False
 
-    # The model call or compaction that is open, and whether it went to the first choice of model.
+    # The model call or compaction that is open, and the step and provider of the latest.
     asking: int | None = None
-    first_choice: bool = True
+    step: str = ""
+    provider: str | None = None
     # A reply or a failed call that has not been acted on.
     reply: int | None = None
     setback: Setback | None = None
@@ -68,10 +70,13 @@ class Turn(Value, frozen=True):
     was_reset: bool = False
     repeats: int = 0
     # Since the last good reply.
-    tries: int = 0
-    retry_after: int = 0
+    refused_steps: tuple[str, ...] = ()
     bad_replies: int = 0
     resizes: int = 0
+    # Nothing sets these, but checkpoints of format 1 hold them.
+    first_choice: bool = True
+    tries: int = 0
+    retry_after: int = 0
 
     # Set while the view must be compacted: to the size that a provider refused, or else to 0.
     crowded: int | None = None
@@ -98,22 +103,32 @@ def reduce(turn: Turn, event: Event) -> Turn:
             return _answered(turn, data, event)
         case ev.EffectSettled() if turn.made:
             return _settled(turn, data, event.seq)
+        case ev.InputReceived(task=None) if data.origin.kind == "chat" and not turn.has_person:
+            return replace(turn, has_person=True)
         case ev.RunSteered():
-            return replace(turn, steered=True, futile=0)
+            return replace(turn, steered=True, futile=0, has_person=True)
         case ev.RunRetried(retried) if retried.began:
             return replace(turn, returning=(*turn.returning, (retried.run, retried.began)))
         case ev.RunStarted(run, fresh=fresh):
             start = dict((*turn.returning, *turn.view)).get(run, event.seq)
-            returning = _without(run, turn.returning)
+            kept = Turn(
+                ratio=turn.ratio,
+                returning=_without(run, turn.returning),
+                has_person=turn.has_person,
+            )
             if fresh:
                 compacted = turn.compacted if start < event.seq and run in dict(turn.view) else 0
-                return Turn(((run, start),), compacted, ratio=turn.ratio, returning=returning)
+                return replace(kept, view=((run, start),), compacted=compacted)
             view = (*_without(run, turn.view), (run, start))
-            return Turn(view, turn.compacted, turn.compactions, turn.ratio, turn.size, returning)
-        case ev.RunEnded(run) if turn.returning:
-            return replace(turn, returning=_without(run, turn.returning))
+            summed_up = {"compacted": turn.compacted, "compactions": turn.compactions}
+            return replace(
+                kept, view=view, size=turn.size, was_refused=turn.was_refused, **summed_up
+            )
+        case ev.RunEnded(run, code=code) if turn.returning or code == Trouble.REFUSED:
+            was_refused = turn.was_refused or code == Trouble.REFUSED
+            return replace(turn, returning=_without(run, turn.returning), was_refused=was_refused)
         case ev.RunUnblocked():
-            return replace(turn, setback=None, tries=0)
+            return replace(turn, setback=None)
         case Noted(on="drift"):
             return replace(turn, warned=True)
         case Noted(on="answer"):
@@ -128,19 +143,16 @@ def _without(run: int, runs: Runs) -> Runs:
 
 
 def _requested(turn: Turn, data: ev.EffectRequested, seq: int) -> Turn:
-    if data.tool == MODEL:
-        first = data.step == "0"
-        return replace(
-            turn, asking=seq, first_choice=first, reply=None, setback=None, steered=False
-        )
+    if data.tool in (MODEL, COMPACT):
+        provider = data.estimate and data.estimate.provider
+        turn = replace(turn, asking=seq, step=data.step, provider=provider, setback=None)
+        return replace(turn, reply=None, steered=False) if data.tool == MODEL else turn
     if data.step.isdecimal():
         made = Made(seq, data.tool, data.mark)
         if turn.reply is None:
             return replace(turn, made=(*turn.made, made))
         # The step counts as futile until one of its calls shows otherwise.
         return replace(turn, reply=None, acted=turn.reply, made=(made,), futile=turn.futile + 1)
-    if data.tool == COMPACT:
-        return replace(turn, asking=seq, first_choice=True, setback=None)
     if data.tool in (BRIEFING, REBRIEFING):
         return replace(turn, briefed=True, was_reset=False)
     return turn
@@ -168,7 +180,10 @@ def _answered(turn: Turn, settled: ev.EffectSettled, event: Event) -> Turn:
         ratio = min(max(used.input * 1000 // used.counted, LEAST_RATIO), MOST_RATIO)
         turn = replace(turn, ratio=ratio, size=used.input + used.output)
     if settled.status == "succeeded":
-        return replace(turn, reply=event.seq, tries=0, bad_replies=0, resizes=0)
+        turn = replace(turn, was_refused=False, refused_steps=())
+        return replace(turn, reply=event.seq, bad_replies=0, resizes=0)
+    if code == Trouble.REFUSED:
+        turn = replace(turn, refused_steps=(*turn.refused_steps, turn.step))
     if code in (FULL, Trouble.OVERFLOW):
         return replace(turn, crowded=0 if code == FULL else max(used.counted if used else 0, 1))
     return replace(
@@ -181,7 +196,7 @@ def _summarised(turn: Turn, settled: ev.EffectSettled, event: Event) -> Turn:
     if settled.status == "succeeded":
         return replace(turn, summarised=event.seq)
     # An outage is waited out like any other, and is no reason to lose the history.
-    if settled.code in (*BAD_REPLY, Trouble.REJECTED, Trouble.OVERFLOW, "timeout"):
+    if settled.code in (*BAD_REPLY, Trouble.REJECTED, Trouble.REFUSED, Trouble.OVERFLOW, "timeout"):
         return replace(turn, summary_failures=turn.summary_failures + 1)
     return _set_back(turn, settled, event)
 
@@ -189,12 +204,7 @@ def _summarised(turn: Turn, settled: ev.EffectSettled, event: Event) -> Turn:
 def _set_back(turn: Turn, settled: ev.EffectSettled, event: Event) -> Turn:
     if (code := settled.code or "error") == RESIZE:
         return replace(turn, resizes=turn.resizes + 1)
-    return replace(
-        turn,
-        setback=Setback(code, event.seq, event.at, event.id),
-        tries=turn.tries + (code in PASSING),
-        retry_after=(settled.retry_after or 0) if turn.first_choice else turn.retry_after,
-    )
+    return replace(turn, setback=Setback(code, event.seq, event.at, event.id))
 
 
 def _compacted(turn: Turn, data: Compacted, seq: int) -> Turn:
@@ -203,11 +213,10 @@ def _compacted(turn: Turn, data: Compacted, seq: int) -> Turn:
         turn,
         view=((run, max(start, data.cut.start)), *later),
         compacted=seq,
-        compactions=0 if data.summary is None else turn.compactions + 1,
+        compactions=0 if data.summary is None else turn.compactions + (not data.routine),
         size=turn.size // 2,
         briefed=False,
         was_reset=data.summary is None,
-        tries=0,
         resizes=0,
         crowded=None,
         summary_failures=0,
@@ -215,17 +224,21 @@ def _compacted(turn: Turn, data: Compacted, seq: int) -> Turn:
     )
 
 
-TURN = Facet("turn", SESSION, Turn(), reduce)
+TURN = Facet("turn", SESSION, Turn(), reduce, version=2)
 
 
 class AskModel(Struct, frozen=True):
-    choice: int
+    """Ask the first of these models whose provider may be called, or else wait for any."""
+
+    choices: tuple[int, ...]
+    # Whether to leave the session's earlier runs out of the request.
+    alone: bool = False
 
 
 class Compact(Struct, frozen=True):
-    """With no choice of model, the context is reset without a summary."""
+    """With no choices of model, the context is reset without a summary."""
 
-    choice: int | None
+    choices: tuple[int, ...]
 
 
 class ActOn(Struct, frozen=True):
@@ -236,29 +249,27 @@ class Warn(Struct, frozen=True):
     pass
 
 
-class Rest(Struct, frozen=True):
-    until: int
-    why: int
-
-
 class Stop(Struct, frozen=True):
-    """End the run, or with `block` park it for a person. `why` is an event that says more."""
+    """End the run. `why` is an event that says more."""
 
     code: str
     reason: str = ""
     why: int | None = None
-    block: bool = False
 
 
-Move = AskModel | Compact | ActOn | Warn | Rest | Stop
+Move = AskModel | Compact | ActOn | Warn | Stop
 
 
-def decide(turn: Turn, now: int, models: int, drift: DriftSpec | None) -> Move:
-    """The next move of a run that has no effect open."""
+def decide(turn: Turn, models: int, drift: DriftSpec | None, *, hopeless: bool) -> Move:
+    """The next move of a run that has no effect open.
+
+    Args:
+        hopeless: Whether waiting would not mend the latest setback.
+    """
     if turn.reply is not None:
         return ActOn(turn.reply)
     if turn.setback is not None:
-        move = _respond(turn, turn.setback, now, models)
+        move = _respond(turn, turn.setback, models, hopeless)
         if drift is not None and isinstance(move, Stop) and move.code == Trouble.MALFORMED:
             return Stop("no_progress", why=move.why)
         return move
@@ -272,22 +283,24 @@ def decide(turn: Turn, now: int, models: int, drift: DriftSpec | None) -> Move:
 
 
 def next_question(turn: Turn, models: int) -> Move:
-    return _ask(turn, turn.tries % models)
+    every = tuple(range(models))
+    if turn.crowded is not None:
+        return Compact(every if turn.summary_failures < MOST_SUMMARY_FAILURES else ())
+    willing = tuple(choice for choice in every if str(choice) not in turn.refused_steps)
+    return AskModel(willing) if willing else AskModel(every[:1], alone=True)
 
 
-def _ask(turn: Turn, choice: int) -> Move:
-    if turn.crowded is None:
-        return AskModel(choice)
-    return Compact(choice if turn.summary_failures < MOST_SUMMARY_FAILURES else None)
-
-
-def _respond(turn: Turn, setback: Setback, now: int, models: int) -> Move:
+def _respond(turn: Turn, setback: Setback, models: int, hopeless: bool) -> Move:
     """Each kind of trouble gets its own response, and only that one."""
-    code, (rounds, choice) = setback.code, divmod(turn.tries, models)
-    if code in PASSING and rounds < MOST_ROUNDS:
-        until = setback.at + max(turn.retry_after, backoff(max(rounds - 1, 0), setback.token))
-        return Rest(until, setback.seq) if choice == 0 and now < until else _ask(turn, choice)
-    if code in BAD_REPLY and turn.bad_replies < MOST_BAD_REPLIES:
-        return AskModel(choice)
-    code = Trouble.OVERFLOW.value if code == STUCK else code
-    return Stop(code, why=setback.seq, block=code == Trouble.BILLING)
+    code = setback.code
+    if code in (*WAITED_OUT, WAITING):
+        again = not hopeless
+    elif code == Trouble.REFUSED:
+        # Two refused runs in a row may be the fault of what came before them.
+        try_alone = turn.was_refused and ALONE not in turn.refused_steps
+        again = len(turn.refused_steps) < models or try_alone
+    else:
+        again = code in BAD_REPLY and turn.bad_replies < MOST_BAD_REPLIES
+    if again:
+        return next_question(turn, models)
+    return Stop(Trouble.OVERFLOW.value if code == STUCK else code, why=setback.seq)

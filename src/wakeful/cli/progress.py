@@ -79,6 +79,9 @@ class Progress:
                 err.row(Styled("-> ", "dim"), Styled(as_call(tool, _given(entry.content)), "dim"))
         elif data.get("effect") not in self._tools:
             return
+        elif entry.type == "provider.awaited":
+            self._end_line()
+            err.row(Styled(f"   waiting, as {data['reason']}", "yellow"))
         elif entry.type == "effect.waiting" and data["wait"]["on"] == "child":
             self.sessions.add(data["wait"]["name"])
         elif entry.type == "effect.waiting" and data["wait"]["on"] == "signal":

@@ -9,7 +9,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from wakeful.engine import authorizing, budgets, sequences
+from wakeful.engine import authorizing, budgets, providers, sequences
 from wakeful.engine import events as ev
 from wakeful.engine.actions import (
     Action,
@@ -19,6 +19,7 @@ from wakeful.engine.actions import (
     Failed,
     Internal,
     Staleness,
+    current_step,
 )
 from wakeful.engine.alerts import alert
 from wakeful.engine.authorizing import Leave, Question
@@ -26,11 +27,11 @@ from wakeful.engine.budgets import Grant, Shortage
 from wakeful.engine.events import Account, Attempt, Input, Wait
 from wakeful.engine.flights import Launch
 from wakeful.engine.outcomes import conclude, settle
-from wakeful.engine.sessions import SESSION, effect_id
-from wakeful.engine.state import Effect, Run, Session
-from wakeful.engine.unique import UNIQUE, Holder, UniqueHeld, unique_name
+from wakeful.engine.sessions import SESSION, agent_of, effect_id
+from wakeful.engine.state import Effect, Session
+from wakeful.engine.unique import UNIQUE, Holder, UniqueHeld, unique_stream
 from wakeful.errors import InvalidInput
-from wakeful.ledger.content import fingerprint
+from wakeful.ledger.events import Event, Position
 from wakeful.ledger.transaction import Stream, Transaction
 from wakeful.policy.decisions import Deny
 
@@ -65,9 +66,15 @@ class _Refuse(Struct, frozen=True):
     stale: Staleness | None = None
     # For a call that counts as done, since another has done it.
     moves: tuple[tuple[str, str], ...] = ()
+    # The events whose content its account repeats.
+    sources: tuple[Position, ...] = ()
 
 
-_Ruling = _Go | Question | _Refuse | Shortage
+class _AwaitProvider(Struct, frozen=True):
+    pass
+
+
+_Ruling = _Go | Question | _Refuse | Shortage | _AwaitProvider
 
 
 class Door(Struct):
@@ -92,7 +99,7 @@ class Door(Struct):
         attempt = None
         if isinstance(ruling, _Go):
             if isinstance(room := self._room(ruling, request.estimate, request.timeout), Grant):
-                attempt = self._attempt(ruling, None, room)
+                attempt = self._attempt(ruling, None, room, request.estimate)
             else:
                 ruling = room
         requested = ev.EffectRequested(
@@ -119,7 +126,8 @@ class Door(Struct):
         for event in map(self.session.event, self.input.redo):
             data = event.data
             assert isinstance(data, ev.EffectRequested)
-            if data.step == step and not event.erased and (event.read() or {}) == arguments:
+            same_step = current_step(data, self.find_action(data.tool)) == step
+            if same_step and not event.erased and (event.read() or {}) == arguments:
                 return data.redoes or ev.Identity(event.seq, event.id)
         return None
 
@@ -136,7 +144,7 @@ class Door(Struct):
         if isinstance(ruling, _Go):
             room = self._room(ruling, effect.request.estimate, effect.request.timeout)
             if isinstance(room, Grant):
-                attempt = self._attempt(ruling, effect.attempt, room)
+                attempt = self._attempt(ruling, effect.attempt, room, effect.request.estimate)
                 self.session.append(ev.EffectStarted(effect.id, attempt))
             else:
                 ruling = room
@@ -180,8 +188,8 @@ class Door(Struct):
             return _Refuse("failed", "unavailable", Account(reason=reason))
         unique = None
         if (value := action.unique(arguments)) is not None:
-            unique = unique_name(tool, value)
-            if duplicate := self._duplicate(tool, unique, effect):
+            unique = unique_stream(self.tx, action.names, value)
+            if duplicate := self._duplicate(tool, arguments, unique, effect):
                 return replace(duplicate, moves=leave.moves * (duplicate.status == "succeeded"))
         approved = bool(effect and effect.approval and effect.approval.verdict == "approved")
         if not approved and (expires := action.question_expires(arguments)) is not None:
@@ -220,7 +228,9 @@ class Door(Struct):
             alert(self.session, "stale", message)
         return None
 
-    def _duplicate(self, tool: str, unique: str, effect: Effect | None) -> _Refuse | None:
+    def _duplicate(
+        self, tool: str, arguments: dict[str, Any], unique: str, effect: Effect | None
+    ) -> _Refuse | None:
         holder = self.tx.open_new(UNIQUE, unique).state
         if not holder.session or (effect and holder == Holder(self.session.name, effect.id)):
             return None
@@ -228,34 +238,54 @@ class Door(Struct):
         if holder.outcome is None:
             reason = f'"{tool}" was not called: {first} is doing the same, or may have done it'
             return _Refuse("failed", "duplicate", Account(reason=reason))
-        outcome = self.tx.observe(SESSION, holder.session).event(holder.outcome)
+        source = self.tx.observe(SESSION, holder.session)
+        source.preload([holder.effect, holder.outcome])
+        request, outcome = source.event(holder.effect), source.event(holder.outcome)
+        if request.user != self.input.user or agent_of(source.name) != self.session.head.agent:
+            reason = f'"{tool}" was not called: that has been done for another user or agent'
+            return _Refuse("failed", "duplicate", Account(reason=reason))
         value = None if outcome.erased else outcome.read(Account).value
         reason = f"{first} did this already, so it was not done again"
-        return _Refuse("succeeded", "duplicate", Account(value, reason))
+        used = _arguments_of(source, outcome) or arguments
+        if unused := [name for name in arguments if used.get(name) != arguments[name]]:
+            reason += f". It had other values for {', '.join(unused)}; yours were not used"
+        sources = ((source.id, outcome.seq),)
+        return _Refuse("succeeded", "duplicate", Account(value, reason), sources=sources)
 
     def _earlier_rejection(self, tool: str, arguments: dict[str, Any]) -> _Refuse | None:
-        run: Run | None = self.session.state.run
-        if run is None or not (seq := run.rejected.get(self._fingerprint(tool, arguments))):
-            return None
-        reason = f"{self.session.event(seq).read(Account).reason}. Do not ask for this call again"
-        return _Refuse("denied", "rejected_again", Account(reason=reason))
+        session, run = self.session, self.session.state.run
+        session.preload(seqs := list(run.rejected.values()) if run else [])
+        for outcome in map(session.event, seqs):
+            assert isinstance(outcome.data, ev.EffectSettled)
+            same_tool = getattr(session.event(outcome.data.effect).data, "tool", None) == tool
+            if same_tool and _arguments_of(session, outcome) == arguments:
+                reason = f"{outcome.read(Account).reason}. Do not ask for this call again"
+                return _Refuse("denied", "rejected_again", Account(reason=reason))
+        return None
 
-    def _fingerprint(self, tool: str, arguments: dict[str, Any]) -> bytes:
-        return fingerprint(self.session.id, self.input.run, tool, arguments)
-
-    def _room(self, go: _Go, estimate: ev.Estimate | None, timeout: int | None) -> Grant | Shortage:
+    def _room(
+        self, go: _Go, estimate: ev.Estimate | None, timeout: int | None
+    ) -> Grant | Shortage | _Refuse | _AwaitProvider:
         if not isinstance(go.action, External):
             return Grant(0)
+        if estimate and not providers.admits(self.tx, self.session, estimate.provider):
+            if any(providers.admits(self.tx, self.session, other) for other in estimate.others):
+                reason = f"{estimate.model} is still away, and another model can answer"
+                return _Refuse("failed", providers.WAITING, Account(reason=reason))
+            return _AwaitProvider()
         own, length = self.authorities[0].budget.run, timeout or go.action.timeout
         return budgets.admit(self.tx, self.session, own, estimate, length)
 
-    def _attempt(self, go: _Go, last: Attempt | None, room: Grant) -> Attempt:
+    def _attempt(
+        self, go: _Go, last: Attempt | None, room: Grant, estimate: ev.Estimate | None
+    ) -> Attempt:
         leave, number = go.leave, last.number + 1 if last else 1
         intent = (number, self.tx.actor, self.tx.now + room.length, leave.rule, self.revision)
         # A call keeps its places in sequences until it settles, even if the rules change.
         places = {*(last.sequences if last else ()), *dict(leave.moves)}
         rests_on = (authorizing.cited(self.tx, leave), tuple(sorted(places)))
-        return Attempt(*intent, go.unique, room.granted, room.hold, *rests_on)
+        probe = providers.begin(self.tx, self.session, estimate)
+        return Attempt(*intent, go.unique, room.granted, room.hold, *rests_on, probe)
 
     def _carry_out(
         self, id_: int, ruling: _Ruling, arguments: dict[str, Any], last: Attempt | None = None
@@ -270,18 +300,18 @@ class Door(Struct):
                 circumstances = (self.authorities, session.state.knowledge)
                 call = Call(session.name, session.id, effect, self.input, arguments, *circumstances)
                 self._begin(action, call)
+            case _AwaitProvider():
+                providers.hold_back(self.tx, session, effect)
             case Shortage():
                 budgets.hold_back(self.tx, session, effect, ruling)
             case Question(rule, expires, terms, agents):
-                mark, until = self._fingerprint(effect.tool, arguments), self.tx.now + expires
-                session.append(
-                    ev.ApprovalRequested(id_, rule, until, mark, self.revision, terms, agents)
-                )
-            case _Refuse(status, code, account, denied_by, stale, moves):
+                asked = (self.revision, terms, agents, effect.edited)
+                session.append(ev.ApprovalRequested(id_, rule, self.tx.now + expires, b"", *asked))
+            case _Refuse(status, code, account, denied_by, stale, moves, sources):
                 for run, leads_to in moves:
                     sequences.enter(self.tx, run, effect_id(session.id, id_), leads_to)
                     sequences.leave(self.tx, run, effect_id(session.id, id_), succeeded=True)
-                learnt, sources = (stale.learnt, stale.sources) if stale else (None, ())
+                learnt, sources = (stale.learnt, stale.sources) if stale else (None, sources)
                 revision = self.revision if denied_by else None
                 settled = ev.EffectSettled(
                     id_, status, code, denied_by, learnt=learnt, revision=revision
@@ -304,6 +334,14 @@ class Door(Struct):
                 budgets.hand_down(self.tx, self.session, own, result.name)
         else:
             conclude(self.tx, self.session, call.effect.id, result)
+
+
+def _arguments_of(session: Stream[Session], outcome: Event) -> dict[str, Any] | None:
+    """Those that a settled call had in the end, unless they have been erased."""
+    settled = outcome.data
+    assert isinstance(settled, ev.EffectSettled)
+    event = session.event(settled.edited or settled.effect)
+    return None if event.erased else event.read() or {}
 
 
 def _as_of_today(

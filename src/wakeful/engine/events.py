@@ -116,6 +116,18 @@ class Estimate(Value, frozen=True):
     input: int
     # None where the agent's settings give no limit.
     output: int | None = None
+    # The name of the record of its provider's health, and those of the models that could stand in.
+    provider: str | None = None
+    others: tuple[str, ...] = ()
+
+
+class ProviderFault(Value, frozen=True):
+    """A failed model call that says nothing against its request."""
+
+    trouble: str
+    # The HTTP status, and the wait that the provider asked for. Each is 0 if it gave none.
+    status: int = 0
+    retry_after: int = 0
 
 
 class Used(Value, frozen=True):
@@ -128,6 +140,7 @@ class Used(Value, frozen=True):
     cache_write: int = 0
     # What Wakeful had counted for `input`. Where the provider reports nothing, the two are equal.
     counted: int = 0
+    fault: ProviderFault | None = None
 
 
 class Hold(Value, frozen=True):
@@ -155,6 +168,8 @@ class Attempt(Value, frozen=True):
     # The ids of the grants that it rests on, and of the runs in whose sequences it has a place.
     grants: tuple[str, ...] = ()
     sequences: tuple[str, ...] = ()
+    # Whether it is the model call that finds out if a provider's trouble has passed.
+    probe: bool = False
 
 
 class Wait(Value, frozen=True):
@@ -182,6 +197,16 @@ class InputReceived(EventData, frozen=True):
 @event_type("signal.received")
 class SignalReceived(EventData, frozen=True):
     name: str
+    # The only run that may take it. With none, the session's next waiter does.
+    run: int | None = None
+
+
+@event_type("queue.watched")
+class QueueWatched(EventData, frozen=True):
+    """When to look whether the queue has stalled, or the alert that says that it has."""
+
+    until: int | None = None
+    alert: int | None = None
 
 
 @event_type("session.paused")
@@ -284,6 +309,8 @@ class EffectDeferred(EventData, frozen=True):
     used: Used | None = None
     usd: int | None = None
     unreported: bool = False
+    # The attempt that failed may have taken effect.
+    may_have_acted: bool = False
 
 
 @event_type("effect.waiting")
@@ -299,6 +326,8 @@ class EffectUnknown(EventData, frozen=True):
     check_at: int | None = None
     # The worker in which the attempt's thread was still running at its deadline.
     lingers_in: str | None = None
+    # Its request got no answer. Until this time, not finding the action proves nothing.
+    may_land_until: int | None = None
 
 
 @event_type("effect.checking")
@@ -351,6 +380,24 @@ class BudgetAwaited(EventData, frozen=True):
 @event_type("budget.eased")
 class BudgetEased(EventData, frozen=True):
     """There may be room now for the calls that wait."""
+
+
+@event_type("provider.awaited")
+class ProviderAwaited(EventData, frozen=True):
+    """A model call waits out its provider's trouble: for its turn in these lines, or for a time."""
+
+    effect: int
+    code: str
+    reason: str
+    lines: tuple[str, ...] = ()
+    until: int | None = None
+
+
+@event_type("provider.eased")
+class ProviderEased(EventData, frozen=True):
+    """The call's turn has come."""
+
+    effect: int
 
 
 @event_type("budget.shared")

@@ -28,12 +28,15 @@ class IdempotencyKey(Struct, frozen=True):
 
     def find(self, stream: Stream[Any]) -> int | None:
         """The event that this user's earlier request appended to the stream."""
-        return stream.find(self.digest) or self.find_in_format_1(stream)
+        return stream.find(self.digest) or self._find_in_format_1(stream)
 
-    def find_in_format_1(self, stream: Stream[Any]) -> int | None:
-        """Format 1 left the user out of the digest, so the event says whose key it is."""
+    def _find_in_format_1(self, stream: Stream[Any]) -> int | None:
+        """Format 1 left the user out of the digest, so the event says whose key it is.
+
+        A caller with no user acts for the whole fleet, and in format 1 could repeat anyone's.
+        """
         if (seq := stream.find(self._format_1_digest)) is None:
             return None
         # A pruned event names no user. Refusing the request is safer than acting twice.
         event = stream.event(seq)
-        return seq if event.pruned or event.user == self.user else None
+        return seq if event.pruned or self.user in (None, event.user) else None

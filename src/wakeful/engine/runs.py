@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from wakeful.clock import iso
 from wakeful.engine import events as ev
-from wakeful.engine import topics
+from wakeful.engine import providers, topics
 from wakeful.engine.alerts import alert
 from wakeful.engine.charging import unanswered
 from wakeful.engine.control import control_of
@@ -19,6 +19,7 @@ from wakeful.ledger.content import fingerprint
 from wakeful.ledger.events import Event, EventData, Position, event_type
 from wakeful.ledger.transaction import Stream, Transaction
 
+ROLLED_BACK = "rolled_back"
 LONGEST_QUEUE = 10_000
 MOST_KEPT_SIGNALS = 10_000
 LARGEST_ANNOUNCED = 1024 * 1024
@@ -26,15 +27,17 @@ LARGEST_ANNOUNCED = 1024 * 1024
 
 @event_type("run.rolled_back")
 class RunRolledBack(EventData, frozen=True):
-    """A failed run may not go on, since it would take its undone steps for done."""
+    """The run may not go on, since it would take its undone steps for done."""
 
     run: int
     # Whether that befell one of its children, while its own work stands.
     for_child: bool = False
 
 
-def input_key(idempotency_key: str) -> bytes:
-    return fingerprint("input", idempotency_key)
+def run_of_input(session: Stream[Session], seq: int) -> int:
+    """The run that an input began, or joined."""
+    data = session.event(seq).data
+    return data.run if isinstance(data, ev.RunSteered) else seq
 
 
 def enqueue(
@@ -49,8 +52,7 @@ def enqueue(
 ) -> int:
     """Add an input, and return its run. A key that was used before returns the earlier run."""
     if key is not None and (earlier := session.find(key)) is not None:
-        data = session.event(earlier).data
-        return data.run if isinstance(data, ev.RunSteered) else earlier
+        return run_of_input(session, earlier)
     # The run acts as its own user, so another's words wait for a run of their own.
     if steer and (run := session.state.run) is not None and user in (None, run.input.user):
         session.append(ev.RunSteered(run.id), delivery, user=user, key=key)
@@ -63,16 +65,21 @@ def enqueue(
 
 
 def signal(
-    session: Stream[Session], name: str, value: object, key: bytes | None, user: str | None = None
+    session: Stream[Session],
+    received: ev.SignalReceived,
+    value: object,
+    key: bytes | None,
+    user: str | None,
 ) -> None:
-    if key is not None and session.find(key) is not None:
-        return
+    if received.run is not None and session.state.input_of(received.run) is None:
+        ended = run_id(session.id, received.run)
+        raise Conflict(f"{ended} has ended, so the signal was not kept", code="already_ended")
     if len(session.state.signals) >= MOST_KEPT_SIGNALS:
         raise Conflict(
             f"{session.name} already keeps {MOST_KEPT_SIGNALS:,} signals that nothing waited for",
             code="queue_full",
         )
-    session.append(ev.SignalReceived(name), Account(value), user=user, key=key)
+    session.append(received, Account(value), user=user, key=key)
 
 
 def end(
@@ -123,15 +130,41 @@ def fail_as_removed(tx: Transaction, session: Stream[Session], run: int, agent: 
     end(tx, session, ev.RunEnded(run, RunStatus.FAILED, "agent_removed"), account)
 
 
-def bar_retry(session: Stream[Session], run: int, *, for_child: bool) -> None:
-    if session.find(key := _rollback_key(run)) is None:
-        session.append(RunRolledBack(run, for_child), key=key)
+def mark_rolled_back(session: Stream[Session], run: int) -> None:
+    if (earlier := _rollback_of(session, run)) is None or earlier.for_child:
+        session.append(RunRolledBack(run), key=_rollback_key(run))
+
+
+def stop_for_rolled_back_child(tx: Transaction, session: Stream[Session], run: int) -> None:
+    """Keep a run from building on what its child did. One that is open is blocked."""
+    if _rollback_of(session, run) is not None:
+        return
+    session.append(RunRolledBack(run, for_child=True), key=_rollback_key(run))
+    id_ = run_id(session.id, run)
+    reason = f"a child of {id_} was rolled back, so it would go on from work that is undone"
+    if session.state.run is not None and session.state.run.id == run:
+        reason += f"; run `wakeful cancel {id_}`, and send its message again"
+        session.append(ev.RunParked(run, ROLLED_BACK, blocked=True), Account(reason=reason))
+        alert(session, ROLLED_BACK, reason, run=run)
+    elif session.state.input_of(run) is not None:
+        end(tx, session, ev.RunEnded(run, RunStatus.FAILED, ROLLED_BACK), Account(reason=reason))
+
+
+def _rollback_of(session: Stream[Session], run: int) -> RunRolledBack | None:
+    seq = session.find(_rollback_key(run))
+    data = None if seq is None else session.event(seq).data
+    return data if isinstance(data, RunRolledBack) else None
 
 
 def retry(tx: Transaction, session: Stream[Session], run: int) -> bool:
-    """Let a blocked or failed run go on, under the current definition. False for any other."""
+    """Let a blocked or failed run go on under the current definition, or one that waits for a
+    provider try at once. False for any other.
+    """
     defined = control_of(tx).state.require(agent_of(session.name))
-    if (open_run := session.state.run) is not None and open_run.id == run and open_run.blocked:
+    if (open_run := session.state.run) is not None and open_run.id == run:
+        if not open_run.blocked:
+            return providers.try_now(tx, session, defined.definition)
+        _refuse_if_rolled_back(session, run)
         session.append(ev.RunUnblocked(run, defined.definition))
         return True
     if session.state.input_of(run) is not None or (seq := session.find(_failure_key(run))) is None:
@@ -139,13 +172,16 @@ def retry(tx: Transaction, session: Stream[Session], run: int) -> bool:
     ended = session.event(seq).data
     if not isinstance(ended, ev.RunEnded) or ended.status is not RunStatus.FAILED:
         return False
-    if (bar := session.find(_rollback_key(run))) is not None:
-        rolled_back = session.event(bar).data
-        assert isinstance(rolled_back, RunRolledBack)
-        whose = "a child of " if rolled_back.for_child else ""
-        raise Conflict(f"{whose}{run_id(session.id, run)} was rolled back; send its message again")
+    _refuse_if_rolled_back(session, run)
     _go_on(session, ended)
     return True
+
+
+def _refuse_if_rolled_back(session: Stream[Session], run: int) -> None:
+    if (rolled_back := _rollback_of(session, run)) is not None:
+        whose = "a child of " if rolled_back.for_child else ""
+        message = f"{whose}{run_id(session.id, run)} was rolled back; send its message again"
+        raise Conflict(message)
 
 
 def revive(child: Stream[Session]) -> Event | None:

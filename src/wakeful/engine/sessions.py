@@ -137,6 +137,7 @@ def _effect_row(effect: Effect, status: str | None = None, outcome: int | None =
         "decided_by": approval and approval.by,
         "expires_at": approval and approval.expires_at,
         "approvers": None if named is None else json.dumps(named),
+        "taint_agents": json.dumps(terms.taint_agents) if terms and terms.taint_agents else None,
         "edited": effect.edited,
         "outcome": outcome,
         "requested_at": effect.at,

@@ -47,6 +47,9 @@ class Effect(Value, frozen=True):
     awaits: ev.BudgetAwaited | None = None
     held_back: int = 0
     edited: int | None = None
+    provider: ev.ProviderAwaited | None = None
+    may_land_until: int | None = None
+    may_have_acted: bool = False
 
     @property
     def arguments_at(self) -> int:
@@ -89,7 +92,7 @@ class Run(Value, frozen=True):
     status: RunStatus = RunStatus.RUNNING
     parked: ev.RunParked | None = None
     parked_at: int | None = None
-    # Calls that a person refused, each with the event that says why.
+    # The outcomes of the calls that a person refused. The keys only tell them apart.
     rejected: dict[bytes, int] = {}  # noqa: RUF012
     # The request and outcome of each of its latest calls that are not `read`.
     acts: tuple[tuple[int, int], ...] = ()
@@ -100,6 +103,8 @@ class Run(Value, frozen=True):
     # What its own calls have spent. Once it is `pooled`, the count that binds it is the pool's.
     tally: Tally = Tally()
     pooled: bool = False
+    # The outcome of its latest model call, if that met trouble at the provider.
+    provider_error: int | None = None
 
     @property
     def id(self) -> int:
@@ -120,6 +125,16 @@ class Session(Value, frozen=True):
     # A model sees its session's earlier runs, so this outlasts a run unless the next is `fresh`.
     knowledge: Knowledge = NOTHING
     meter: Meter = Meter()
+    # For each kept signal that names a run, that run.
+    addressed: dict[int, int] = {}  # noqa: RUF012
+    # When to look whether the queue has stalled behind a parked run, and the alert if it has.
+    stalls_at: int | None = None
+    stall_alert: int | None = None
+
+    def signal_for(self, run: int, name: str) -> int | None:
+        """The oldest kept signal of that name which the run may take."""
+        named = (seq for each, seq in self.signals if each == name)
+        return next((seq for seq in named if self.addressed.get(seq, run) == run), None)
 
     def owns(self, effect: Effect) -> bool:
         """Whether the open run is waiting for this effect."""
@@ -140,7 +155,7 @@ class Session(Value, frozen=True):
 def wake_at(session: Session) -> int | None:
     """When a worker next has something to do here. Work in flight is due, in case it is lost."""
     run = session.run
-    times: list[int | None] = []
+    times = [None if session.paused else session.stalls_at]
     held = session.paused or (run is not None and run.blocked)
     for effect in session.effects.values():
         if effect.in_flight:
@@ -173,12 +188,10 @@ def reduce(session: Session, event: Event) -> Session:
             return _reduce_effect(_release(session, data.effect, event), event)
         case ev.InputReceived():
             return replace(session, queue=(*session.queue, data.as_input(event)))
-        case ev.SignalReceived(name):
-            session = replace(session, signals=(*session.signals, (name, event.seq)))
-            for effect in session.effects.values():
-                if effect.wait and effect.wait.on == "signal" and effect.wait.name == name:
-                    return _put(session, replace(effect, due=event.at), event, RunStatus.QUEUED)
-            return session
+        case ev.SignalReceived():
+            return _keep_signal(session, data, event)
+        case ev.QueueWatched(until, alert):
+            return replace(session, stalls_at=until, stall_alert=alert)
         case ev.SessionPaused() | ev.SessionResumed():
             return replace(session, paused=isinstance(data, ev.SessionPaused))
         case ev.SessionForked():
@@ -193,8 +206,29 @@ def reduce(session: Session, event: Event) -> Session:
     return _reduce_effect(session, event)
 
 
+def _keep_signal(session: Session, data: ev.SignalReceived, event: Event) -> Session:
+    session = replace(session, signals=(*session.signals, (data.name, event.seq)))
+    if data.run is not None:
+        session = replace(session, addressed={**session.addressed, event.seq: data.run})
+    for effect in session.effects.values():
+        waits = effect.wait and effect.wait.on == "signal" and effect.wait.name == data.name
+        if waits and data.run in (None, effect.request.run):
+            return _put(session, replace(effect, due=event.at), event, RunStatus.QUEUED)
+    return session
+
+
+def _drop_signals(session: Session, ended: int) -> Session:
+    """Those that were for a run which has ended."""
+    addressed = {seq: run for seq, run in session.addressed.items() if run != ended}
+    gone = session.addressed.keys() - addressed.keys()
+    signals = tuple(signal for signal in session.signals if signal[1] not in gone)
+    return replace(session, signals=signals, addressed=addressed)
+
+
 def _reduce_run(session: Session, event: Event) -> Session:
     run = session.run
+    if session.addressed and isinstance(event.data, ev.RunEnded):
+        session = _drop_signals(session, event.data.run)
     match data := event.data:
         case ev.RunStarted(_, definition, fresh):
             input_ = replace(session.queue[0], began=session.queue[0].began or event.seq)
@@ -231,14 +265,20 @@ def _reduce_effect(session: Session, event: Event) -> Session:
 
     match event.data:
         case ev.EffectStarted(id_, attempt):
-            cleared = {"due": None, "lingers_in": None, "awaits": None, "held_back": 0}
-            return change(id_, RunStatus.RUNNING, status="running", attempt=attempt, **cleared)
+            cleared = dict.fromkeys(("due", "lingers_in", "awaits", "provider", "may_land_until"))
+            return change(
+                id_, RunStatus.RUNNING, status="running", attempt=attempt, held_back=0, **cleared
+            )
+        case ev.ProviderAwaited(id_, until=until) as awaited:
+            return change(id_, None, due=until, provider=awaited, awaits=None)
+        case ev.ProviderEased(id_):
+            return change(id_, RunStatus.QUEUED, due=event.at, provider=None)
         case ev.BudgetAwaited(id_, _, _, until) as awaits:
             times = session.effects[id_].held_back + 1
-            return change(id_, None, due=until, awaits=awaits, held_back=times)
+            return change(id_, None, due=until, awaits=awaits, held_back=times, provider=None)
         case ev.EffectChecking(id_, attempt):
             return change(id_, RunStatus.RUNNING, status="checking", due=None, attempt=attempt)
-        case ev.EffectDeferred(id_, until, cause):
+        case ev.EffectDeferred(id_, until, cause) as deferred:
             effect, failed = session.effects[id_], cause == "failed"
             return change(
                 id_,
@@ -247,15 +287,22 @@ def _reduce_effect(session: Session, event: Event) -> Session:
                 due=until,
                 failures=effect.failures + failed,
                 interruptions=effect.interruptions + (not failed),
+                may_have_acted=effect.may_have_acted or deferred.may_have_acted,
             )
         case ev.EffectWaiting(id_, wait):
-            early = wait.on == "signal" and any(name == wait.name for name, _ in session.signals)
+            run = session.effects[id_].request.run
+            early = wait.on == "signal" and session.signal_for(run, wait.name)
             return change(
                 id_, None, status="waiting", wait=wait, due=event.at if early else wait.until
             )
-        case ev.EffectUnknown(id_, check_at, lingers_in):
+        case ev.EffectUnknown(id_, check_at, lingers_in, may_land_until):
             return change(
-                id_, RunStatus.QUEUED, status="unknown", due=check_at, lingers_in=lingers_in
+                id_,
+                RunStatus.QUEUED,
+                status="unknown",
+                due=check_at,
+                lingers_in=lingers_in,
+                may_land_until=may_land_until or session.effects[id_].may_land_until,
             )
         case ev.ApprovalRequested(id_, _, expires_at, _, _, terms) as asked:
             after = terms.escalate_after if terms else None
@@ -292,7 +339,7 @@ def _settle(session: Session, data: ev.EffectSettled, event: Event) -> Session:
         if run.parked and not run.blocked:
             run = _awake(run, event, RunStatus.QUEUED)
         if effect.approval and effect.approval.verdict == "denied":
-            mark = effect.approval.asked.fingerprint
+            mark = effect.approval.asked.fingerprint or event.id
             run = replace(run, rejected={**run.rejected, mark: event.seq})
     if data.signal is not None:
         signals = tuple(signal for signal in signals if signal[1] != data.signal)
@@ -302,7 +349,7 @@ def _settle(session: Session, data: ev.EffectSettled, event: Event) -> Session:
             if other.wait and other.wait.on == "signal" and other.wait.name == effect.wait.name:
                 effects[other.id] = replace(other, due=event.at)
                 break
-    return Session(run, session.queue, effects, signals, session.paused, known, session.meter)
+    return replace(session, run=run, effects=effects, signals=signals, knowledge=known)
 
 
 def _reserve(session: Session, id_: int, event: Event) -> Session:
@@ -329,6 +376,9 @@ def _release(session: Session, id_: int, event: Event) -> Session:
         else:
             tally = replace(run.tally, spent=run.tally.spent.plus(usage.amount))
         run = replace(run, tally=tally)
+        if estimate is not None:
+            used = getattr(event.data, "used", None)
+            run = replace(run, provider_error=event.seq if used and used.fault else None)
     return replace(session, run=run, meter=meter)
 
 
@@ -364,6 +414,8 @@ def _apart(fork: Session) -> Session:
             effects[id_] = replace(effect, attempt=replace(effect.attempt, granted=None, hold=None))
         elif effect.awaits is not None:
             effects[id_] = replace(effect, due=effect.at, awaits=None)
+        if effect.provider is not None:
+            effects[id_] = replace(effects[id_], due=effect.at, provider=None)
     if (run := fork.run) is not None:
         input_, tally = replace(run.input, within=()), Tally(run.tally.spent)
         run = replace(run, input=input_, tally=tally, pooled=False)

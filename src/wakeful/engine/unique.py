@@ -1,9 +1,12 @@
 """`unique`: one small stream for each value, so that two runs cannot both act on it."""
 
+from collections.abc import Sequence
+
 from wakeful.engine.events import Value
 from wakeful.ledger.content import fingerprint
 from wakeful.ledger.events import Event, EventData, event_type
 from wakeful.ledger.streams import Kind
+from wakeful.ledger.transaction import Transaction
 
 
 class Holder(Value, frozen=True):
@@ -32,3 +35,9 @@ UNIQUE = Kind("unique", Holder(), _reduce)
 
 def unique_name(tool: str, value: object) -> str:
     return f"{tool}:{fingerprint(value).hex()}"
+
+
+def unique_stream(tx: Transaction, names: Sequence[str], value: object) -> str:
+    """The stream for a value. One that is held under a tool's earlier name stays there."""
+    streams = [unique_name(name, value) for name in names]
+    return next((each for each in streams if tx.open_new(UNIQUE, each).state.session), streams[0])

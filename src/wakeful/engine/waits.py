@@ -9,6 +9,7 @@ from wakeful.engine.outcomes import conclude, settle
 from wakeful.engine.sessions import agent_of, effect_id
 from wakeful.engine.state import Effect, Session
 from wakeful.ledger.transaction import Stream, Transaction
+from wakeful.policy.decisions import taint_advice
 
 
 def end_wait(tx: Transaction, session: Stream[Session], effect: Effect) -> None:
@@ -22,7 +23,7 @@ def end_wait(tx: Transaction, session: Stream[Session], effect: Effect) -> None:
     if wait.on == "timer":
         conclude(tx, session, effect.id, Succeeded())
         return
-    kept = next((seq for name, seq in session.state.signals if name == wait.name), None)
+    kept = session.state.signal_for(effect.request.run, wait.name)
     if kept is not None and (wait.until is None or session.event(kept).at <= wait.until):
         account = session.event(kept).read(Account)
         settle(
@@ -37,18 +38,33 @@ def end_wait(tx: Transaction, session: Stream[Session], effect: Effect) -> None:
 
 def describe_waiting(session: Stream[Session], effects: list[Effect]) -> tuple[str, str]:
     """What a run is parked on, as a code and a sentence. What needs a person comes first."""
-    order = ("unknown", "approval", "budget", "child", "signal", "timer")
-    described = [_describe(session.id, effect) for effect in effects]
+    order = ("unknown", "approval", "billing", "provider", "budget", "child", "signal", "timer")
+    described = [_describe(session, effect) for effect in effects]
     on, reason = min(described, key=lambda pair: order.index(pair[0]))
     return on, reason + (f", and {len(effects) - 1} more" if len(effects) > 1 else "")
 
 
-def _describe(stream: int, effect: Effect) -> tuple[str, str]:
-    id_, wait = effect_id(stream, effect.id), effect.wait
+def _describe_provider(session: Stream[Session], awaited: ev.ProviderAwaited) -> str:
+    """The provider's own words are given only to the run that they were said to."""
+    run, cause = session.state.run, awaited.reason
+    if run and run.provider_error and not (error := session.event(run.provider_error)).erased:
+        cause = error.read(Account).reason or cause
+    if awaited.until is not None:
+        return f"{cause}; trying again at {iso(awaited.until)}"
+    return f"{cause}; the run goes on by itself once that has passed"
+
+
+def _describe(session: Stream[Session], effect: Effect) -> tuple[str, str]:
+    id_, wait = effect_id(session.id, effect.id), effect.wait
     if effect.status == "unknown":
         return "unknown", f'the outcome of "{effect.tool}" is unknown ({id_})'
     if effect.status == "asking":
-        return "approval", f'waiting for approval of "{effect.tool}" ({id_})'
+        terms = effect.approval.asked.terms if effect.approval else None
+        advice = taint_advice(effect.tool, terms.taint_agents if terms else ())
+        waiting = f'waiting for approval of "{effect.tool}" ({id_})'
+        return "approval", f"{waiting}. {advice}" if advice else waiting
+    if effect.provider is not None:
+        return effect.provider.code, _describe_provider(session, effect.provider)
     if effect.awaits is not None:
         return "budget", effect.awaits.reason
     if wait is None:

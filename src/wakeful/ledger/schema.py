@@ -186,6 +186,7 @@ effects = _by_stream(
     _optional("edited"),
     _optional("outcome"),
     _required("requested_at"),
+    _optional("taint_agents", Text),
     Index("wakeful_effects_by_time", "fleet", "requested_at"),
     _partial("wakeful_effects_asked", "fleet", "requested_at", where="approval IS NOT NULL"),
     _partial("wakeful_effects_stuck", "fleet", "status", where="status IN ('asking', 'unknown')"),

@@ -1,6 +1,9 @@
 """Finds a model by its name, `PROVIDER:MODEL` or `script:FILE`."""
 
 import asyncio
+import hashlib
+import os
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -37,21 +40,49 @@ CALLS_A_CLIENT = 200
 
 _FAMILIES = {"claude": "anthropic", "gemini": "google", "gpt": "openai", "grok": "xai"}
 
+# How the variables of a provider begin, where that is not its own name.
+_PREFIXES = {
+    "bedrock": ("AWS_",),
+    "cohere": ("CO_",),
+    "google": ("GOOGLE_", "GEMINI_"),
+    "huggingface": ("HF_",),
+}
+_ACCESS = re.compile(
+    r"KEY|TOKEN|URL|BASE|ENDPOINT|REGION|LOCATION|PROFILE|PROJECT|ACCOUNT|CREDENTIAL"
+)
+
+
+def _read_access(model: str) -> str:
+    """A short digest of the variables that give a model's endpoint and key."""
+    provider = re.split("[-:]", model)[0]
+    prefixes = _PREFIXES.get(provider, (f"{provider.upper()}_",))
+    named = (each for each in os.environ.items() if each[0].startswith(prefixes))
+    values = sorted(each for each in named if _ACCESS.search(each[0]))
+    return hashlib.sha256(ascii(values).encode()).hexdigest()[:8]
+
 
 class Models:
     """The models of one project. Each keeps its connections until `aclose`."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, folder: Path, reload_variables: Callable[[], None] = lambda: None) -> None:
+        self._folder, self._reload_variables = folder, reload_variables
         self._models: dict[str, ScriptFile | _OnFirstUse] = {}
 
     def get(self, name: str) -> Model:
         """Never raises: whatever is wrong with the name or its setup comes out of `reply`."""
         if (model := self._models.get(name)) is None:
             provider, _, file = name.partition(":")
-            model = ScriptFile(self._folder, file) if provider == "script" else _OnFirstUse(name)
+            if provider == "script":
+                model = ScriptFile(self._folder, file)
+            else:
+                model = _OnFirstUse(name, self._reload_variables)
             self._models[name] = model
         return model
+
+    def access_to(self, name: str) -> str:
+        """Tells apart the endpoints and keys with which one model is reached."""
+        model = self.get(name)
+        return model.access if isinstance(model, _OnFirstUse) else ""
 
     async def aclose(self) -> None:
         for model in list(self._models.values()):
@@ -62,15 +93,28 @@ class Models:
 class _OnFirstUse:
     """Sets a provider's model up on a thread. A failed setup is tried again by the next call."""
 
-    def __init__(self, name: str) -> None:
-        self._name = name
+    def __init__(self, name: str, reload_variables: Callable[[], None]) -> None:
+        self._name, self._reload_variables = name, reload_variables
+        self.access = _read_access(name)
+        self._key_was_refused = False
         self._lock = asyncio.Lock()
         # Each with the number of its calls under way.
         self._clients: dict[ProviderModel, int] = {}
+        # Those of an earlier key or endpoint. Their calls may still be under way.
+        self._retired: list[ProviderModel] = []
 
     async def reply(self, request: Request, on_text: Callable[[str], None]) -> Reply:
-        clients = self._clients
+        try:
+            return await self._reply(request, on_text)
+        except ModelError as error:
+            self._key_was_refused = error.trouble is Trouble.AUTH
+            raise
+
+    async def _reply(self, request: Request, on_text: Callable[[str], None]) -> Reply:
         async with self._lock:
+            if request.probe or self._key_was_refused:
+                await self._read_key_again()
+            clients = self._clients
             model = next((each for each, busy in clients.items() if busy < CALLS_A_CLIENT), None)
             if model is None:
                 model = await asyncio.to_thread(self._set_up)
@@ -80,6 +124,13 @@ class _OnFirstUse:
             return await model.reply(request, on_text)
         finally:
             clients[model] -= 1
+
+    async def _read_key_again(self) -> None:
+        await asyncio.to_thread(self._reload_variables)
+        self._key_was_refused = False
+        if (access := _read_access(self._name)) != self.access:
+            self._retired += self._clients
+            self.access, self._clients = access, {}
 
     def _set_up(self) -> "ProviderModel":
         try:
@@ -92,7 +143,7 @@ class _OnFirstUse:
             return ProviderModel(self._name)
 
     async def aclose(self) -> None:
-        clients, self._clients = self._clients, {}
+        clients, self._clients, self._retired = [*self._retired, *self._clients], {}, []
         for model in clients:
             await model.aclose()
 

@@ -94,6 +94,8 @@ class Request(Struct, frozen=True):
     message: str = ""
     ordinal: int = 0
     purpose: Literal["turn", "summary", "category"] = "turn"
+    # It finds out whether a provider's trouble has passed, so the key is read again.
+    probe: bool = False
 
 
 class Trouble(StrEnum):
@@ -105,6 +107,7 @@ class Trouble(StrEnum):
     OUTAGE = "outage"
     AUTH = "auth"  # a key that is missing or refused
     REJECTED = "rejected"  # a request that the provider will never accept
+    REFUSED = "refused"  # a request or reply that a content filter stopped
     CUT_OFF = "cut_off"  # a reply that stopped at the output limit
     MALFORMED = "malformed"  # a reply that is empty or cannot be read
 
@@ -117,7 +120,8 @@ class ModelError(Exception):
         super().__init__(message)
         self.trouble = trouble
         self.retry_after = retry_after  # milliseconds
-        # A reply that is refused has still been paid for.
+        self.status: int | None = None
+        # A reply that is discarded has still been paid for.
         self.usage = Usage()
 
 

@@ -32,6 +32,8 @@ class ProviderModel:
             self._model = _prepare(infer_model(name))
         except Exception as error:  # Each SDK has its own errors for a missing credential.
             raise troubles.from_setup(name, error) from None
+        bases = (base.__name__ for base in type(self._model).__mro__)
+        self._is_responses_api = "OpenAIResponsesModel" in bases
         self._variables = getattr(self._model.provider, "credential_env_vars", ())
         for variable in self._variables or [f"{self._model.system.upper()}_API_KEY"]:
             key = os.environ.get(variable, "")
@@ -78,11 +80,14 @@ class ProviderModel:
         url = self._model.base_url
         failure = troubles.from_call(self._name, error, url=url, began=began, secrets=secrets)
         if failure.trouble is Trouble.AUTH and self._variables:
-            return ModelError(Trouble.AUTH, f"{failure} (check {' or '.join(self._variables)})")
+            failure.args = (f"{failure} (check {' or '.join(self._variables)})",)
         return failure
 
     def _settings(self, request: Request) -> ModelSettings:
         settings = library_settings(request.settings)
+        if self._is_responses_api:
+            # It would keep each call, where `erase` cannot reach.
+            settings.setdefault("openai_store", False)
         if self._model.system not in _FIXED_RETRIES:
             settings["max_retries"] = 0  # The agent loop retries, durably.
         return cast(ModelSettings, settings)

@@ -27,6 +27,13 @@ _BILLING = re.compile(
     r"|spend(ing)? limit",
     re.IGNORECASE,
 )
+# The codes and words with which OpenAI, Azure, Anthropic, Gemini, OpenRouter, Alibaba, DeepSeek and
+# Moonshot refuse what a request says.
+_REFUSAL = re.compile(
+    r"content[ _](filter|policy|management policy|exists risk)|ResponsibleAIPolicyViolation"
+    r"|invalid_prompt|(was|been) flagged|prohibited[ _]content|data_?inspection_?failed",
+    re.IGNORECASE,
+)
 _SECRET_VARIABLE = re.compile(r"KEY|TOKEN|SECRET|PASSWORD")
 _SECRET_SHAPE = re.compile(r"\bsk-[\w*.-]{8,}|(?<=://)[^/\s@]+(?=@)")
 
@@ -72,7 +79,9 @@ def from_call(
     """Sort an error raised by a call. `began` says whether the answer had started to arrive."""
     if not isinstance(error, ai.ModelAPIError):
         trouble = Trouble.MALFORMED if began else Trouble.REJECTED
-        if isinstance(error, ai.ContentFilterError | ai.UserError):
+        if isinstance(error, ai.ContentFilterError):
+            trouble = Trouble.REFUSED
+        elif isinstance(error, ai.UserError):
             trouble = Trouble.REJECTED
         elif isinstance(error, OSError):
             trouble = Trouble.OUTAGE
@@ -86,7 +95,9 @@ def from_call(
     elif isinstance(error, ai.ModelHTTPError) and error.suggested_model_id:
         cause += f'; did you mean "{error.suggested_model_id}"?'
     trouble = _sort(error, status, said)
-    return failure(model, trouble, cause, retry_after=_wait(error), secrets=secrets)
+    failed = failure(model, trouble, cause, retry_after=_wait(error), secrets=secrets)
+    failed.status = None if error.in_stream else status
+    return failed
 
 
 def _sort(error: ai.ModelAPIError, status: int | None, said: str) -> Trouble:
@@ -97,6 +108,8 @@ def _sort(error: ai.ModelAPIError, status: int | None, said: str) -> Trouble:
         return Trouble.RATE_LIMIT
     if status in (400, 403) and _BILLING.search(said):
         return Trouble.BILLING
+    if (status or 0) < 500 and _REFUSAL.search(f"{said} {_code(error.body)}"):
+        return Trouble.REFUSED
     if status in (401, 403) or isinstance(error, ai.ModelAuthenticationError):
         return Trouble.AUTH
     too_long = isinstance(error, ai.ModelContextWindowExceededError) or _OVERFLOW.search(said)
@@ -116,6 +129,12 @@ def _said(body: object) -> str:
     return body if isinstance(body, str) else ""
 
 
+def _code(body: object) -> str:
+    return (
+        _code(body.get("error")) or str(body.get("code") or "") if isinstance(body, Mapping) else ""
+    )
+
+
 def _wait(error: ai.ModelAPIError) -> int | None:
     if error.retry_after is None or not error.retry_after >= 0:
         return None
@@ -131,7 +150,7 @@ def check_whole(response: ModelResponse, reply: Reply) -> None:
     elif reason == "length":
         trouble, cause = Trouble.CUT_OFF, "the reply was cut off at the output limit"
     elif reason == "content_filter":
-        trouble, cause = Trouble.REJECTED, "the provider's content filter stopped the reply"
+        trouble, cause = Trouble.REFUSED, "the provider's content filter stopped the reply"
     elif "malformed" in stated.lower() or (reason is None and stated not in ("", *_OTHER_STOPS)):
         trouble, cause = Trouble.MALFORMED, f'the reply stopped with the reason "{stated}"'
     elif reason == "error" or response.state != "complete" or not (reason or stated):

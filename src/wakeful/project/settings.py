@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
-from dotenv import load_dotenv
+from dotenv.main import DotEnv
 from dotenv.parser import parse_stream
 from pydantic import AfterValidator, Field
 
@@ -154,6 +154,10 @@ def entries(folder: Path, shown_as: str) -> list[Path]:
         raise ProjectError([Problem(shown_as, None, message)]) from None
 
 
+# For each `.env`, what it has put in the environment.
+_LOADED: dict[Path, dict[str, str]] = {}
+
+
 def _load_variables(path: Path) -> None:
     # A folder of this name is a virtual environment.
     if not os.path.lexists(path) or os.path.isdir(path):  # noqa: PTH112
@@ -161,7 +165,11 @@ def _load_variables(path: Path) -> None:
     text = read_text(path, path.name)
     if problems := [Problem(path.name, *fault) for fault in _variable_faults(text)]:
         raise ProjectError(problems)
-    load_dotenv(stream=io.StringIO(text), override=False)
+    loaded = _LOADED.setdefault(path, {})
+    for name, value in DotEnv(None, io.StringIO(text), override=False).dict().items():
+        # A variable that came from elsewhere stays. One from this file follows its edits.
+        if value is not None and os.environ.get(name) in (None, loaded.get(name)):
+            os.environ[name] = loaded[name] = value
 
 
 def _variable_faults(text: str) -> Iterator[tuple[int, str]]:

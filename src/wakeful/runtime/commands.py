@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from wakeful.clock import iso
-from wakeful.engine import approvals, runs, topics
+from wakeful.engine import approvals, runs
 from wakeful.engine import events as ev
 from wakeful.engine.actions import NotDone, Succeeded
 from wakeful.engine.control import (
@@ -15,15 +15,17 @@ from wakeful.engine.control import (
     SEE_CONTROL,
     FleetPaused,
     FleetResumed,
+    absence_of,
     control_of,
 )
-from wakeful.engine.events import Delivery, RunStatus
-from wakeful.engine.sessions import SESSION, agent_of, run_id
+from wakeful.engine.events import RunStatus
+from wakeful.engine.sessions import OPERATOR as OPERATOR
+from wakeful.engine.sessions import SESSION, run_id
 from wakeful.engine.state import Session
 from wakeful.errors import Conflict, InvalidInput
 from wakeful.ledger import content, schema
 from wakeful.ledger.store import Ledger
-from wakeful.ledger.transaction import Need, NeedKey, NeedStream, Stream, Transaction
+from wakeful.ledger.transaction import NeedStream, Stream, Transaction
 from wakeful.models.cleaning import nests_within
 from wakeful.names import check_label
 from wakeful.runtime import listings
@@ -35,7 +37,6 @@ from wakeful.runtime.lookup import (
     no_approval,
     no_effect,
     no_run,
-    refuse_own,
 )
 from wakeful.runtime.records import Approval, Effect, Run
 from wakeful.tools.values import to_json
@@ -45,7 +46,6 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-OPERATOR = "operator"
 LARGEST_MESSAGE = 8 * 1024 * 1024
 DEEPEST_MESSAGE = 64
 
@@ -67,74 +67,14 @@ def plain(what: str, value: object) -> Any:
     return value
 
 
-async def _on_session(
+async def on_session(
     ledger: Ledger,
     session: str,
     decide: Callable[[Transaction, Stream[Session]], T],
     user: str | None = None,
-    key: bytes | None = None,
 ) -> T:
-    needs: list[Need] = [NeedStream(SESSION, session), SEE_CONTROL]
-    if key is not None:
-        needs.append(NeedKey(ledger.id_of(SESSION, session), key))
-    actor = actor_for(user)
+    needs, actor = (NeedStream(SESSION, session), SEE_CONTROL), actor_for(user)
     return await ledger.write(lambda tx: decide(tx, tx.open(SESSION, session)), *needs, actor=actor)
-
-
-async def send(
-    ledger: Ledger,
-    session: str,
-    message: object,
-    user: str | None,
-    key: str | None,
-    steer: bool,
-    channel: str = "api",
-    untrusted: bool = False,
-) -> Place:
-    refuse_own(session)
-    if steer and untrusted:
-        raise InvalidInput("an untrusted message cannot steer; it needs a run of its own to taint")
-    delivery = Delivery(plain("message", message))
-    digest = None if key is None else runs.input_key(str(key))
-    origin = ev.Origin(tainted=untrusted, channel=None if channel == "api" else channel)
-    received = ev.InputReceived(origin=origin)
-
-    def decide(tx: Transaction, stream: Stream[Session]) -> Place:
-        control = control_of(tx)
-        defined = control.state.require(agent_of(session))
-        if steer and "workflow" in control.event(defined.definition).read():
-            raise InvalidInput("a workflow cannot be steered; send it a signal instead")
-        run = runs.enqueue(stream, delivery, received, user=user, key=digest, steer=steer)
-        return Place(session, stream.id, run)
-
-    return await _on_session(ledger, session, decide, user, digest)
-
-
-async def signal(
-    ledger: Ledger, session: str, name: str, value: object, user: str | None, key: str | None
-) -> None:
-    refuse_own(session)
-    name, value = check_label("signal name", name), plain("signal", value)
-    digest = None if key is None else content.fingerprint("signal", str(key))
-
-    def decide(tx: Transaction, stream: Stream[Session]) -> None:
-        control_of(tx).state.require(agent_of(session))
-        runs.signal(stream, name, value, digest, user)
-
-    await _on_session(ledger, session, decide, user, digest)
-
-
-async def publish(
-    ledger: Ledger, topic: str, data: object, user: str | None, key: str | None
-) -> int | None:
-    topic, payload = topics.check_own_topic(topic), content.encode(plain("payload", data))
-    digest = None if key is None else content.fingerprint("event", str(key))
-
-    def decide(tx: Transaction) -> int | None:
-        return topics.publish(tx, topic, payload, topics.Published(), user=user, key=digest)
-
-    need = NeedStream(topics.TOPIC, topic)
-    return await ledger.write(decide, need, SEE_CONTROL, actor=actor_for(user))
 
 
 async def get_run(ledger: Ledger, place: Place, id_: str = "") -> Run:
@@ -151,25 +91,11 @@ async def cancel(ledger: Ledger, id_: str, user: str | None) -> Run:
         if session.state.input_of(place.seq) is not None:
             runs.cancel(tx, session, place.seq, f"{tx.actor} cancelled it")
 
-    await _on_session(ledger, place.session, decide, user)
+    await on_session(ledger, place.session, decide, user)
     run = await get_run(ledger, place, id_)
     if run.status in (RunStatus.SUCCEEDED, RunStatus.FAILED):
         raise Conflict(f"{run.run} has already {run.status}", code="already_ended")
     return run
-
-
-async def retry(ledger: Ledger, id_: str, user: str | None) -> Place:
-    place = await locate(ledger, "run", id_, no_run)
-    await get_run(ledger, place, id_)
-
-    def decide(tx: Transaction, session: Stream[Session]) -> bool:
-        return runs.retry(tx, session, place.seq)
-
-    if not await _on_session(ledger, place.session, decide, user):
-        run = await get_run(ledger, place, id_)
-        state = f"{run.status} ({run.reason})" if run.reason else run.status
-        raise Conflict(f"{run.run} is {state}; only a failed or blocked run can be retried")
-    return place
 
 
 async def set_paused(ledger: Ledger, target: str | None, paused: bool, user: str | None) -> None:
@@ -180,13 +106,15 @@ async def set_paused(ledger: Ledger, target: str | None, paused: bool, user: str
             if session.state.paused != paused:
                 session.append(ev.SessionPaused() if paused else ev.SessionResumed())
 
-        await _on_session(ledger, (await existing_session(ledger, target)).session, hold, user)
+        await on_session(ledger, (await existing_session(ledger, target)).session, hold, user)
         return
 
     def decide(tx: Transaction) -> None:
         control = tx.open(CONTROL, FLEET)
         if target is not None:
             control.state.require(target)
+            if not paused and control.state.names.stored(target) in control.state.absent:
+                raise Conflict(absence_of(target), code="agent_absent")
         control.append(FleetPaused(target) if paused else FleetResumed(target))
 
     await ledger.write(decide, LOCK_CONTROL, actor=actor_for(user))
@@ -228,7 +156,7 @@ async def decide_approval(
         approvals.decide(tx, session, effect, verdict, note)
         return made
 
-    decided = await _on_session(ledger, place.session, decide, user)
+    decided = await on_session(ledger, place.session, decide, user)
     found = await listings.list_approvals(ledger, at_place(schema.effects, place), limit=1)
     if not found:
         await listings.refuse_pruned(ledger, place, id_)
@@ -256,7 +184,7 @@ async def resolve(ledger: Ledger, id_: str, done: bool, result: object, user: st
         approvals.resolve(tx, session, effect, finding)
         return True
 
-    resolved = await _on_session(ledger, place.session, decide, user)
+    resolved = await on_session(ledger, place.session, decide, user)
     if not (found := await listings.list_effects(ledger, at_place(schema.effects, place), limit=1)):
         await listings.refuse_pruned(ledger, place, id_)
         raise no_effect(id_)

@@ -2,8 +2,10 @@
 
 from collections.abc import AsyncGenerator, Collection
 
+from wakeful.engine import providers
 from wakeful.engine.control import SEE_CONTROL, control_of
 from wakeful.engine.events import RunStatus
+from wakeful.engine.provider_health import PROVIDER
 from wakeful.engine.sessions import SESSION
 from wakeful.engine.state import Session, wake_at
 from wakeful.ledger.events import Event
@@ -61,6 +63,10 @@ def _is_moving(
     due = wake_at(state)
     if due is not None and due <= tx.now + parts.world.patience:
         return True
+    for line in tx.open_all(PROVIDER, providers.lines_of(state), lock=False):
+        watch.add(line.id)
+        if not line.state.is_lasting and (line.state.wake_at or 0) <= tx.now + parts.world.patience:
+            return True
     children = [] if state.run is None or state.run.blocked else state.children()
     for child in children:
         watch.add(tx.id_of(SESSION, child))

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from wakeful.agents import perception, reflection, saved
+from wakeful.agents import outages, perception, reflection, saved
 from wakeful.agents.catalog import Catalog
 from wakeful.agents.completion import progress
 from wakeful.agents.definition import Agent
@@ -27,7 +27,7 @@ from wakeful.channels.services import Services
 from wakeful.channels.spec import Routes
 from wakeful.clock import Clock, SystemClock
 from wakeful.durations import SECOND
-from wakeful.engine import charging
+from wakeful.engine import charging, providers, stalls
 from wakeful.engine.actions import Call
 from wakeful.engine.activation import SessionActivation
 from wakeful.engine.alerts import AlertRaised
@@ -36,6 +36,8 @@ from wakeful.engine.events import Account
 from wakeful.engine.grants import GRANTS
 from wakeful.engine.pools import POOL
 from wakeful.engine.presence import LockFiles, Presence
+from wakeful.engine.provider_health import PROVIDER
+from wakeful.engine.provider_line import ProviderLine
 from wakeful.engine.sequences import SEQUENCE
 from wakeful.engine.sessions import SESSION, effect_id, run_id
 from wakeful.engine.shift import Activate, Focus
@@ -62,6 +64,7 @@ from wakeful.project import Code, Project, Settings, load_code, load_project, lo
 from wakeful.project.mcp import read_entry
 from wakeful.runtime.adopting import host_of
 from wakeful.runtime.credentials import ProjectVault
+from wakeful.runtime.identity import refuse_other_project
 from wakeful.runtime.keyring import Keyring
 from wakeful.runtime.news import News
 from wakeful.runtime.speech import Speech
@@ -88,6 +91,7 @@ FOLDS = Folds(
         GRANTS,
         SEQUENCE,
         POOL,
+        PROVIDER,
         TOPIC,
         *triggers.KINDS,
         SERVER,
@@ -104,17 +108,21 @@ FOLDS = Folds(
     ],
     [
         *charging.REACTIONS,
+        *providers.REACTIONS,
+        *stalls.REACTIONS,
         *triggers.REACTIONS,
         *workspace.REACTIONS,
         *progress.REACTIONS,
         *perception.REACTIONS,
         *reflection.REACTIONS,
         *outbox.REACTIONS,
+        *outages.REACTIONS,
     ],
 )
 ACTIVATE: dict[str, Activate] = {
     SESSION.name: SessionActivation,
     MEMORY.name: Upkeep,
+    PROVIDER.name: ProviderLine,
     **activation.ACTIVATE,
 }
 
@@ -176,18 +184,22 @@ class Parts:
         labels: tuple[str, ...] = (),
     ) -> None:
         self.source, self.world, self.ledger, self.fleet = source, world, ledger, fleet
+        # The fleet's name, if it is only a default and other projects may have the same.
+        self.unnamed: str | None = None
         self.clock = world.clock
         self.folder = source.folder or Path.cwd()
         self.copy = _copy_of(self.folder, ledger)
         self.presence = world.presence or _lock_files(source.folder, ledger)
-        self.models = Models(self.folder)
+        self.models = Models(self.folder, self._reload_variables)
         self.vault = ProjectVault(self.folder) if source.folder else Vault(self.folder)
         ledger.writer.redact = self.vault.redact_content
         self.news, self.search = News(ledger), Search(Meaning(ledger, embeddings, self.folder))
         self.keyring = Keyring(ledger)
         self.tokens = Tokens(ledger, self.keyring)
         self.speech = Speech(self.vault)
-        access = ModelAccess(ledger, self.model_named, self.speech.speaking, self.folder)
+        access = ModelAccess(
+            ledger, self.model_named, self.models.access_to, self.speech.speaking, self.folder
+        )
         host, entry = (
             host_of(self.folder, self.vault, ledger.database.shown_as),
             functools.partial(read_entry, source.folder),
@@ -229,7 +241,18 @@ class Parts:
         )
         parts = cls(source, world, ledger, name, embeddings, labels)
         parts.vault.adopt(settings.credentials)
+        parts.unnamed = None if is_own or fleet or settings.fleet else name
+        if parts.unnamed is not None and source.folder is not None:
+            try:
+                await refuse_other_project(ledger, name, parts.copy, source.folder, source.agents)
+            except BaseException:
+                await parts.close()
+                raise
         return parts
+
+    def _reload_variables(self) -> None:
+        with contextlib.suppress(ProjectError):
+            self.source.settings()
 
     def _load_code(self) -> Code:
         # A file that is broken leaves the last good credentials in place, like all else.

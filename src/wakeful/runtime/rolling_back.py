@@ -2,7 +2,7 @@
 
 import asyncio
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,10 +15,11 @@ from wakeful.engine.alerts import AlertCleared
 from wakeful.engine.control import SEE_CONTROL
 from wakeful.engine.events import Delivery
 from wakeful.engine.sessions import OWN_KEY, SESSION, UNLISTED_TASKS, agent_of, effect_id, run_id
+from wakeful.engine.state import Session
 from wakeful.ledger import schema
 from wakeful.ledger.events import Event, Position
 from wakeful.ledger.ids import public_id
-from wakeful.ledger.transaction import Transaction, for_each
+from wakeful.ledger.transaction import Stream, Transaction, for_each
 from wakeful.memory.events import FactRemembered
 from wakeful.memory.facts import Fact
 from wakeful.memory.saving import EXTRACT_TASK
@@ -62,6 +63,8 @@ class Rollback:
     dry_run: bool
     runs: list[str] = field(default_factory=list)
     cancelled: list[str] = field(default_factory=list)
+    blocked: list[str] = field(default_factory=list)
+    """Open runs above those that are rolled back. They would go on from work that is undone."""
     retracted: list[Fact] = field(default_factory=list)
     restored: list[Fact] = field(default_factory=list)
     wakeups: list[str] = field(default_factory=list)
@@ -98,15 +101,19 @@ class Roller:
         """Do all but the undoing, and return the run that is queued for that."""
         report = self.report
         await self._gather(roots)
-        if not report.dry_run and await self._bar_retries():
+        await self._stop_ancestors()
+        if not report.dry_run:
+            # One that had failed may have been retried just before it was marked.
+            await self._mark_ended()
             await self._gather(roots)
         while open_runs := [run for run, (story, _) in self._runs.items() if not story.ended]:
             report.cancelled += (run_id(*run) for run in open_runs)
             if report.dry_run:
                 break
-            for page in pages(open_runs, RUNS_A_COMMIT):
-                await self._cancel(page)
+            await self._change(open_runs, _cancel)
             await self._gather(roots)
+        if report.cancelled and not report.dry_run:
+            await self._mark_ended()
         tasks = {run: story.received.task for run, (story, _) in self._runs.items()}
         report.runs = [run_id(*run) for run, task in tasks.items() if task not in UNLISTED_TASKS]
         await self._cancel_wakeups()
@@ -137,39 +144,36 @@ class Roller:
                 ):
                     waiting.append((dependent, (*path, seq)))
 
-    async def _bar_retries(self) -> bool:
-        """Of the failed runs, and of those above any run, which would go on from its steps."""
-        barred: dict[tuple[str, int], bool] = {}
-        for (stream, run), (story, _) in self._runs.items():
-            if story.ended and story.ended.status is ev.RunStatus.FAILED:
-                barred[(await self._trail.named(stream)).name, run] = False
+    async def _stop_ancestors(self) -> None:
+        above: dict[Position, str] = {}
+        for story, _ in self._runs.values():
             if story.received.parent and not await self._trail.is_copy(story.input):
-                for name, above in story.received.parent.runs:
-                    if (self._ledger.id_of(SESSION, name), above) not in self._runs:
-                        barred[name, above] = True
+                for name, run in story.received.parent.runs:
+                    above[self._ledger.id_of(SESSION, name), run] = name
+        above = {place: name for place, name in above.items() if place not in self._runs}
+        for (stream, run), name in above.items():
+            if (await self._ledger.head(SESSION, name)).state.input_of(run) is not None:
+                self.report.blocked.append(run_id(stream, run))
+        if not self.report.dry_run:
+            await self._change(list(above), runs.stop_for_rolled_back_child)
 
-        def bar(tx: Transaction, name: str, run: int) -> None:
-            runs.bar_retry(tx.open(SESSION, name), run, for_child=barred[name, run])
+    async def _mark_ended(self) -> None:
+        """A marked run cannot be retried, and leaves the model's view."""
+        ended = [run for run, (story, _) in self._runs.items() if story.ended]
+        await self._change(ended, lambda tx, session, run: runs.mark_rolled_back(session, run))
 
-        for page in pages(list(barred), RUNS_A_COMMIT):
-
-            def decide(tx: Transaction, page: Sequence[tuple[str, int]] = page) -> None:
-                for_each(page, lambda each: bar(tx, *each))
-
-            await self._ledger.write(decide, actor=self._actor)
-        return bool(barred)
-
-    async def _cancel(self, places: Sequence[Position]) -> None:
+    async def _change(
+        self,
+        places: Sequence[Position],
+        change: Callable[[Transaction, Stream[Session], int], None],
+    ) -> None:
         names = {stream: (await self._trail.named(stream)).name for stream, _ in places}
+        for page in pages(places, RUNS_A_COMMIT):
 
-        def cancel(tx: Transaction, stream: int, run: int) -> None:
-            if (session := tx.open(SESSION, names[stream])).state.input_of(run) is not None:
-                runs.cancel(tx, session, run, f"{tx.actor} rolled it back")
+            def decide(tx: Transaction, page: Sequence[Position] = page) -> None:
+                for_each(page, lambda at: change(tx, tx.open(SESSION, names[at[0]]), at[1]))
 
-        def decide(tx: Transaction) -> None:
-            for_each(places, lambda place: cancel(tx, *place))
-
-        await self._ledger.write(decide, SEE_CONTROL, actor=self._actor)
+            await self._ledger.write(decide, SEE_CONTROL, actor=self._actor)
 
     async def _cancel_wakeups(self) -> None:
         armed = (event for event in self._made if isinstance(event.data, TriggerArmed))
@@ -215,7 +219,7 @@ class Roller:
                 report.readers.append(Reading(run_id(*run), session, ids))
 
     async def _sort_calls(self) -> None:
-        tools = (await asyncio.to_thread(self._parts.source.code)).tools
+        tools = (await asyncio.to_thread(self._parts.source.code)).tools_by_any_name
         acts = [
             (((act.outcome or act.request).at, *path, (act.outcome or act.request).seq), act)
             for story, path in self._runs.values()
@@ -323,6 +327,11 @@ class Roller:
             "outcome": act.outcome.seq,
             "unique": act.attempt and act.attempt.unique,
         }
+
+
+def _cancel(tx: Transaction, session: Stream[Session], run: int) -> None:
+    if session.state.input_of(run) is not None:
+        runs.cancel(tx, session, run, f"{tx.actor} rolled it back")
 
 
 def _may_have_happened(act: Act) -> bool:

@@ -2,17 +2,16 @@
 
 import asyncio
 import contextlib
-import logging
 from collections.abc import Callable, Iterator, Sequence
-from datetime import timedelta
+from datetime import datetime, timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, overload
 
 from wakeful.agents.definition import Agent
 from wakeful.agents.workflow import Workflow
-from wakeful.durations import parse_duration
+from wakeful.durations import parse_duration, parse_since
 from wakeful.engine.sessions import run_id
-from wakeful.errors import WakefulError
+from wakeful.errors import InvalidInput, WakefulError
 from wakeful.ledger import audit
 from wakeful.ledger.audit import Audit
 from wakeful.ledger.progress import Progress
@@ -25,6 +24,8 @@ from wakeful.runtime import (
     forking,
     health,
     lookup,
+    retrying,
+    sending,
 )
 from wakeful.runtime import records as r
 from wakeful.runtime.archiving import Archiving
@@ -46,16 +47,14 @@ from wakeful.tools.function import Tool
 if TYPE_CHECKING:
     from fastapi import APIRouter
 
-log = logging.getLogger("wakeful")
-
 
 class RunHandle:
     """A run that has been accepted, and is on disk."""
 
-    def __init__(self, runtime: "Runtime", place: Place) -> None:
+    def __init__(self, runtime: "Runtime", place: Place, session: str) -> None:
         self._runtime, self._place = runtime, place
         self.run = run_id(place.stream, place.seq)
-        self.session = place.session
+        self.session = session
 
     def __repr__(self) -> str:
         return f"<RunHandle {self.run} in {self.session}>"
@@ -102,6 +101,7 @@ class Runtime(Archiving, Delivering, Governing, Looking, Recourse):
         self._source, self._world = Source(folder, agents, tools, workflows), World()
         self._database_url, self._fleet = database_url, fleet and check_name("fleet", fleet)
         self._applies, self._works, self._drain = apply, work, parse_duration(drain) / 1000
+        self._only_sends = not work
         self._channel = check_name("channel", channel)
         self._labels = None if labels is None else read_labels(labels)
         self._opened: tuple[Parts, Working] | None = None
@@ -119,11 +119,8 @@ class Runtime(Archiving, Delivering, Governing, Looking, Recourse):
         try:
             await self._closing.enter_async_context(observe(parts))
             if project is not None:
-                applied = await applying.apply(
-                    parts.ledger, project, plan_only=False, copy=parts.copy, keep_newer=True
-                )
-                if applying.SUPERSEDED in applied.warnings:
-                    log.warning("%s", applying.SUPERSEDED)
+                works = not self._only_sends
+                await applying.on_opening(parts, project, works=works, unnamed=parts.unnamed)
             if self._works:
                 await self._working.start()
         except BaseException:
@@ -183,15 +180,25 @@ class Runtime(Archiving, Delivering, Governing, Looking, Recourse):
         """Try the project, the database, credentials and each model."""
         return await doctor.examine(self._source, self._database_url, self._fleet)
 
-    async def apply(self, *, plan: bool = False, keep_newer: bool = False) -> r.Plan:
+    async def apply(
+        self, *, plan: bool = False, keep_newer: bool = False, remove: Sequence[str] = ()
+    ) -> r.Plan:
         """Record the project's definitions, or with `plan` only say what would change.
 
         Args:
-            keep_newer: Only warn, if this version was replaced from another copy of the project.
+            keep_newer: Apply as on starting: pause an agent that the project lacks, and only warn
+                if this version was replaced from another copy of the project.
+            remove: The agents that may be deleted even though they have open work or wake-ups.
         """
         parts, project = self._parts, await asyncio.to_thread(self._source.project)
         return await applying.apply(
-            parts.ledger, project, plan_only=plan, copy=parts.copy, keep_newer=keep_newer
+            parts.ledger,
+            project,
+            plan_only=plan,
+            copy=parts.copy,
+            keep_newer=keep_newer,
+            remove=remove,
+            unnamed=parts.unnamed,
         )
 
     # Working.
@@ -230,7 +237,7 @@ class Runtime(Archiving, Delivering, Governing, Looking, Recourse):
         agent: str,
         message: object = "",
         *,
-        session: str = "main",
+        session: str | None = None,
         user: str | None = None,
         idempotency_key: str | None = None,
         steer: bool = False,
@@ -240,17 +247,22 @@ class Runtime(Archiving, Delivering, Governing, Looking, Recourse):
         """Queue a message.
 
         Args:
+            session: The session's key. By default the user's own, `@USER`, or with no user `main`.
             steer: Join the session's open run, if it has one.
             untrusted: Nobody has vouched for the message, so it taints its run.
         """
-        name = lookup.session_name(
-            f"{check_name('agent', agent)}/{check_label('session', session)}"
-        )
+        to = sending.Address.of(agent, session, user)
         channel = self._channel if channel is None else check_name("channel", channel)
-        place = await commands.send(
-            self._parts.ledger, name, message, user, idempotency_key, steer, channel, untrusted
+        place, name = await sending.send(
+            self._parts.ledger,
+            to,
+            message,
+            idempotency_key,
+            steer=steer,
+            channel=channel,
+            untrusted=untrusted,
         )
-        return RunHandle(self, place)
+        return RunHandle(self, place, name)
 
     async def signal(
         self,
@@ -260,10 +272,16 @@ class Runtime(Archiving, Delivering, Governing, Looking, Recourse):
         *,
         user: str | None = None,
         idempotency_key: str | None = None,
-    ) -> None:
-        """Deliver a signal. The session keeps it until something waits for it."""
-        session = lookup.session_name(session)
-        await commands.signal(self._parts.ledger, session, name, value, user, idempotency_key)
+        run: str | None = None,
+    ) -> str:
+        """Deliver a signal, and return the session that keeps it until something waits for it.
+
+        Args:
+            run: The only run that may take it. It is refused if that run has ended.
+        """
+        return await sending.signal(
+            self._parts.ledger, session, name, value, user, idempotency_key, run
+        )
 
     async def publish(
         self,
@@ -274,21 +292,55 @@ class Runtime(Archiving, Delivering, Governing, Looking, Recourse):
         idempotency_key: str | None = None,
     ) -> int | None:
         """Publish an event. Return how many triggers follow it, or None if its key was used."""
-        return await commands.publish(self._parts.ledger, topic, data, user, idempotency_key)
+        return await sending.publish(self._parts.ledger, topic, data, user, idempotency_key)
 
     async def handle(self, run: str) -> RunHandle:
         place = await lookup.locate(self._parts.ledger, "run", run, lookup.no_run)
-        await commands.get_run(self._parts.ledger, place, run)
-        return RunHandle(self, place)
+        found = await commands.get_run(self._parts.ledger, place, run)
+        return RunHandle(self, place, found.session)
 
     async def cancel(self, run: str, *, user: str | None = None) -> r.Run:
         """End a run and its children, and close its approvals. Actions under way finish."""
         return await commands.cancel(self._parts.ledger, run, user)
 
-    async def retry(self, run: str, *, user: str | None = None) -> RunHandle:
-        """Go on with a failed or blocked run from the step that stopped it."""
-        place = await commands.retry(self._parts.ledger, run, user)
-        return RunHandle(self, place)
+    @overload
+    async def retry(self, run: str, *, user: str | None = None) -> RunHandle: ...
+
+    @overload
+    async def retry(
+        self,
+        *,
+        agent: str,
+        code: str | None = None,
+        since: str | datetime | timedelta | None = None,
+        user: str | None = None,
+    ) -> list[r.Run]: ...
+
+    async def retry(
+        self,
+        run: str | None = None,
+        *,
+        agent: str | None = None,
+        code: str | None = None,
+        since: str | datetime | timedelta | None = None,
+        user: str | None = None,
+    ) -> RunHandle | list[r.Run]:
+        """Go on with a failed or blocked run from the step that stopped it.
+
+        Args:
+            agent: In place of one run, all of this agent's. They are returned.
+            code: Only those of them that stopped with this code.
+            since: Only those of them that were queued, or failed, at this time or later.
+        """
+        ledger = self._parts.ledger
+        if run is not None and (agent, code, since) == (None, None, None):
+            await retrying.retry(ledger, run, user)
+            return await self.handle(run)
+        if run is not None or agent is None:
+            raise InvalidInput("give either a run, or an agent whose runs to retry", code="usage")
+        start = 0 if since is None else parse_since(since, ledger.clock.now())
+        code = None if code is None else check_label("code", code)
+        return await retrying.retry_all(ledger, check_name("agent", agent), code, start, user)
 
     async def pause(self, target: str | None = None, *, user: str | None = None) -> None:
         """Hold an agent, a session (`AGENT/KEY`) or the whole fleet before its next effect."""

@@ -9,6 +9,7 @@ from wakeful.agents.window.asking import ModelCall
 from wakeful.agents.window.events import MODEL
 from wakeful.agents.window.transcript import StoredReply
 from wakeful.engine import events as ev
+from wakeful.engine import providers
 from wakeful.engine.actions import Call, Failed, Outcome
 from wakeful.engine.events import Account, Delivery, Estimate
 from wakeful.engine.sessions import SESSION
@@ -42,7 +43,7 @@ class Categorise(ModelCall):
         request = Request(instructions, [Prompt(trace)], message=trace, purpose="category")
         outcome = await self.ask(call, request, estimate(instructions) + estimate(trace))
         if isinstance(outcome, Failed):
-            return outcome
+            return replace(outcome, patient=outcome.code in providers.WAITED_OUT)
         answer = outcome.value.text.strip(" \n.\"'`*").casefold()
         if (named := next((each for each in options if each.casefold() == answer), None)) is None:
             return Failed("the model named none of the categories", used=outcome.used)

@@ -1,6 +1,6 @@
 """The model call behind the effect door: lay out the request, see that it fits, and send it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,15 +10,17 @@ from msgspec.structs import replace
 
 from wakeful.agents.definition import Agent
 from wakeful.agents.turn import FULL, RESIZE, Turn
-from wakeful.agents.window.events import MODEL
+from wakeful.agents.window.events import ALONE, MODEL
 from wakeful.agents.window.items import reply_tokens
 from wakeful.agents.window.meter import Layout
 from wakeful.agents.window.offer import Offer
 from wakeful.agents.window.transcript import Transcript
 from wakeful.durations import MINUTE, parse_duration
+from wakeful.engine import providers
 from wakeful.engine.actions import Authority, Call, External, Failed, Outcome, Succeeded
-from wakeful.engine.events import Estimate, Used
+from wakeful.engine.events import Estimate, ProviderFault, Used
 from wakeful.engine.knowledge import Knowledge
+from wakeful.ledger.content import fingerprint
 from wakeful.ledger.events import Erased
 from wakeful.ledger.store import Ledger
 from wakeful.memory.access import reader_of
@@ -32,6 +34,8 @@ TIMEOUT_SETTINGS = ("timeout", "first_event_timeout", "request_timeout")
 class ModelAccess:
     ledger: Ledger
     model_named: Callable[[str], Model]
+    # Tells apart the endpoints and keys with which a model is reached.
+    access_to: Callable[[str], str]
     # Gives what hears each piece of a call's reply as it arrives.
     speaking: Callable[[Call], AbstractContextManager[Callable[[str], None]]]
     project: Path
@@ -43,15 +47,28 @@ class Window:
     def __init__(self, agent: Agent, offer: Offer, ledger: Ledger, stream: int) -> None:
         self.agent, self.offer, self.turn = agent, offer, Turn()
         self.transcript = Transcript(ledger, stream, agent.context)
+        # Whether a declared clock trigger fired the latest run.
+        self.on_a_clock = False
 
-    async def layout(self, through: int, cleared: tuple[str, ...]) -> Layout:
+    @property
+    def is_recent(self) -> bool:
+        chosen, turn = self.agent.context.history, self.turn
+        return chosen == "recent" if chosen else self.on_a_clock and not turn.has_person
+
+    async def layout(
+        self, through: int, cleared: tuple[str, ...], *, alone: bool = False
+    ) -> Layout:
         turn = self.turn
         history = await self.transcript.read(turn.view, turn.compacted, through)
+        if alone:
+            history = history.without_earlier_runs()
         _, fixed = self.offer.head(bool(turn.compacted))
-        return Layout(history, cleared, fixed, self.agent.context, turn.ratio / 1000, through)
+        spec, ratio = self.agent.context, turn.ratio / 1000
+        return Layout(history, cleared, fixed, spec, ratio, through, recent=self.is_recent)
 
     async def layout_for(self, call: Call) -> Layout | Failed:
-        layout = await self.layout(call.effect.id, reader_of(call).clearances)
+        alone = call.effect.request.step == ALONE
+        layout = await self.layout(call.effect.id, reader_of(call).clearances, alone=alone)
         if layout.latest.erased:
             return Failed("content that this run needs was erased", Erased.code)
         return layout
@@ -75,9 +92,17 @@ class ModelCall(External):
         """For a call that a workflow makes."""
         return None
 
-    def estimate(self, model: str, tokens: int) -> Estimate:
+    def provider_of(self, model: str) -> str:
+        """The name of the record of its health."""
+        access = self.access.access_to(model)
+        if headers := self.agent.settings.get("extra_headers"):
+            access = fingerprint(access, headers).hex()[:8]  # They may hold a key of its own.
+        return f"{model}#{access}"
+
+    def estimate(self, model: str, tokens: int, others: Sequence[str] = ()) -> Estimate:
         most = self.agent.settings.get("max_tokens")
-        return Estimate(model, tokens, most if isinstance(most, int) else None)
+        records = (self.provider_of(model), tuple(map(self.provider_of, others)))
+        return Estimate(model, tokens, most if isinstance(most, int) else None, *records)
 
     async def ask(
         self, call: Call, request: Request, counted: int, ratio: float = 1, *, aloud: bool = False
@@ -95,6 +120,8 @@ class ModelCall(External):
                 request = replace(
                     request, settings={**request.settings, "max_tokens": granted.output}
                 )
+        if call.effect.attempt and call.effect.attempt.probe:
+            request = replace(request, probe=True)
         try:
             with self.access.speaking(call) as say:
                 model = self.access.model_named(asked.model)
@@ -104,6 +131,11 @@ class ModelCall(External):
             used = Used(
                 asked.model, usage.input, usage.output, usage.cache_read, usage.cache_write, counted
             )
+            if error.trouble in providers.WAITED_OUT:
+                fault = ProviderFault(
+                    error.trouble.value, error.status or 0, error.retry_after or 0
+                )
+                used = replace(used, fault=fault)
             return Failed(str(error), error.trouble.value, error.retry_after, used)
         usage = reply.usage
         tokens = (usage.input or counted, usage.output or reply_tokens(reply))

@@ -13,7 +13,9 @@ from wakeful.agents.window.asking import ModelAccess, ModelCall, Window
 from wakeful.agents.window.events import COMPACT
 from wakeful.agents.window.items import Item
 from wakeful.agents.window.meter import Layout, Plan
+from wakeful.agents.window.spec import RECENT_SUMMARY_TOKENS
 from wakeful.engine.actions import Authority, Call, Failed, Outcome, Succeeded
+from wakeful.engine.runs import RunRolledBack
 from wakeful.ledger.events import ContentErased
 from wakeful.ledger.transaction import Transaction, for_each
 from wakeful.memory import access, writing
@@ -49,6 +51,11 @@ class Compact(ModelCall):
         super().__init__(window.agent, access)
         self._window = window
 
+    def _summary_tokens(self, plan: Plan) -> int:
+        most = self.agent.context.summary_tokens
+        is_routine = self._window.is_recent and not plan.cut.start
+        return min(most, RECENT_SUMMARY_TOKENS) if is_routine else most
+
     async def execute(self, call: Call) -> Outcome:
         if isinstance(layout := await self._window.layout_for(call), Failed):
             return layout
@@ -67,11 +74,13 @@ class Compact(ModelCall):
         if reply.calls or not reply.text.strip():
             return Failed("the summary was empty", Trouble.MALFORMED.value, used=outcome.used)
         since = self.access.ledger.scan(call.stream, after=call.effect.id, through=2**62)
-        if [event async for event in since if isinstance(event.data, ContentErased)]:
-            reason = "content was erased while it was being summed up"
+        if [
+            event async for event in since if isinstance(event.data, ContentErased | RunRolledBack)
+        ]:
+            reason = "content was erased or rolled back while it was being summed up"
             return Failed(reason, Trouble.MALFORMED.value, used=outcome.used)
         kept = [f"{kind.capitalize()}: {text}" for kind, text in _PROMOTED.findall(reply.text)]
-        summary = clip(reply.text.strip(), self.agent.context.summary_tokens)
+        summary = clip(reply.text.strip(), self._summary_tokens(plan))
         covered = {item.source for item in (*layout.preface, *plan.dropped) if item.source}
         return replace(
             outcome,
@@ -88,7 +97,7 @@ class Compact(ModelCall):
         lines = [_line(item) for item in (*layout.preface, *plan.dropped)]
         record = clip("\n".join(_within(lines, room)), room)
         asked = call.effect.request.estimate
-        message = MESSAGE.format(record=record, words=spec.summary_tokens // 2)
+        message = MESSAGE.format(record=record, words=self._summary_tokens(plan) // 2)
         request = Request(
             INSTRUCTIONS,
             [Prompt(message)],

@@ -9,6 +9,9 @@ from wakeful.ledger.events import EventData, event_type
 MODEL = "(model)"
 COMPACT = "(compact)"
 REBRIEFING = "(rebriefing)"
+# The step of a model call that is shown none of the session's earlier runs. Any other model call's
+# step is the place of its model among the agent's.
+ALONE = "alone"
 
 Runs = tuple[tuple[int, int], ...]
 """Runs, each with the event from which the model sees it."""
@@ -42,3 +45,5 @@ class Compacted(EventData, frozen=True):
     cut: Cut
     # The outcome that holds the summary.
     summary: int | None = None
+    # It only keeps a `recent` history short, and so does not count towards a reset.
+    routine: bool = False

@@ -8,14 +8,16 @@ from collections import Counter, defaultdict, deque
 from dataclasses import dataclass, field
 
 from wakeful.agents.external import ExternalBuiltIn
-from wakeful.agents.window.events import MODEL
+from wakeful.agents.window.events import ALONE, MODEL
 from wakeful.agents.window.offer import SEARCH_HISTORY
 from wakeful.agents.window.transcript import StoredReply
+from wakeful.agents.window.withdrawals import withdrawal_by
 from wakeful.clock import iso
 from wakeful.engine import events as ev
 from wakeful.engine.actions import Authority, Call, Outcome, Succeeded
 from wakeful.engine.events import Account, Delivery
 from wakeful.engine.knowledge import NOTHING, Knowledge
+from wakeful.engine.runs import RunRolledBack
 from wakeful.ledger.events import Event
 from wakeful.ledger.store import Ledger
 from wakeful.memory.access import reader_of
@@ -32,6 +34,8 @@ SHOWN = 500
 class _Run:
     scopes: set[str] = field(default_factory=set)
     tainted: bool = False
+    has_started: bool = False
+    withdrawn: bool = False
     carried: set[str] = field(default_factory=set)
 
 
@@ -67,7 +71,7 @@ class SearchHistory(ExternalBuiltIn):
                     hits[found].append(_Hit(found, run, event.seq, shown))
                     counts.update(found)
         runs, cleared = past.runs, set(reader_of(call).clearances)
-        every = itertools.chain(*hits.values())
+        every = (hit for hit in itertools.chain(*hits.values()) if not runs[hit.run].withdrawn)
         best = _best([hit for hit in every if runs[hit.run].scopes <= cleared], counts)
         scopes = tuple(sorted({scope for hit in best for scope in runs[hit.run].scopes}))
         carried = tuple(sorted({scope for hit in best for scope in runs[hit.run].carried}))
@@ -100,12 +104,20 @@ class _Past:
                     self.runs[data.run].tainted |= self._latest.tainted
                     self.runs[data.run].carried |= self._latest.carried
                 self._latest = self.runs[data.run]
+                self._latest.has_started, self._latest.withdrawn = True, False
+            case ev.RunEnded():
+                self.runs[data.run].withdrawn |= withdrawal_by(data) is not None
+            case RunRolledBack(for_child=False):
+                self.runs[data.run].withdrawn = True
             case ev.RunSteered():
                 return data.run, "message"
             case ev.EffectRequested():
                 self._requests[event.seq] = data
             case ev.EffectSettled() if request := self._requests.pop(data.effect, None):
                 run, learnt = self.runs[request.run], data.learnt or NOTHING
+                if request.step == ALONE and data.status == "succeeded":
+                    for other in self.runs.values():
+                        other.withdrawn |= other is not run and other.has_started
                 run.tainted |= request.untrusted or learnt.tainted
                 run.scopes.update(learnt.scopes)
                 if request.tool == MODEL and data.status == "succeeded":

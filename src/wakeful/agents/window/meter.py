@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from wakeful.agents.window.events import Cut
 from wakeful.agents.window.items import FRAME, Item, said
-from wakeful.agents.window.spec import ContextSpec, Section
+from wakeful.agents.window.spec import KEPT_RECENT_TOKENS, MAX_RECENT_TOKENS, ContextSpec, Section
 from wakeful.agents.window.transcript import SUMMARY, Exchange, History
 from wakeful.models.messages import Message, Reply, ToolResult
 from wakeful.tokens import estimate
@@ -42,6 +42,8 @@ class Layout:
         spec: ContextSpec,
         ratio: float,
         end: int,
+        *,
+        recent: bool = False,
     ) -> None:
         self._spec, self._fixed, self.ratio, self._end = spec, fixed, ratio, end
         self._cleared = set(cleared)
@@ -55,6 +57,7 @@ class Layout:
             self.scopes |= each.scopes & self._cleared
         self.counted = Counter(fixed) + _count(self.items)
         self._too_many = sum(map(len, self._parts)) > MOST_MESSAGES_IN_VIEW
+        self._recent = recent
 
     @property
     def items(self) -> Iterator[Item]:
@@ -85,6 +88,8 @@ class Layout:
     def crowded(self) -> bool:
         if len(self._parts) > MOST_RUNS_IN_VIEW or self._too_many or self.tokens > self.limit:
             return True
+        if self._recent and sum(map(_size, self._parts[:-1])) > MAX_RECENT_TOKENS:
+            return True
         # What came all at once would only come again.
         return any(
             len({item.seq for item in self.items if item.section == section}) > 1
@@ -93,8 +98,7 @@ class Layout:
         )
 
     def _is_shown(self, exchange: Exchange) -> bool:
-        may_read = exchange is self.latest or (exchange.asked and exchange.scopes <= self._cleared)
-        return may_read and not exchange.erased
+        return exchange is self.latest or (exchange.asked and exchange.scopes <= self._cleared)
 
     def _lay_out(self, exchange: Exchange, told: set[str]) -> list[Item]:
         """`told` holds the lines from memory that are in view already."""
@@ -127,6 +131,10 @@ class Layout:
         # Counted from the end, since a run that is kept shows what the runs before it had told.
         told: set[str] = set()
         kept, keep = _count(self._lay_out(self.latest, told)), 1
+        if self._recent and len(self._parts) > 1:
+            last = _size(self._parts[-2])
+            past = last if KEPT_RECENT_TOKENS < last <= MAX_RECENT_TOKENS else KEPT_RECENT_TOKENS
+            room = min(room, kept.total() + past)
         if self._fits(kept, room) and len(self._parts) > 1:
             # Only the latest compaction can say how a run that has been cut into begins.
             most = 1 if reset or self.latest.cut else MOST_RUNS_IN_VIEW // 2
@@ -182,6 +190,10 @@ class Layout:
             if item.tokens <= room:
                 room -= item.tokens
                 yield item.seq
+
+
+def _size(items: Iterable[Item]) -> int:
+    return _count(items).total()
 
 
 def _count(items: Iterable[Item]) -> Counter[Section]:

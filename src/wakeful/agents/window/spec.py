@@ -22,11 +22,15 @@ SHARES: dict[Section, float] = {
     "history": 1.0,
 }
 LARGEST_RESULT = 8000
+# With a `recent` history: the size of the earlier runs that brings a compaction, what that keeps
+# of them, and the size of its summary.
+MAX_RECENT_TOKENS, KEPT_RECENT_TOKENS, RECENT_SUMMARY_TOKENS = 4000, 1500, 500
 
 
 class ContextSpec(Spec):
     max_tokens: Annotated[int, Field(ge=1500, strict=True)] = 100_000
-    history: Literal["session", "run"] = "session"
+    history: Literal["session", "recent", "run"] | None = None
+    """By default `recent` for a declared clock's run where no person writes, or else `session`."""
     compact_at: Annotated[float, Field(ge=0.3, le=1)] = 0.8
     reset_after: Count = 10
     summary_model: str | None = None

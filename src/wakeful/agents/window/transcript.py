@@ -9,14 +9,17 @@ from dataclasses import dataclass, field
 
 from msgspec import Struct
 
-from wakeful.agents.window.events import MODEL, REBRIEFING, Compacted, Cut, Noted, Runs
+from wakeful.agents.window.events import ALONE, MODEL, REBRIEFING, Compacted, Cut, Noted, Runs
 from wakeful.agents.window.items import Item, preview, reply_item, said
 from wakeful.agents.window.spec import ContextSpec, Section
+from wakeful.agents.window.withdrawals import SUMMARY_DROPPED, Withdrawal, note_on, withdrawal_by
 from wakeful.artifacts.workspace import INPUTS, RESULTS, Artifact
 from wakeful.clock import iso
 from wakeful.durations import MINUTE
 from wakeful.engine import events as ev
+from wakeful.engine import providers
 from wakeful.engine.events import Account, Delivery, RunStatus
+from wakeful.engine.runs import RunRolledBack
 from wakeful.ledger.events import ContentErased, Event
 from wakeful.ledger.store import Ledger
 from wakeful.memory.briefing import BRIEFING
@@ -29,6 +32,7 @@ ENDINGS = {
     RunStatus.CANCELLED: "[The request above was cancelled. Do not go on with it.]",
     RunStatus.FAILED: "[The work on the request above failed. Do not go on with it unless asked.]",
 }
+CHILD_ROLLED_BACK = "[What a child did for the request above has since been rolled back.]"
 SUMMARY = "[Earlier messages are out of view; search_history finds them.{}]"
 # The model is told the time again after a wait this long.
 LONG_WAIT = 10 * MINUTE
@@ -66,17 +70,34 @@ class Exchange:
     told_time: int = 0
     # The compaction that took its beginning out of view.
     cut: Cut | None = None
-    erased: bool = False
+    # Why it has left the view, and the tools with which it had changed something by then.
+    withdrawn: Withdrawal | None = None
+    acted_with: list[str] = field(default_factory=list)
     # False for a run that a workflow did, before the agent was given a model.
     asked: bool = False
     # The scopes that it may hold something of.
     scopes: set[str] = field(default_factory=set)
+
+    @property
+    def erased(self) -> bool:
+        return self.withdrawn == "erased"
+
+    def note_erasure(self, event: Event) -> None:
+        if event.erased:
+            self.withdrawn = "erased"
+
+    def withdraw(self, cause: Withdrawal | None) -> None:
+        """A retry brings a failed run back. What was erased or rolled back stays out."""
+        if self.withdrawn not in ("erased", "rolled_back"):
+            self.withdrawn = cause
 
     def admit_waiting(self) -> None:
         self.items += self.waiting
         self.waiting = []
 
     def in_order(self) -> list[Item]:
+        if self.withdrawn is not None:
+            return [said(note_on(self.withdrawn, self.acted_with), self.run)]
         late = self.first_asked_at - self.received_at >= LONG_WAIT
         now = [_time_note(self.first_asked_at, self.run)] if late else []
         return [*self.opening, *now, *self.items, *self.ending]
@@ -88,6 +109,9 @@ class History:
     preface: list[Item]
     scopes: tuple[str, ...]
     exchanges: list[Exchange]
+
+    def without_earlier_runs(self) -> "History":
+        return History([], (), self.exchanges[-1:])
 
 
 class Transcript:
@@ -159,7 +183,7 @@ class Transcript:
         return [found[self._stream, seq] for seq in seqs]
 
     def _open_with(self, exchange: Exchange, received: Event) -> None:
-        exchange.erased |= received.erased
+        exchange.note_erasure(received)
         delivery = Delivery() if received.erased else received.read(Delivery)
         exchange.message, exchange.received_at = as_text(delivery.message), received.at
         why = f" {delivery.why}" if delivery.why else ""
@@ -181,25 +205,45 @@ class Transcript:
         elif isinstance(data, ev.RunStarted):
             started = self._exchanges.setdefault(data.run, Exchange(data.run, event.seq))
             started.ending, received, self._received = [], self._received, None
+            started.withdraw(None)
             if received is not None and received.seq == data.run and started.message is None:
                 self._open_with(started, received)
         exchange = self._exchanges.get(getattr(data, "run", 0))
+        if isinstance(data, RunRolledBack) and (exchange is None or exchange.cut):
+            self._drop_summary("rolled_back", event)
         if exchange is None or event.seq < exchange.start:
             return
         match data:
             case ev.EffectRequested():
-                exchange.erased |= event.erased
+                exchange.note_erasure(event)
                 self._note_request(exchange, event, data)
             case ev.RunEnded(status=status):
                 exchange.admit_waiting()
                 exchange.ending = [said(ENDINGS[status], event.seq)] if status in ENDINGS else []
+                exchange.withdraw(withdrawal_by(data))
+            case RunRolledBack(for_child=True):
+                exchange.ending.append(said(CHILD_ROLLED_BACK, event.seq))
+            case RunRolledBack():
+                exchange.withdraw("rolled_back")
             case ev.RunSteered() | Noted() | Artifact():
                 self._note_words(exchange, event)
             case Compacted() if event.seq == self._compacted and event.content is not None:
                 exchange.waiting.append(said(event.read(), event.seq, "plan"))
 
+    def _withdraw_earlier(self, latest: Exchange, event: Event) -> None:
+        """A request that was refused with the earlier runs has been answered without them."""
+        self._drop_summary("refused", event)
+        for exchange in self._exchanges.values():
+            if exchange.asked and exchange.start < latest.start:
+                exchange.withdraw("refused")
+
+    def _drop_summary(self, cause: Withdrawal, event: Event) -> None:
+        """Nothing says which of a summary's words came of one run, so all of it goes."""
+        if 0 < self._compacted < event.seq:
+            self._history.preface = [said(SUMMARY.format(f" {SUMMARY_DROPPED[cause]}"), event.seq)]
+
     def _note_words(self, exchange: Exchange, event: Event) -> None:
-        exchange.erased |= event.erased
+        exchange.note_erasure(event)
         section: Section = "history"
         match data := event.data:
             case ev.RunSteered() if not event.erased:
@@ -242,9 +286,14 @@ class Transcript:
     ) -> None:
         scopes = settled.learnt.scopes if settled.learnt else ()
         exchange.scopes.update(scopes)
-        exchange.erased |= event.erased
+        exchange.note_erasure(event)
         if exchange.erased:
             return
+        succeeded = settled.status == "succeeded"
+        if succeeded and request.effect != "read":
+            exchange.acted_with.append(request.tool)
+        if succeeded and request.step == ALONE:
+            self._withdraw_earlier(exchange, event)
         if request.tool == MODEL:
             _add_answer(exchange, settled, event)
         elif request.step.isdecimal():
@@ -277,7 +326,7 @@ class Transcript:
 
 
 def _add_answer(exchange: Exchange, settled: ev.EffectSettled, event: Event) -> None:
-    exchange.model_calls += settled.code not in ("full", "resize")
+    exchange.model_calls += settled.code not in ("full", "resize", providers.WAITING)
     if settled.status == "succeeded":
         reply = event.read(StoredReply).value
         exchange.items.append(

@@ -6,6 +6,7 @@ from typer import Argument, Option
 
 from wakeful.cli import options
 from wakeful.cli.invocation import Invocation
+from wakeful.cli.wording import counted
 from wakeful.errors import InvalidInput
 
 Target = Annotated[
@@ -21,11 +22,35 @@ async def cancel(cli: Invocation, run: options.RunId, user: options.User = None)
     cli.answer(ended, f"Cancelled {ended.run} in {ended.session}.")
 
 
-async def retry(cli: Invocation, run: options.RunId, user: options.User = None) -> None:
-    """Go on with a failed or blocked run."""
+async def retry(
+    cli: Invocation,
+    run: Annotated[
+        str | None, Argument(metavar="RUN", help="A run's id, as `runs` lists it.")
+    ] = None,
+    agent: Annotated[
+        str | None, Option("--agent", metavar="AGENT", help="All of this agent's, in place of RUN.")
+    ] = None,
+    code: Annotated[
+        str | None, Option("--code", metavar="CODE", help="Only those that stopped with this code.")
+    ] = None,
+    since: Annotated[
+        str | None,
+        Option("--since", metavar="TIME", help="Only those queued or failed since then."),
+    ] = None,
+    user: options.User = None,
+) -> None:
+    """Go on with a failed or blocked run, or with all of an agent's."""
+    if (run is None) == (agent is None) or (run is not None and (code or since)):
+        raise InvalidInput(
+            "give either RUN, or --agent with any of --code and --since", code="usage"
+        )
     async with cli.runtime() as runtime:
-        again = await runtime.get_run((await runtime.retry(run, user=user)).run)
-        cli.answer(again, f"{again.run} will go on from the step that stopped it.")
+        if agent is not None:
+            many = await runtime.retry(agent=agent, code=code, since=since, user=user)
+            cli.answer(many, f"{counted(len(many), 'run')} of {agent} will go on.")
+        elif run is not None:
+            again = await runtime.get_run((await runtime.retry(run, user=user)).run)
+            cli.answer(again, f"{again.run} will go on from the step that stopped it.")
         await cli.hint_if_no_worker(runtime)
 
 

@@ -21,7 +21,11 @@ Message = Annotated[
 ]
 Key = Annotated[
     str | None,
-    Option("--session", metavar="KEY", help="Which of the agent's sessions; by default main."),
+    Option(
+        "--session",
+        metavar="KEY",
+        help="Which of the agent's sessions; by default the user's own, or main.",
+    ),
 ]
 
 
@@ -79,13 +83,15 @@ async def chat(
 ) -> int:
     """Talk with an agent, one message a line."""
     from wakeful.cli.progress import Progress
+    from wakeful.engine.sessions import default_key
 
     agent, session = _addressee(agent, session)
     asks, code = at_a_terminal() and not cli.json, 0
     async with cli.applied(refresh=True) as runtime:
         await runtime.sessions(agent, limit=1)  # Refuses an unknown agent before anyone types.
         if asks:
-            cli.hint(f"Talking with {agent}/{session}. Ctrl-D leaves; the session is kept.")
+            key = session or default_key(user)
+            cli.hint(f"Talking with {agent}/{key}. Ctrl-D leaves; the session is kept.")
         while (line := next_line("> ")) is not None:
             if not line.strip():
                 continue
@@ -107,12 +113,16 @@ async def signal(
     ] = "null",
     user: options.User = None,
     idempotency_key: options.IdempotencyKey = None,
+    run: Annotated[
+        str | None, Option("--run", metavar="RUN", help="The only run that may take it.")
+    ] = None,
 ) -> None:
     """Deliver a signal to a session."""
     parsed = json_of("signal's value", value)
-    session = session if "/" in session else f"{session}/main"
     async with cli.applied() as runtime:
-        await runtime.signal(session, name, parsed, user=user, idempotency_key=idempotency_key)
+        session = await runtime.signal(
+            session, name, parsed, user=user, idempotency_key=idempotency_key, run=run
+        )
         cli.answer({"session": session, "signal": name}, f'Delivered "{name}" to {session}.')
         await cli.hint_if_no_worker(runtime)
 
@@ -141,13 +151,11 @@ async def publish(
             await cli.hint_if_no_worker(runtime)
 
 
-def _addressee(agent: str, key: str | None) -> tuple[str, str]:
+def _addressee(agent: str, key: str | None) -> tuple[str, str | None]:
     agent, slash, written = agent.partition("/")
     if slash and key is not None:
         raise InvalidInput("give one of AGENT/KEY and --session KEY", code="usage")
-    if slash:
-        return agent, written
-    return agent, "main" if key is None else key
+    return agent, written if slash else key
 
 
 async def _pending_in(runtime: "Runtime", sessions: set[str]) -> list["Approval"]:
@@ -212,10 +220,13 @@ async def _say_what_frees(
         case "unknown":
             cli.hint("To see the call and settle it:", cli.spell("effects", "--unknown"))
         case "signal":
-            cli.hint("To send it:", cli.spell("signal", result.session, progress.signal, "JSON"))
+            cli.hint(
+                "To send it:",
+                cli.spell("signal", result.session, progress.signal, "JSON", "--run", result.run),
+            )
         case "child" if not approvals:
             cli.hint("To see what the child waits for:", cli.spell("runs", "--status", "parked"))
-        case "timer":
+        case "timer" | "provider" | "billing":
             await cli.hint_if_no_worker(runtime)
 
 

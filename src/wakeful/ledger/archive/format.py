@@ -18,7 +18,7 @@ from msgspec import Meta, Struct
 
 from wakeful.errors import InvalidInput
 
-FORMAT, VERSION = "wakeful-export", 1
+FORMAT, VERSION = "wakeful-export", 2
 
 LONGEST_HEADER = 64 * 1024
 # The largest content, with every character escaped once more, fits in this.

@@ -12,7 +12,7 @@ from wakeful.errors import StoreError
 from wakeful.ledger.database import Database
 from wakeful.ledger.progress import Progress
 
-VERSION = "0001"
+VERSION = "0002"
 VERSION_TABLE = "wakeful_version"
 SCRIPTS = Path(__file__).parent
 

@@ -1,0 +1,33 @@
+"""Why a run leaves the model's view, and the note that stands in its place."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from wakeful.engine.events import RunEnded
+from wakeful.models.messages import Trouble
+
+Withdrawal = Literal["erased", "refused", "rolled_back"]
+
+MAX_TOOLS_NAMED = 10
+
+_NOTES: dict[Withdrawal, str] = {
+    "erased": "An earlier request and the work on it have been erased.",
+    "refused": "An earlier request is left out, because the model's provider would not take it.",
+    "rolled_back": "An earlier request has been rolled back. Do not rely on what was done for it.",
+}
+SUMMARY_DROPPED: dict[Withdrawal, str] = {
+    "refused": "Their summary is left out, because the model's provider would not take it.",
+    "rolled_back": "Their summary is left out, because some of that work has been rolled back.",
+}
+
+
+def withdrawal_by(ended: RunEnded) -> Withdrawal | None:
+    """What made a provider fail one run would make it fail each later run that showed it."""
+    return "refused" if ended.code in (Trouble.REFUSED, Trouble.REJECTED, Trouble.OUTAGE) else None
+
+
+def note_on(cause: Withdrawal, acted_with: Sequence[str]) -> str:
+    """It names the tools that the run acted with, so that the model does not act again blindly."""
+    tools = ", ".join(list(dict.fromkeys(acted_with))[:MAX_TOOLS_NAMED])
+    acted = f" For it you had called: {tools}." if tools and cause != "erased" else ""
+    return f"[{_NOTES[cause]}{acted}]"

@@ -1,0 +1,224 @@
+"""A provider's health: one shared record for each model, endpoint and key.
+
+It is a circuit breaker. While it is closed, every call goes. After a failure, calls wait in line
+and one at a time probes. Once a probe is answered, the line is let go at a rising pace.
+`providers.py` moves it.
+"""
+
+from msgspec.structs import replace
+
+from wakeful.durations import DAY, MINUTE, SECOND
+from wakeful.engine.alerts import AlertCleared, AlertRaised, alert_rows
+from wakeful.engine.events import ProviderFault, Value
+from wakeful.engine.sessions import agent_of
+from wakeful.ledger.events import Event, EventData, event_type
+from wakeful.ledger.streams import Kind, Standing
+from wakeful.models.messages import Trouble
+
+# The pauses between probes. The last repeats, and leaves work time to resume within five minutes.
+PROBE_DELAYS_MS = tuple(seconds * SECOND for seconds in (1, 2, 4, 30, 120, 295))
+# The probes for which an outage counts as a blip, and is worth no alert.
+QUICK_PROBES = 3
+MAX_SUSPECTS = 64
+# How long trouble stays on record once nobody probes, if calls waited for it and if none did.
+LAPSE_AFTER_WAITING_MS, LAPSE_MS = 10 * MINUTE, DAY
+
+
+@event_type("provider.failed")
+class ProviderFailed(EventData, frozen=True):
+    """Its content is what the provider said."""
+
+    fault: ProviderFault
+    session: str
+    # The event that last started the session's run.
+    started: int
+
+
+@event_type("provider.probed")
+class ProviderProbed(EventData, frozen=True):
+    session: str
+
+
+@event_type("provider.probe_due")
+class ProbeDue(EventData, frozen=True):
+    """The next probe may go at once, as the last one found out nothing or a person asks for it."""
+
+    session: str
+
+
+@event_type("provider.answered")
+class ProviderAnswered(EventData, frozen=True):
+    session: str
+    # False where it answered with an error that is the request's own.
+    succeeded: bool = True
+
+
+@event_type("provider.lapsed")
+class ProviderLapsed(EventData, frozen=True):
+    """Nobody calls it any more, so its trouble is forgotten."""
+
+
+@event_type("provider.queued")
+class CallQueued(EventData, frozen=True):
+    """These events are the line itself, so the state stays small however many calls wait."""
+
+    session: str
+    effect: int
+
+
+@event_type("provider.released")
+class CallsReleased(EventData, frozen=True):
+    through: int
+    # How many left the line, and how many of those were still waiting.
+    left: int
+    woken: int
+
+
+class Suspect(Value, frozen=True):
+    """A run whose request failed while the provider was serving others."""
+
+    started: int
+    failures: int
+    until: int
+
+
+class Health(Value, frozen=True):
+    has_worked: bool = False
+    # While the breaker is open: the latest fault, the event that tells of it, and the next probe.
+    fault: ProviderFault | None = None
+    failure: int = 0
+    probes: int = 0
+    until: int = 0
+    # The only session that has failed so far. The fault may be its request's, so another may probe.
+    alone: str | None = None
+    suspects: dict[str, Suspect] = {}  # noqa: RUF012
+
+    waiting: int = 0
+    released_through: int = 0
+    # The calls let go since the last probe, and when the next may be.
+    woken: int = 0
+    release_at: int = 0
+    # Those whose calls have failed or waited in this spell of trouble, and whether any has waited.
+    agents: tuple[str, ...] = ()
+    has_waited: bool = False
+    alert: int | None = None
+
+    @property
+    def pace(self) -> int:
+        """Calls let go in a second. It grows, so that a long line neither stampedes nor crawls."""
+        return 2 + self.woken // 8
+
+    @property
+    def is_lasting(self) -> bool:
+        """Whether the trouble is more than a blip."""
+        if self.fault is None:
+            return False
+        if self.probes >= QUICK_PROBES or self.fault.trouble in (Trouble.AUTH, Trouble.BILLING):
+            return True
+        # Whoever works near a rate limit is told to wait a minute all the time.
+        return self.fault.retry_after > (2 * MINUTE if self.alone else 15 * SECOND)
+
+    @property
+    def wake_at(self) -> int | None:
+        if self.waiting:
+            return max(self.until, self.release_at)
+        if self.fault is not None:
+            return self.until + (LAPSE_AFTER_WAITING_MS if self.has_waited else LAPSE_MS)
+        return None
+
+    def suspect(self, session: str, started: int) -> Suspect | None:
+        found = self.suspects.get(session)
+        return found if found is not None and found.started == started else None
+
+    def ready_at(self, session: str, started: int) -> int:
+        """The time from which the session's run may call."""
+        suspect = self.suspect(session, started)
+        second_opinion = self.alone not in (None, session) and not self.is_told_to_wait
+        return max(0 if second_opinion else self.until, suspect.until if suspect else 0)
+
+    @property
+    def is_told_to_wait(self) -> bool:
+        """Whether the provider has said that all calls must wait, whatever they hold."""
+        fault = self.fault
+        return fault is not None and bool(fault.retry_after or fault.trouble == Trouble.RATE_LIMIT)
+
+
+def _delay(failures: int) -> int:
+    return PROBE_DELAYS_MS[min(failures, len(PROBE_DELAYS_MS) - 1)]
+
+
+def _reduce(health: Health, event: Event) -> Health:
+    match data := event.data:
+        case ProviderFailed():
+            return _involve(_fail(health, data, event), data.session)
+        case ProviderProbed(session):
+            # The next is timed from this one's start, so a probe that hangs holds up nobody.
+            probes, alone = health.probes + 1, session if health.alone == session else None
+            until = event.at + _delay(probes)
+            return replace(health, probes=probes, until=until, alone=alone, woken=0)
+        case ProbeDue(session):
+            return replace(_acquit(health, session), until=min(health.until, event.at))
+        case ProviderAnswered(session, succeeded):
+            health = replace(_acquit(health, session), has_worked=health.has_worked or succeeded)
+            return _close(health)
+        case ProviderLapsed():
+            return _close(health)
+        case CallQueued(session):
+            through = health.released_through if health.waiting else event.seq - 1
+            health = replace(health, waiting=health.waiting + 1, released_through=through)
+            return _involve(replace(health, has_waited=True), session)
+        case CallsReleased(through, left, woken):
+            health = replace(
+                health,
+                waiting=health.waiting - left,
+                released_through=through,
+                woken=health.woken + woken,
+                release_at=event.at + woken * SECOND // health.pace,
+            )
+            return health if health.fault else _close(health)
+        case AlertRaised():
+            return replace(health, alert=event.seq)
+        case AlertCleared():
+            return replace(health, alert=None)
+    return health
+
+
+def _fail(health: Health, failed: ProviderFailed, event: Event) -> Health:
+    fault, session = failed.fault, failed.session
+    until = max(health.until, event.at + max(fault.retry_after, PROBE_DELAYS_MS[0]))
+    if fault.trouble == Trouble.BILLING:
+        until = max(until, event.at + PROBE_DELAYS_MS[-1])
+    opened = replace(health, fault=fault, failure=event.seq, until=until)
+    if health.fault is not None:
+        return opened if health.alone == session else replace(opened, alone=None)
+    if opened.is_told_to_wait:
+        return replace(opened, alone=session)
+    earlier = health.suspect(session, failed.started)
+    failures = earlier.failures if earlier else 0
+    suspect = Suspect(failed.started, failures + 1, event.at + _delay(failures))
+    suspects = [*_acquit(health, session).suspects.items(), (session, suspect)]
+    return replace(opened, alone=session, suspects=dict(suspects[-MAX_SUSPECTS:]))
+
+
+def _acquit(health: Health, session: str) -> Health:
+    return replace(health, suspects={k: v for k, v in health.suspects.items() if k != session})
+
+
+def _involve(health: Health, session: str) -> Health:
+    agent = agent_of(session)
+    return health if agent in health.agents else replace(health, agents=(*health.agents, agent))
+
+
+def _close(health: Health) -> Health:
+    """The spell of trouble is over only once the line is empty too."""
+    health = replace(health, fault=None, failure=0, probes=0, until=0, alone=None)
+    return health if health.waiting else replace(health, woken=0, agents=(), has_waited=False)
+
+
+PROVIDER = Kind(
+    "provider",
+    Health(),
+    _reduce,
+    lambda health: Standing(wake_at=health.wake_at),
+    lambda agent, before, after, event: alert_rows(event),
+)

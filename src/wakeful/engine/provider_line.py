@@ -1,0 +1,51 @@
+"""The work on a provider's record: let the next waiting calls go, or forget old trouble."""
+
+from wakeful.engine import events as ev
+from wakeful.engine.chores import Chore
+from wakeful.engine.provider_health import (
+    PROVIDER,
+    CallQueued,
+    CallsReleased,
+    Health,
+    ProviderLapsed,
+)
+from wakeful.engine.providers import end_alert_if_over
+from wakeful.engine.sessions import SESSION
+from wakeful.ledger.transaction import Stream, Transaction
+
+RELEASES_A_SECOND = 10
+# Beyond the calls to let go, so many more events are read, as some are not calls that still wait.
+LOOKAHEAD_EVENTS = 16
+
+
+class ProviderLine(Chore):
+    def attend(self, tx: Transaction) -> None:
+        record = tx.open(PROVIDER, self.claim.name)
+        if (due := record.state.wake_at) is None or due > tx.now:
+            return
+        if record.state.waiting:
+            _release(tx, record)
+        else:
+            record.append(ProviderLapsed())
+        end_alert_if_over(record)
+
+
+def _release(tx: Transaction, record: Stream[Health]) -> None:
+    """While the breaker is open, the first to arrive is the probe, and that holds up the rest."""
+    health = record.state
+    wanted = max(health.pace // RELEASES_A_SECOND, 1)
+    through = min(health.released_through + wanted + LOOKAHEAD_EVENTS, record.head.seq)
+    seqs = list(range(health.released_through + 1, through + 1))
+    record.preload(seqs)
+    queued = {e.seq: e.data for e in map(record.event, seqs) if isinstance(e.data, CallQueued)}
+    if len(queued) > wanted:
+        queued = dict(list(queued.items())[:wanted])
+        through = max(queued)
+    sessions = tx.open_all(SESSION, [call.session for call in queued.values()])
+    woken = 0
+    for call, session in zip(queued.values(), sessions, strict=True):
+        effect = session.state.effects.get(call.effect)
+        if effect is not None and effect.provider is not None:
+            session.append(ev.ProviderEased(effect.id))
+            woken += 1
+    record.append(CallsReleased(through, len(queued), woken))

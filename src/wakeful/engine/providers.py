@@ -1,0 +1,191 @@
+"""Holds model calls back while their provider is in trouble, and keeps its record up to date."""
+
+from wakeful.engine import events as ev
+from wakeful.engine.alerts import AlertCleared, alert
+from wakeful.engine.events import Account, Estimate, Input, ProviderFault
+from wakeful.engine.outcomes import settle
+from wakeful.engine.provider_health import (
+    PROVIDER,
+    CallQueued,
+    Health,
+    ProbeDue,
+    ProviderAnswered,
+    ProviderFailed,
+    ProviderProbed,
+)
+from wakeful.engine.sessions import GATES, SESSION
+from wakeful.engine.state import Effect, Run, Session
+from wakeful.ledger.events import Event, EventData
+from wakeful.ledger.streams import Head, Reaction
+from wakeful.ledger.transaction import Stream, Transaction
+from wakeful.models.messages import Trouble
+
+# The code of a waiting run, of the alert, and of a call that gives way to another model's.
+WAITING = "provider"
+TIMEOUT = "timeout"
+# The failures that say nothing against the request, and pass.
+WAITED_OUT = (Trouble.RATE_LIMIT, Trouble.OUTAGE, Trouble.AUTH, Trouble.BILLING, TIMEOUT)
+# A request that fails so often, while others are served in between, will never be answered.
+MAX_LONE_FAILURES = 20
+
+_STATES: dict[str, str] = {
+    Trouble.RATE_LIMIT: "is over its rate limit",
+    Trouble.OUTAGE: "has an outage: it is down, overloaded or out of reach",
+    Trouble.AUTH: "has no valid key",
+    Trouble.BILLING: "has a billing problem, such as spent credit",
+    TIMEOUT: "times out",
+}
+
+
+def has_person_waiting(input_: Input) -> bool:
+    return input_.origin.kind == "chat" and input_.task in (None, GATES)
+
+
+def describe(provider: str, fault: ProviderFault) -> str:
+    """In our own words, since the provider's may quote another user's request."""
+    status = f" (HTTP {fault.status})" if fault.status else ""
+    return f"{provider.rpartition('#')[0]} {_STATES[fault.trouble]}{status}"
+
+
+def code_of(fault: ProviderFault | None) -> str:
+    return Trouble.BILLING.value if fault and fault.trouble == Trouble.BILLING else WAITING
+
+
+def _is_bad_key(health: Health, trouble: str, run: Run) -> bool:
+    """A key that has never worked is a mistake in the set-up, which a person should hear of."""
+    return trouble == Trouble.AUTH and not health.has_worked and has_person_waiting(run.input)
+
+
+def admits(tx: Transaction, session: Stream[Session], provider: str | None) -> bool:
+    """Whether the session's open run may call the provider now."""
+    if provider is None or (run := session.state.run) is None:
+        return True
+    health = tx.observe(PROVIDER, provider).state
+    if health.fault is not None and _is_bad_key(health, health.fault.trouble, run):
+        return True
+    return health.ready_at(session.name, run.started) <= tx.now
+
+
+def is_hopeless(tx: Transaction, session: Stream[Session], provider: str, trouble: str) -> bool:
+    """Whether the open run should fail after this trouble, where others would wait."""
+    health, run = tx.observe(PROVIDER, provider).state, session.state.run
+    assert run is not None
+    suspect = health.suspect(session.name, run.started)
+    is_poison = suspect is not None and suspect.failures >= MAX_LONE_FAILURES
+    return is_poison or _is_bad_key(health, trouble, run)
+
+
+def begin(tx: Transaction, session: Stream[Session], estimate: Estimate | None) -> bool:
+    """Note a call that is starting. True if it is a probe."""
+    if estimate is None or estimate.provider is None:
+        return False
+    if tx.observe(PROVIDER, estimate.provider).state.fault is None:
+        return False
+    tx.open(PROVIDER, estimate.provider).append(ProviderProbed(session.name))
+    return True
+
+
+def hold_back(tx: Transaction, session: Stream[Session], effect: Effect) -> None:
+    """Park a call until one of the providers that could serve it may be tried."""
+    estimate, run = effect.request.estimate, session.state.run
+    assert estimate is not None and estimate.provider is not None and run is not None
+    records = tx.open_all(PROVIDER, [estimate.provider, *estimate.others])
+    times, lines = [], []
+    for record in records:
+        health = record.state
+        # A run that is in trouble by itself needs no turn, and keeps its own time.
+        if health.fault is None or health.alone == session.name:
+            times.append(health.ready_at(session.name, run.started))
+        else:
+            record.append(CallQueued(session.name, effect.id))
+            lines.append(record.name)
+            _alert_if_lasting(record)
+    first = records[0]
+    fault = first.state.fault or ProviderFault(Trouble.OUTAGE)
+    reason = describe(first.name, fault)
+    until = min(times, default=None)
+    session.append(ev.ProviderAwaited(effect.id, code_of(fault), reason, tuple(lines), until))
+
+
+def lines_of(session: Session) -> list[str]:
+    """The providers in whose lines the session's calls wait."""
+    waits = (effect.provider for effect in session.effects.values())
+    return [name for wait in waits if wait is not None for name in wait.lines]
+
+
+def holds_up(tx: Transaction, session: Stream[Session]) -> bool:
+    """Whether the open run, or a child of it at any depth, waits for a provider."""
+    if any(effect.provider is not None for effect in session.state.effects.values()):
+        return True
+    children = tx.open_all(SESSION, session.state.children(), lock=False)
+    return any(holds_up(tx, child) for child in children)
+
+
+def try_now(tx: Transaction, session: Stream[Session], definition: int) -> bool:
+    """Let the open run probe at once, under the given definition. False if it does not wait."""
+    run, waiting = session.state.run, [e for e in session.state.effects.values() if e.provider]
+    for effect in waiting:
+        estimate = effect.request.estimate
+        assert run is not None and estimate is not None and estimate.provider is not None
+        tx.open(PROVIDER, estimate.provider).append(ProbeDue(session.name))
+        if definition == run.definition or run.input.task == GATES:
+            session.append(ev.ProviderEased(effect.id))
+        else:
+            # The definition may name another model, so the call is asked for anew.
+            given_up = ev.EffectSettled(effect.id, "failed", WAITING)
+            settle(tx, session, given_up, Account(reason=f"{tx.actor} retried its run"))
+            session.append(ev.RunUnblocked(run.id, definition))
+    return bool(waiting)
+
+
+def _on_attempt_ended(tx: Transaction, before: Head[Session], event: Event) -> None:
+    ended = event.data
+    assert isinstance(ended, ev.EffectSettled | ev.EffectDeferred)
+    effect, run = before.state.effects[ended.effect], before.state.run
+    estimate, attempt, used = effect.request.estimate, effect.attempt, ended.used
+    if estimate is None or estimate.provider is None or attempt is None or not effect.in_flight:
+        return
+    health, news = tx.observe(PROVIDER, estimate.provider).state, None
+    settled = ended if isinstance(ended, ev.EffectSettled) else None
+    fault = ProviderFault(TIMEOUT) if settled and settled.code == TIMEOUT else used and used.fault
+    if fault and run and not _is_bad_key(health, fault.trouble, run):
+        # A crowd that was in flight when the trouble began adds nothing, one by one.
+        if attempt.probe or health.alone or not health.fault:
+            news = ProviderFailed(fault, before.name, run.started)
+    elif used and used.counted and not fault:
+        succeeded = settled is not None and settled.status == "succeeded"
+        is_news = health.fault or before.name in health.suspects or succeeded > health.has_worked
+        # A call that got in before a rate limit does not show that the limit has passed.
+        if is_news and (attempt.probe or not health.is_told_to_wait):
+            record = tx.open(PROVIDER, estimate.provider)
+            record.append(ProviderAnswered(before.name, succeeded))
+            end_alert_if_over(record)
+    elif attempt.probe:
+        tx.open(PROVIDER, estimate.provider).append(ProbeDue(before.name))
+    if news is not None:
+        record = tx.open(PROVIDER, estimate.provider)
+        record.append(news, event.content, causes=((event.stream, event.seq),))
+        _alert_if_lasting(record)
+
+
+def _alert_if_lasting(record: Stream[Health]) -> None:
+    health = record.state
+    if health.alert is not None or health.fault is None or not health.is_lasting:
+        return
+    failure = record.event(health.failure)
+    said = "" if failure.erased else f" The last error: {failure.read(Account).reason}"
+    reason = f"{describe(record.name, health.fault)}; runs wait, and go on by themselves.{said}"
+    causes = ((record.id, failure.seq),)
+    alert(record, code_of(health.fault), reason, weight="lasting", causes=causes)
+
+
+def end_alert_if_over(record: Stream[Health]) -> None:
+    health = record.state
+    if health.alert is not None and health.fault is None and not health.waiting:
+        record.append(AlertCleared(health.alert))
+
+
+REACTIONS: tuple[tuple[type[EventData], Reaction], ...] = (
+    (ev.EffectSettled, _on_attempt_ended),
+    (ev.EffectDeferred, _on_attempt_ended),
+)

@@ -1,0 +1,178 @@
+"""Messages, signals and events from a caller: whose session they go to, and which are repeats."""
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from wakeful.engine import events as ev
+from wakeful.engine import runs, topics
+from wakeful.engine.control import SEE_CONTROL, control_of
+from wakeful.engine.idempotency import IdempotencyKey
+from wakeful.engine.sessions import MAIN, OPERATOR, PERSONAL, SESSION, default_key, own_key
+from wakeful.engine.state import Session
+from wakeful.errors import InvalidInput
+from wakeful.ledger import content
+from wakeful.ledger.store import Ledger
+from wakeful.ledger.transaction import Need, NeedStream, Stream, Transaction
+from wakeful.names import check_label, check_name, quoted
+from wakeful.runtime.commands import actor_for, plain
+from wakeful.runtime.lookup import Place, locate, no_run, refuse_own, stored_name
+
+
+class Address(Struct, frozen=True):
+    agent: str
+    key: str
+    user: str | None
+    # Whether the caller named no session, so that it is the user's own.
+    is_default: bool
+
+    @classmethod
+    def of(cls, agent: str, key: str | None, user: str | None) -> "Address":
+        user = _as_user(user)
+        chosen = check_label("session", default_key(user) if key is None else key)
+        address = cls(check_name("agent", agent), chosen, user, key is None and user is not None)
+        refuse_own(address.session)
+        return address
+
+    @property
+    def session(self) -> str:
+        return f"{self.agent}/{self.key}"
+
+    @property
+    def main(self) -> str:
+        return f"{self.agent}/{MAIN}"
+
+    def stored(self, tx: Transaction) -> "Address":
+        """Under the name that its agent's streams have. Raises `NotFound` for an unknown agent."""
+        control = control_of(tx).state
+        control.require(self.agent)
+        return replace(self, agent=control.names.stored(self.agent))
+
+    def needs(self, ledger: Ledger, key: IdempotencyKey | None) -> list[Need]:
+        needs: list[Need] = [NeedStream(SESSION, self.session), SEE_CONTROL]
+        if key is not None:
+            needs += key.needs(ledger.id_of(SESSION, self.session))
+        if key is not None and self.is_default:
+            needs.append(NeedStream(SESSION, self.main, lock=False))
+            needs += key.needs(ledger.id_of(SESSION, self.main))
+        return needs
+
+    def find(
+        self, tx: Transaction, key: IdempotencyKey | None
+    ) -> tuple[Stream[Session], int] | None:
+        """The event of an earlier request with the key. In format 1 it went to `main`."""
+        for name in (self.session, self.main) if self.is_default else (self.session,):
+            if key is not None and (seq := key.find(session := tx.observe(SESSION, name))):
+                return session, seq
+        return None
+
+
+def _as_user(user: str | None) -> str | None:
+    return None if actor_for(user) == OPERATOR else user
+
+
+def _key(purpose: str, text: str | None, user: str | None) -> IdempotencyKey | None:
+    return None if text is None else IdempotencyKey(purpose, str(text), user)
+
+
+async def send(
+    ledger: Ledger,
+    to: Address,
+    message: object,
+    idempotency_key: str | None,
+    *,
+    steer: bool,
+    channel: str,
+    untrusted: bool,
+) -> tuple[Place, str]:
+    """Return the run, and its session under the agent's current name."""
+    owner = to.key.partition("/")[0]
+    if to.user is not None and owner.startswith(PERSONAL) and owner != own_key(to.user):
+        raise InvalidInput(
+            f"the session {quoted(to.session)} is another user's; those of {quoted(to.user)} are "
+            f"{to.agent}/{own_key(to.user)} and what lies under it",
+            code="forbidden",
+        )
+    if steer and untrusted:
+        raise InvalidInput("an untrusted message cannot steer; it needs a run of its own to taint")
+    delivery, key = ev.Delivery(plain("message", message)), _key("input", idempotency_key, to.user)
+    named = None if channel == "api" else channel
+    received = ev.InputReceived(
+        origin=ev.Origin(tainted=untrusted, channel=named, delivers=to.is_default)
+    )
+
+    def decide(tx: Transaction) -> tuple[Place, str]:
+        control, stored = control_of(tx), to.stored(tx)
+        defined = control.state.agents[stored.agent]
+        if steer and "workflow" in control.event(defined.definition).read():
+            raise InvalidInput("a workflow cannot be steered; send it a signal instead")
+        if (earlier := stored.find(tx, key)) is not None:
+            session, run = earlier[0], runs.run_of_input(*earlier)
+        else:
+            session, digest = tx.open(SESSION, stored.session), key.digest if key else None
+            run = runs.enqueue(session, delivery, received, user=to.user, key=digest, steer=steer)
+        return Place(session.name, session.id, run), control.state.names.current(session.name)
+
+    return await ledger.write(decide, *to.needs(ledger, key), actor=actor_for(to.user))
+
+
+async def signal(
+    ledger: Ledger,
+    written: str,
+    name: str,
+    value: object,
+    user: str | None,
+    idempotency_key: str | None,
+    run: str | None,
+) -> str:
+    """Return the session that has the signal."""
+    agent, slash, chosen = written.partition("/")
+    to, place = Address.of(agent, chosen if slash else None, user), None
+    if run is not None:
+        place = await locate(ledger, "run", run, no_run)
+        its_agent, _, its_key = place.session.partition("/")
+        if its_agent != await stored_name(ledger, agent) or (slash and chosen != its_key):
+            raise InvalidInput(f"{run} is a run of {place.session}, and not of {written}")
+        to = Address.of(agent, its_key, user)
+    received = ev.SignalReceived(check_label("signal name", name), place.seq if place else None)
+    value, key = plain("signal", value), _key("signal", idempotency_key, to.user)
+
+    def decide(tx: Transaction) -> str:
+        if (earlier := (stored := to.stored(tx)).find(tx, key)) is not None:
+            session = earlier[0]
+        else:
+            session = tx.open(SESSION, _signalled(tx, stored))
+            runs.signal(session, received, value, key.digest if key else None, to.user)
+        return control_of(tx).state.names.current(session.name)
+
+    return await ledger.write(decide, *to.needs(ledger, key), actor=actor_for(to.user))
+
+
+def _signalled(tx: Transaction, to: Address) -> str:
+    """A user's signal is for their own run. With none, it may be for one in `main`, such as a
+    trigger's, unless that is another user's.
+    """
+    if not to.is_default or _work_of(tx.open(SESSION, to.session).state):
+        return to.session
+    shared = _work_of(tx.observe(SESSION, to.main).state)
+    return to.main if shared and shared.user in (None, to.user) else to.session
+
+
+def _work_of(session: Session) -> ev.Input | None:
+    return session.run.input if session.run else next(iter(session.queue), None)
+
+
+async def publish(
+    ledger: Ledger, topic: str, data: object, user: str | None, idempotency_key: str | None
+) -> int | None:
+    topic, payload = topics.check_own_topic(topic), content.encode(plain("payload", data))
+    key = _key("event", idempotency_key, user := _as_user(user))
+
+    def decide(tx: Transaction) -> int | None:
+        if key and topics.subscribers(tx, topic) and key.find(tx.open(topics.TOPIC, topic)):
+            return None
+        digest = key.digest if key else None
+        return topics.publish(tx, topic, payload, topics.Published(), user=user, key=digest)
+
+    needs = key.needs(ledger.id_of(topics.TOPIC, topic)) if key else []
+    need = NeedStream(topics.TOPIC, topic)
+    return await ledger.write(decide, need, SEE_CONTROL, *needs, actor=actor_for(user))
