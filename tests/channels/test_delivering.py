@@ -212,7 +212,8 @@ async def test_a_removed_channel_fails_what_was_queued_for_it(reporting):
     (desk.folder / "agents/digest.md").unlink()
     (desk.folder / "wakeful.yaml").unlink()
     await desk.fleet.restart(after="1m")
-    assert desk.fake.texts == [] and await desk.alerts() == ["delivery_failed"] * 2
+    assert desk.fake.texts == []
+    assert sorted(await desk.alerts()) == ["agent_absent", *["delivery_failed"] * 2]
 
 
 class Receiver(FakeChat):
@@ -241,8 +242,36 @@ async def test_a_webhook_is_signed_and_repeats_under_one_id(reporting):
 
         receiver.faults["hook"].append(410)
         await report(desk, "gone")
-    await report(desk, "nobody listens", wait="2h")
-    assert await desk.statuses() == ["delivered", "failed", "failed"]
+    await report(desk, "nobody listens", wait="1m")
+    assert await desk.statuses() == ["delivered", "failed", "retrying"]
+
+
+async def test_messages_wait_out_a_long_outage_under_one_alert(reporting):
+    desk = await reporting("telegram", on_failure={"deliver": "file:alerts.txt"})
+    desk.fake.faults["sendMessage"].extend([429] * 30)
+    await report(desk, "one", "two", "three", wait="90m")
+    assert desk.fake.texts == [] and await desk.alerts() == ["target_down"]
+
+    await desk.fleet.advance("1h")
+    assert desk.fake.texts == ["one", "two", "three"] and await desk.alerts() == []
+    assert (desk.folder / "alerts.txt").read_text().count("cannot be reached") == 1
+
+
+async def test_a_restored_fleet_does_not_post_again_what_slack_has(reporting, tmp_path):
+    desk = await reporting()
+    await desk.fleet.pause("digest")
+    await report(desk, "posted since")
+    await desk.fleet.export(copy := tmp_path / "copy")
+    await desk.fleet.resume("digest")
+    await desk.fleet.advance("10s")
+
+    await desk.fleet.__aexit__()
+    desk.fleet._database_url = f"sqlite:///{tmp_path}/restored.db"
+    await desk.fleet.restore(copy)
+    await desk.fleet.__aenter__()
+    await desk.fleet.resume("digest")
+    await report(desk, "new")
+    assert desk.fake.texts == ["posted since", "new"]
 
 
 async def test_what_waited_behind_a_dead_target_gets_one_try_until_one_arrives(

@@ -198,31 +198,6 @@ async def test_a_pruned_fleet_is_copied_with_its_gaps(office, tmp_path, database
         assert [run.output for run in await copy.runs("echo")] == ["new"]
 
 
-async def test_a_queued_message_waits_until_any_agent_is_resumed(tmp_path):
-    @workflow
-    async def say(ctx) -> str:
-        return "hi"
-
-    agents = [Agent(name=name, workflow="say", deliver="file:out.txt") for name in "ab"]
-    code = {"agents": agents, "workflows": [say]}
-    outbox = "_channels/~file:out.txt"
-    async with testing.fleet(None, **code) as old:
-        for _ in range(2):
-            await old.send("a")
-            await old.settle()
-            await old.pause(outbox)
-        await old.export(file := tmp_path / "copy")
-    restored = await Runtime(None, database_url=(url := f"sqlite:///{tmp_path}/b.db")).restore(file)
-    assert restored.outboxes == 1
-    async with testing.fleet(None, database_url=url, **code) as copy:
-        await copy.resume(outbox)
-        await copy.settle()
-        assert not copy.delivered
-        await copy.resume("b")
-        await copy.settle()
-        assert len(copy.delivered) == 1
-
-
 async def test_no_trigger_fires_until_a_restored_fleet_is_resumed(office, tmp_path):
     async with testing.fleet(office, now="2030-01-01T00:00Z") as source:
         await source.export(file := tmp_path / "copy")

@@ -39,7 +39,7 @@ async def test_a_plan_lists_the_open_runs_that_a_change_touches_and_no_others(tm
         write({"tools/nap.py": CODE.replace("1d", "2d")})
         assert "replayed on the new code" in (await touched())[runs["flow"]]
 
-        await fleet.apply()
+        await fleet.apply(remove=["removed"])
         await fleet.advance("1d")
         ended = {name: await fleet.get_run(run) for name, run in runs.items()}
         assert ended.pop("removed").code == "agent_removed"

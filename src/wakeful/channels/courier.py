@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 
 import msgspec
 from msgspec.structs import replace
@@ -13,7 +14,7 @@ from wakeful.channels.services import REPEATABLE, Services, parts_of, tool_name
 from wakeful.channels.spec import Routes
 from wakeful.engine import events as ev
 from wakeful.engine.actions import Action, Agent, Program, Succeeded
-from wakeful.engine.alerts import alert
+from wakeful.engine.alerts import AlertCleared, AlertRaised, alert
 from wakeful.engine.control import control_of
 from wakeful.engine.door import Request
 from wakeful.engine.events import Account
@@ -33,7 +34,10 @@ from wakeful.policy.spec import PolicySpec
 # How many messages may go to one target with no gap between them.
 BURST = 3
 
-_PACE, _DOWN = fingerprint("pace"), fingerprint("down")
+# A target gets its alert after so many failed tries, which take about a quarter of an hour.
+MAX_QUIET_FAILURES = 10
+
+_PACE, _DOWN, _OUTAGE = fingerprint("pace"), fingerprint("down"), fingerprint("outage")
 
 
 @event_type("delivery.paced")
@@ -94,22 +98,40 @@ class Courier:
 
     def decide(self, step: Step) -> None:
         session = step.session
-        owned = (each for each in session.state.effects.values() if session.state.owns(each))
+        owned = [each for each in session.state.effects.values() if session.state.owns(each)]
         # An unknown part waits for a person, and the queue does not wait with it.
-        if any(each.status != "unknown" or each.due is not None for each in owned):
+        busy = [each for each in owned if each.status != "unknown" or each.due is not None]
+        if any(each.status != "ready" for each in busy):
             return
-        done, routes = _progress(step), outbox.routes_of(control_of(step.tx).state)
-        message = outbox.message_in(session.event(step.run.id))
+        control, message = control_of(step.tx).state, _message_of(step)
+        routes, agent = outbox.routes_of(control), control.names.stored(message.agent)
+        if session.head.agent != COURIER:
+            _pass_on(step, message, outbox.outbox_of(message.to))
+            return
+        must_wait = agent in control.unresumed and owned == busy
+        if busy and not must_wait:
+            if busy[0].failures >= MAX_QUIET_FAILURES:
+                _note_outage(step, routes, message)
+            return
+        done = _progress(step)
+        if done and (outage := _standing_outage(session)) is not None:
+            session.append(AlertCleared(outage), key=_OUTAGE)
         if (type_ := routes.type_of(message.to)) is None:
             _complain(step, routes, message, "failed: its channel is no longer in wakeful.yaml")
             return
         parts = _updates(session, message) if message.kind == "update" else parts_of(message, type_)
+        parts = [_numbered(part, index) for index, part in enumerate(parts)][message.arrived :]
+        if must_wait and (busy or len(done) < len(parts)):
+            _pass_on(step, _remainder(step, message, done), outbox.waiting_room_of(agent))
+            return
         if done:
             _judge_target(step, done[-1])
         if len(done) >= len(parts):
             _conclude(step, routes, message, done)
             return
         part = parts[len(done)]
+        if (part.since or 0) > control.restored_at:
+            part = replace(part, since=None)
         if part.buttons and not all(each.arrived for each in done):
             part = incomplete(part)
         if self._has_its_turn(step, routes, part.to):
@@ -152,6 +174,31 @@ class Courier:
         pass
 
 
+def _message_of(step: Step) -> Message:
+    """An event's id is random and stored, so a restored fleet gives the message the same id."""
+    message = outbox.message_in(queued := step.session.event(step.run.id))
+    id_ = message.id or outbox.message_id(queued.id.hex())
+    return replace(message, id=id_, since=message.since or queued.at)
+
+
+def _numbered(part: Message, index: int) -> Message:
+    return replace(part, id=f"{part.id}-{index + 1}" if index else part.id, arrived=0)
+
+
+def _remainder(step: Step, message: Message, done: list[_Part]) -> Message:
+    """The message, to go on from its first part that has not arrived."""
+    arrived = len(list(takewhile(lambda part: part.arrived, done)))
+    if done and outbox.message_in(first := step.session.event(done[0].request)).id is None:
+        # An earlier release has tried it, under the key of its effect.
+        message = replace(message, id=f"{effect_id(first.stream, first.seq)}-{first.id.hex()}")
+    return replace(message, arrived=message.arrived + arrived)
+
+
+def _pass_on(step: Step, message: Message, session: str) -> None:
+    outbox.queue(step.tx, message, ((step.session.id, step.run.id),), session=session)
+    step.succeed(None)
+
+
 def _progress(step: Step) -> list[_Part]:
     session, parts = step.session, dict[int, _Part]()
     seqs = list(range(step.run.started + 1, session.next_seq)) if step.run.requested else []
@@ -173,6 +220,21 @@ def _down_since(session: Stream[Session]) -> int:
 def _has_waited_in_vain(step: Step) -> bool:
     """What waited behind all those retries gets one try, so that a dead target drains."""
     return step.run.id < _down_since(step.session)
+
+
+def _standing_outage(session: Stream[Session]) -> int | None:
+    seq = session.find(_OUTAGE)
+    return seq if seq and isinstance(session.event(seq).data, AlertRaised) else None
+
+
+def _note_outage(step: Step, routes: Routes, message: Message) -> None:
+    if _standing_outage(step.session) is None:
+        text = (
+            f"{message.to} cannot be reached, so its messages wait; `wakeful deliveries` says why"
+        )
+        raised = AlertRaised("target_down", weight="lasting")
+        step.session.append(raised, Account(reason=text), key=_OUTAGE)
+        _tell_elsewhere(step, routes, message, raised.code, text)
 
 
 def _judge_target(step: Step, latest: _Part) -> None:
@@ -244,13 +306,17 @@ def _conclude(step: Step, routes: Routes, message: Message, done: list[_Part]) -
 def _complain(
     step: Step, routes: Routes, message: Message, what: str, *, alerted: bool = False
 ) -> None:
-    """Tell of it elsewhere, unless it was an alert itself. So each failure causes one at most."""
     text = f"the {message.kind} of {message.run or message.agent} for {message.to} {what}"
     if not alerted:
         alert(step.session, "delivery_failed", text)
+    _tell_elsewhere(step, routes, message, "delivery_failed", text)
+    step.fail("undelivered", what.removeprefix("failed: "))
+
+
+def _tell_elsewhere(step: Step, routes: Routes, message: Message, code: str, text: str) -> None:
+    """Nothing is told of a message that was an alert itself, so each failure causes one at most."""
     told = Message("", "alert", f"Alert: {text}", message.agent, message.session, message.run)
     agent = control_of(step.tx).state.names.stored(message.agent)
     for to in dict.fromkeys(routes.alerted(agent)):
         if message.kind != "alert" and to != message.to:
-            outbox.queue(step.tx, replace(told, to=to, data={"code": "delivery_failed"}), ())
-    step.fail("undelivered", what.removeprefix("failed: "))
+            outbox.queue(step.tx, replace(told, to=to, data={"code": code}), ())

@@ -49,6 +49,13 @@ class Message(Value, frozen=True):
     replaces: str | None = None
     # The only person who is to see it, by the service's id.
     only_for: str | None = None
+    # What a receiver knows a repeat by. Unless its cause gives it one, its outbox does.
+    id: str | None = None
+    # The earliest time at which any copy of the fleet can have sent it. A part that is on its way
+    # has this only if the fleet has been restored since.
+    since: int | None = None
+    # How many of its parts had arrived when it was set aside.
+    arrived: int = 0
 
     @property
     def address(self) -> str:

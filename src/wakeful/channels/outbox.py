@@ -29,6 +29,7 @@ from wakeful.policy.decisions import taint_advice
 
 SECTION = "channels"
 LONGEST_ALERT = 2000
+WAITING_ROOM = f"{OWN_KEY}deliveries"
 
 _NO_ROUTES = Routes()
 
@@ -48,6 +49,11 @@ def outbox_of(target: str) -> str:
     return f"{COURIER}/{OWN_KEY}{target}"
 
 
+def waiting_room_of(agent: str) -> str:
+    """After a restore, an agent's messages wait in a session of its own, which its pause holds."""
+    return f"{agent}/{WAITING_ROOM}"
+
+
 def target_of(outbox: str) -> str:
     return outbox.removeprefix(outbox_of(""))
 
@@ -58,15 +64,25 @@ def message_in(event: Event) -> Message:
     return msgspec.convert(event.read(Delivery).message if is_input else event.read(), Message)
 
 
+def message_id(*marks: object) -> str:
+    return f"msg-{fingerprint(*marks)[:16].hex()}"
+
+
 def queue(
-    tx: Transaction, message: Message, causes: tuple[Position, ...], key: bytes | None = None
+    tx: Transaction,
+    message: Message,
+    causes: tuple[Position, ...],
+    key: bytes | None = None,
+    *,
+    session: str | None = None,
 ) -> None:
-    outbox = tx.open(SESSION, outbox_of(message.to))
+    outbox = tx.open(SESSION, session or outbox_of(message.to))
     received = ev.InputReceived(origin=ev.Origin("event"), task=DELIVER)
     try:
         runs.enqueue(outbox, Delivery(message), received, key=key, causes=causes)
     except Conflict as error:
-        alert(outbox, "delivery_failed", f"a message to {message.to} was dropped: {error}")
+        what = f"the {message.kind} of {message.run or message.agent or 'the fleet'}"
+        alert(outbox, "delivery_failed", f"{what} for {message.to} was dropped: {error}")
 
 
 def key_of_resending(effect: int) -> bytes:
@@ -127,8 +143,21 @@ def _on_run_ended(tx: Transaction, head: Head[Session], event: Event) -> None:
     text = as_text(output)
     data = None if isinstance(output, str) or len(text) >= LONGEST_TEXT else output
     tx.open_all(SESSION, [outbox_of(message.to) for message in messages])
+    cause, since = _cause_of(tx, head, input_)
     for message in messages:
-        queue(tx, replace(message, text=text, data=data), causes)
+        id_ = message_id(head.id, cause, message.kind, message.to)
+        queue(tx, replace(message, text=text, data=data, id=id_, since=since), causes)
+
+
+def _cause_of(tx: Transaction, head: Head[Session], input_: ev.Input) -> tuple[str, int]:
+    """What a run is for, and when that came. A restored fleet that does it again finds the same.
+
+    The run's own id will not do: the restored fleet may give that to a run for something else.
+    """
+    asked_for = input_.origin.kind in ("manual", "backfill")
+    if input_.trigger is not None and input_.slot is not None and not asked_for:
+        return f"{input_.trigger} {input_.slot}", min(input_.slot, input_.at)
+    return tx.open(SESSION, head.name).event(input_.run).id.hex(), input_.at
 
 
 def _output(tx: Transaction, head: Head[Session], event: Event, ended: ev.RunEnded) -> object:

@@ -90,11 +90,11 @@ class _Send(External):
     authority = Authority.NOBODY
     guarded = False
     timeout = 3 * MINUTE
-    # With the door's backoff, for about an hour.
-    retries = 20
+    # With the door's backoff, for about a week.
+    retries = 1800
 
     def __init__(self, services: Services, kind: str) -> None:
-        self._services, self.name = services, tool_name(kind)
+        self._services, self._kind, self.name = services, kind, tool_name(kind)
         self.effect, self.reconciles = _CLASSES[kind], kind in _SEARCHABLE
 
     def check(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
@@ -109,7 +109,9 @@ class _Send(External):
     async def execute(self, call: Call) -> Outcome:
         try:
             carrier, message = await self._prepare(call)
-            return Succeeded(await carrier.send(message, call.idempotency_key))
+            key = message.id or call.idempotency_key
+            found = await self._sent_before_restore(carrier, message, key)
+            return Succeeded(found or await carrier.send(message, key))
         except Unanswered as error:
             return Unsure(str(error))
         except WakefulError as error:
@@ -117,11 +119,25 @@ class _Send(External):
                 return Failed(str(error), error.code, error.retry_after)
             return Failed(str(error), "refused", final=error.code != "store")
 
+    async def _sent_before_restore(
+        self, carrier: Carrier, message: Message, key: str
+    ) -> str | None:
+        """Those who read a chat see no ids, so they could not drop a repeat themselves."""
+        if self._kind != "slack" or message.since is None:
+            return None
+        try:
+            return await carrier.find(message, key, message.since)
+        except Refused:
+            return None  # The bot may not read there, which is no reason to lose the message.
+        except Unanswered as error:
+            raise Unavailable(str(error)) from None
+
     async def reconcile(self, call: Call) -> Outcome:
         for pause in (*LOOKS, None):
             try:
                 carrier, message = await self._prepare(call)
-                found = await carrier.find(message, call.idempotency_key, call.effect.at)
+                key = message.id or call.idempotency_key
+                found = await carrier.find(message, key, message.since or call.effect.at)
                 return NotDone("it had not arrived") if found is None else Succeeded(found)
             except (Unavailable, Unanswered) as error:
                 if pause is None:

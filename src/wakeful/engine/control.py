@@ -93,6 +93,8 @@ class AgentReturned(EventData, frozen=True):
 @event_type("fleet.paused")
 class FleetPaused(EventData, frozen=True):
     agent: str | None = None
+    # Whether the fleet has just been filled from a copy.
+    restored: bool = False
 
 
 @event_type("fleet.resumed")
@@ -119,6 +121,9 @@ class Control(Value, frozen=True):
     names: Names = NO_RENAMES
     # The agents that are missing from the project, each with the number of its alert.
     absent: dict[str, int] = {}  # noqa: RUF012
+    # When it was last filled from a copy, and the agents that have been paused ever since.
+    restored_at: int = 0
+    unresumed: tuple[str, ...] = ()
 
     def supersedes(self, release: Release) -> bool:
         """Whether it is a copy that was left behind. In the copy last applied, it is an undo."""
@@ -172,6 +177,7 @@ def _reduce(control: Control, event: Event) -> Control:
                 code=code,
                 paused=_without(control.paused, *removed),
                 paused_by_name=_without(control.paused_by_name, *removed),
+                unresumed=_without(control.unresumed, *removed),
                 rules=rules,
                 limited=limited,
                 earlier_code=earlier[-16:],
@@ -184,6 +190,9 @@ def _reduce(control: Control, event: Event) -> Control:
             return replace(control, absent={**control.absent, agent: event.seq + 1})
         case AgentReturned(agent):
             return replace(control, absent={n: s for n, s in control.absent.items() if n != agent})
+        case FleetPaused(None, restored=True):
+            unresumed = tuple(sorted(control.agents))
+            return replace(control, all_paused=True, restored_at=event.at, unresumed=unresumed)
         case FleetPaused(None):
             return replace(control, all_paused=True)
         case FleetPaused(str(name)):
@@ -195,13 +204,19 @@ def _reduce(control: Control, event: Event) -> Control:
             # Ending a pause of the fleet, as after a move, puts things back as they were before it.
             ends_one = control.all_paused or control.paused != control.paused_by_name
             kept = control.paused_by_name if ends_one else ()
-            return replace(control, all_paused=False, paused=kept, paused_by_name=kept)
+            return _resumed(control, kept, kept)
         case FleetResumed(str(name)):
             agent = control.names.stored(name)
             held = sorted(control.agents) if control.all_paused else control.paused
-            paused, by_name = _without(held, agent), _without(control.paused_by_name, agent)
-            return replace(control, all_paused=False, paused=paused, paused_by_name=by_name)
+            return _resumed(control, _without(held, agent), _without(control.paused_by_name, agent))
     return control
+
+
+def _resumed(control: Control, paused: tuple[str, ...], by_name: tuple[str, ...]) -> Control:
+    unresumed = tuple(name for name in control.unresumed if name in paused)
+    return replace(
+        control, all_paused=False, paused=paused, paused_by_name=by_name, unresumed=unresumed
+    )
 
 
 def _without(names: Iterable[str], *gone: str) -> tuple[str, ...]:

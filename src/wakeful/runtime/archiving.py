@@ -59,7 +59,7 @@ class Restored:
     """The `once` calls that were under way. Each becomes unknown when the fleet is resumed."""
     unknown_effects: int
     outboxes: int
-    """The targets with messages yet to send. Resuming the fleet, or any one agent, sends them."""
+    """The targets with messages yet to send. Each message waits until its agent is resumed."""
     tokens: int
     paused_agents: tuple[str, ...]
     """Those that were paused by name. Resuming the fleet leaves them so."""
@@ -127,7 +127,8 @@ class Archiving(ABC):
                 if await health.live_workers(parts):
                     message = "a worker is running on this fleet; stop it before importing"
                     raise Conflict(message, code="not_empty")
-                await restore(parts.ledger, reader, Mark(CONTROL, FLEET, FleetPaused()), progress)
+                pause = Mark(CONTROL, FLEET, FleetPaused(restored=True))
+                await restore(parts.ledger, reader, pause, progress)
         async with self._briefly_open() as parts:
             return await _take_stock(parts, reader.header)
 

@@ -11,6 +11,7 @@ from sqlalchemy import Row, func, select
 from wakeful.channels import outbox
 from wakeful.clock import to_datetime
 from wakeful.engine import events as ev
+from wakeful.engine.control import SEE_CONTROL, control_of
 from wakeful.engine.sessions import COURIER, SESSION, agent_of, effect_id, run_id
 from wakeful.engine.state import Session
 from wakeful.errors import Conflict, InvalidInput, NotFound
@@ -99,14 +100,15 @@ def outboxes(ledger: Ledger) -> listings.Filter:
 
 
 def _record(id_: str, name: str, event: Event, status: str, reason: str | None = None) -> Delivery:
-    message, target = None if event.erased else outbox.message_in(event), outbox.target_of(name)
+    message = None if event.erased else outbox.message_in(event)
     if message is None:
+        target = outbox.target_of(name)
         return Delivery(
             id_, target, None, status, listings.ERASED, None, None, to_datetime(event.at)
         )
     text = (message.footer or "") if message.kind == "update" else message.text
     return Delivery(
-        id_, target, message.kind, status, text, message.run, reason, to_datetime(event.at)
+        id_, message.to, message.kind, status, text, message.run, reason, to_datetime(event.at)
     )
 
 
@@ -171,11 +173,17 @@ async def counts_since(ledger: Ledger, since: int) -> dict[str, int]:
 
 
 async def busy_outboxes(ledger: Ledger) -> list[Head[Session]]:
+    """With the sessions in which messages wait after a restore."""
     query = select(streams.c.name).where(outboxes(ledger), streams.c.status != "idle")
     names = [row.name for row in await ledger.database.fetch(query)]
-    return await ledger.write(
-        lambda tx: [each.head for each in tx.open_all(SESSION, names, lock=False)], actor=""
-    )
+
+    def look(tx: Transaction) -> list[Head[Session]]:
+        control = control_of(tx).state
+        rooms = map(outbox.waiting_room_of, control.agents if control.restored_at else ())
+        heads = (each.head for each in tx.open_all(SESSION, [*names, *rooms], lock=False))
+        return [head for head in heads if head.agent == COURIER or head.state.queue]
+
+    return await ledger.write(look, SEE_CONTROL, actor="")
 
 
 async def _queued(ledger: Ledger, limit: int) -> list[Delivery]:

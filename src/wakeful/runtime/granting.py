@@ -15,13 +15,13 @@ from wakeful.engine.grants import GRANTS, Granted, GrantIssued, GrantRevoked, Gr
 from wakeful.engine.names import Names
 from wakeful.engine.sessions import agent_of
 from wakeful.errors import Conflict, InvalidInput, NotFound
-from wakeful.ledger.content import fingerprint
 from wakeful.ledger.schema import streams
 from wakeful.ledger.store import Ledger
 from wakeful.ledger.transaction import NeedStream, Stream, Transaction
 from wakeful.names import check_label, unknown
 from wakeful.policy.spec import VARIABLES, covers
 from wakeful.project.policy_files import tools_of
+from wakeful.runtime.idempotency import grant_key
 from wakeful.runtime.lookup import agent_names, locate_in, no_grant, session_name
 
 LONGEST_GRANT = 366 * DAY
@@ -78,7 +78,6 @@ async def give(
         session = names.stored(session_under(agent, session))
     scope = (session, None if user is None else check_label("user", user))
     holder = names.stored(agent)
-    digest = None if key is None else fingerprint("grant", str(key))
 
     def decide(tx: Transaction) -> Grant:
         control = control_of(tx)
@@ -89,6 +88,7 @@ async def give(
             message = unknown("tool", tool, own)
             raise NotFound(f'{message}\nA grant covers only a tool that "{agent}" lists.')
         stream = tx.open(GRANTS, holder)
+        digest = None if key is None else grant_key(stream, str(key), actor)
         if digest is None or (id_ := stream.find(digest)) is None:
             issued = GrantIssued(tool, tx.now + length, uses, *scope)
             id_ = grants.issue(tx, holder, issued, wording, digest)

@@ -22,6 +22,7 @@ from wakeful.ledger.transaction import NeedStream, Stream, Transaction
 from wakeful.names import check_label, unknown
 from wakeful.runtime import fires
 from wakeful.runtime.commands import actor_for, plain
+from wakeful.runtime.idempotency import fire_key
 from wakeful.runtime.listings import when
 from wakeful.runtime.lookup import agent_names, check_limit, stored_name
 from wakeful.runtime.parts import Parts
@@ -114,9 +115,9 @@ class Triggers:
         if replay is not None and (payload is not None or headers):
             raise InvalidInput("give a payload or a record to replay, and not both")
         given = _payload(payload, headers)
-        key = None if idempotency_key is None else f"by hand: {idempotency_key}"
 
         def decide(tx: Transaction, stream: _Stream, spec: TriggerSpec) -> Fire:
+            key = None if idempotency_key is None else fire_key(stream, idempotency_key, tx.actor)
             content, tainted, whose = given, False, None if given == Payload() else user
             if replay is not None:
                 content, tainted, whose = _kept(stream, replay)

@@ -104,7 +104,7 @@ def _advise(cli: Invocation, done: "Restored") -> None:
         (done.approvals, "pending approval", ", perhaps decided since", "approvals"),
         (done.in_flight, "call", " in flight, which will become unknown", "effects"),
         (done.unknown_effects, "unknown outcome", "", "effects", "--unknown"),
-        (done.outboxes, "target", " with messages that go once any agent resumes", "deliveries"),
+        (done.outboxes, "target", " with messages that go as their agents resume", "deliveries"),
         (done.tokens, "valid token", "; revoke any that was revoked since", "tokens", "list"),
     ):
         if number:
