@@ -194,7 +194,7 @@ async def test_a_run_of_a_removed_agent_fails_and_alerts(project):
     async with open_fleet(folder := project(FIRST), model=SCRIPT) as fleet:
         await parked(fleet)
         (folder / "agents/a.md").rename(folder / "agents/b.md")
-        await fleet.apply()
+        await fleet.apply(remove=["a"])
         await fleet.settle()
 
         assert fleet.outbox == await fleet.approvals() == []

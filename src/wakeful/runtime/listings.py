@@ -31,6 +31,7 @@ from wakeful.ledger.ids import parse_id
 from wakeful.ledger.schema import effects, runs, streams
 from wakeful.ledger.store import Ledger
 from wakeful.names import unknown
+from wakeful.policy.decisions import taint_advice
 from wakeful.runtime.lookup import Place, agent_names, check_limit
 from wakeful.runtime.records import Approval, Effect, LogEntry, Run, Session
 
@@ -251,9 +252,14 @@ async def list_approvals(
             to_datetime(row.requested_at),
             to_datetime(row.expires_at),
             None if row.approvers is None else msgspec.json.decode(row.approvers),
+            advice=taint_advice(row.tool, _agents_in(row.taint_agents, names)),
         )
         for row in rows
     ]
+
+
+def _agents_in(listed: str | None, names: Names) -> list[str]:
+    return [names.current(names.stored(each)) for each in msgspec.json.decode(listed or "[]")]
 
 
 def agent_of_effect() -> ColumnElement[str]:

@@ -71,7 +71,7 @@ async def apply(
 ) -> None:
     """Record the folder's definitions; with a server, those of the server's folder."""
     async with cli.runtime() as runtime:
-        changes = await runtime.apply(plan=plan)
+        changes = await runtime.apply(plan=plan, remove=remove or [])
     if cli.json:
         cli.terminal.json(changes)
         return

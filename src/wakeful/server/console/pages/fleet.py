@@ -21,13 +21,20 @@ from wakeful.server.console.wording import brief, counted, event_url, session_ur
 SHOWN_OF_EACH = 4
 _ALERTS = {
     "budget": "Budget spent",
+    "provider": "Model unavailable",
+    "queue_stalled": "Queue stalled",
+    "agent_absent": "Agent missing",
+    "target_down": "Target unreachable",
     "run_failed": "Run failed",
     "silent": "Trigger silent",
     "trigger_paused": "Trigger failing",
     "missed": "Slots missed",
     "channel_deaf": "Not listening",
 }
-_LISTS = {"budget": "/runs?status=parked", "delivery_failed": "/deliveries"}
+_LISTS = {
+    **dict.fromkeys(("budget", "provider", "billing"), "/runs?status=parked"),
+    **dict.fromkeys(("delivery_failed", "target_down"), "/deliveries"),
+}
 
 
 @dataclass(frozen=True)
