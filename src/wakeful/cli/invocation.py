@@ -1,5 +1,6 @@
 """One use of the command: its project, its output, and how it was spelled."""
 
+import asyncio
 import contextlib
 import os
 import shutil
@@ -10,7 +11,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from wakeful.cli.terminal import Span, Styled, Terminal
 from wakeful.command_lines import command_line
-from wakeful.errors import Conflict, InvalidInput, NotFound, Problem, ProjectError
+from wakeful.errors import InvalidInput, NotFound, Problem, ProjectError
 
 if TYPE_CHECKING:
     from wakeful import Runtime
@@ -95,11 +96,12 @@ class Invocation:
 
     @contextlib.asynccontextmanager
     async def applied(
-        self, *, refresh: bool = False, remind: bool = False
+        self, *, refresh: bool = False, remind: bool = False, only_sends: bool = False
     ) -> AsyncIterator["Runtime"]:
         """Applies the folder if the fleet is empty, or with `refresh` if no worker is alive.
 
         Otherwise, with `refresh` or `remind`, a person is told of edits that are not in effect.
+        With `only_sends`, a folder that has just a part of the fleet's project takes nothing away.
         """
         async with self.runtime() as runtime:
             if self.remote is not None:
@@ -107,7 +109,7 @@ class Invocation:
                 return
             status, apply = await runtime.status(), self.spell("apply")
             if not status.agents or (refresh and not status.workers):
-                self.warn((await runtime.apply(keep_newer=True)).warnings)
+                self.warn(await _apply_implicitly(runtime, works=not only_sends))
             elif (refresh or remind) and not self.json and await _has_unapplied_edits(runtime):
                 self.warn([f"the folder has edits that take effect only after `{apply}`"])
                 yield runtime
@@ -189,10 +191,21 @@ def _project_above(folder: Path) -> Path | None:
     return None
 
 
+async def _apply_implicitly(runtime: "Runtime", *, works: bool) -> list[str]:
+    """Returns what a person should be told."""
+    from wakeful.engine.control import absence_of
+    from wakeful.runtime import applying
+
+    parts = runtime._parts
+    project = await asyncio.to_thread(parts.source.project)
+    plan = await applying.implicitly(parts, project, works=works, unnamed=parts.unnamed)
+    return [*plan.warnings, *map(absence_of, plan.absent)]
+
+
 async def _has_unapplied_edits(runtime: "Runtime") -> bool:
     try:
         plan = await runtime.apply(plan=True)
-    except (ProjectError, Conflict):
+    except ProjectError:
         return True
     agents = plan.added or plan.changed or plan.removed or plan.renamed
     return bool(agents or plan.code_changed or plan.settings_changed or plan.policies_changed)

@@ -8,15 +8,12 @@ its own agents and leaves all else as it is.
 import asyncio
 import logging
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
 from sqlalchemy import select
 
-from wakeful.agents.definition import Agent
-from wakeful.agents.runnable import allowed_tools
 from wakeful.clock import to_datetime
 from wakeful.engine import charging
 from wakeful.engine.control import (
@@ -33,11 +30,10 @@ from wakeful.engine.control import (
     define,
     differences,
 )
-from wakeful.engine.names import Names
-from wakeful.engine.sessions import SESSION, run_id
+from wakeful.engine.sessions import SESSION
 from wakeful.errors import InvalidInput
 from wakeful.ledger.content import fingerprint
-from wakeful.ledger.schema import effects, runs, streams
+from wakeful.ledger.schema import runs, streams
 from wakeful.ledger.store import Ledger
 from wakeful.ledger.transaction import NeedStream, Stream, Transaction, for_each
 from wakeful.models.prices import Price
@@ -48,45 +44,39 @@ from wakeful.runtime import health, identity, removing, roster, rules
 from wakeful.runtime.adopting import adopt
 from wakeful.runtime.commands import OPERATOR
 from wakeful.runtime.parts import Parts
-from wakeful.runtime.records import Dropped, Plan, Touched
+from wakeful.runtime.plans import Change, plan_of
+from wakeful.runtime.records import Dropped, Plan
 from wakeful.tools.mcp.link import digest_of
 from wakeful.triggers import wakeups
 from wakeful.triggers.arming import arm
 
 log = logging.getLogger("wakeful")
 
-MOST_TOUCHED = 1000
 SUPERSEDED = (
     "this version of the project was replaced from another copy of it, so it was not applied; "
     "`wakeful apply` goes back to it"
 )
 PARTIAL = (
     "this process only sends, and lacks a part of the fleet's project, so it left the fleet's "
-    "other agents, settings, policies and code as they are; `apply()` replaces them"
+    "other agents, settings, policies and code as they are; an explicit apply replaces them"
 )
 
 
-@dataclass(frozen=True)
-class _Change:
-    """What an apply makes of the fleet. Agents go by their stored names."""
-
-    names: Names
-    agents: dict[str, Agent]
-    rules: Rules
-    code: str
-    release: Release
-    removed: tuple[str, ...] = ()
-    absent: tuple[str, ...] = ()
-    warnings: tuple[str, ...] = ()
-
-
 async def on_opening(parts: Parts, project: Project, *, works: bool, unnamed: str | None) -> None:
-    """The implicit apply of a `Runtime`."""
+    """The implicit apply of a `Runtime`, whose warnings go to the log."""
+    plan = await implicitly(parts, project, works=works, unnamed=unnamed)
+    of_checking = set(map(str, project.warnings))
+    for warning in (each for each in plan.warnings if each not in of_checking):
+        log.log(logging.INFO if warning == PARTIAL else logging.WARNING, "%s", warning)
+
+
+async def implicitly(parts: Parts, project: Project, *, works: bool, unnamed: str | None) -> Plan:
+    """A sender's project counts as whole in the folder last applied, while no worker is alive."""
     in_place = False
     if not works and project.folder is not None:
         is_last_applied = (await parts.control()).release.copy == parts.copy
         in_place = is_last_applied and not await health.live_workers(parts)
-    plan = await apply(
+    return await apply(
         parts.ledger,
         project,
         plan_only=False,
@@ -96,9 +86,6 @@ async def on_opening(parts: Parts, project: Project, *, works: bool, unnamed: st
         # A sender that is all in code may well have none of the fleet's agents.
         unnamed=unnamed if works or project.folder else None,
     )
-    of_checking = set(map(str, project.warnings))
-    for warning in (each for each in plan.warnings if each not in of_checking):
-        log.log(logging.INFO if warning == PARTIAL else logging.WARNING, "%s", warning)
 
 
 async def apply(
@@ -128,7 +115,7 @@ async def apply(
     open_work = await removing.open_work(ledger, control.names, leaving)
     as_written = _definitions(project)
 
-    def draft(control: Stream[Control]) -> _Change:
+    def draft(control: Stream[Control]) -> Change:
         before = control.state
         found = roster.match(before, project.agents, used, remove)
         given = rules.rules_of(project, found.names, servers, prices)
@@ -141,9 +128,9 @@ async def apply(
         kept = rules.keeping(replace(given, prices=known), before, absent)
         warnings = _check_removals(before, project, removed, remove)
         code = project.code.digest
-        return _Change(found.names, found.agents, kept, code, release, removed, absent, warnings)
+        return Change(found.names, found.agents, kept, code, release, removed, absent, warnings)
 
-    def decide(tx: Transaction) -> tuple[Control, _Change, list[str], list[Dropped]] | None:
+    def decide(tx: Transaction) -> tuple[Control, Change, list[str], list[Dropped]] | None:
         control = control_of(tx) if plan_only else tx.open(CONTROL, FLEET)
         before = control.state
         if keep_newer and before.supersedes(release):
@@ -183,7 +170,7 @@ async def apply(
     need = SEE_CONTROL if plan_only else LOCK_CONTROL
     if (decided := await ledger.write(decide, need, actor=OPERATOR)) is None:
         return await _keep_newer(ledger, control, project, plan_only=plan_only)
-    plan = await _plan(ledger, project, *decided, remove)
+    plan = await plan_of(ledger, project, *decided, remove)
     if not plan_only:
         before, change = decided[:2]
         await removing.end_orphans(ledger, {*before.agents, *change.agents} - {*change.removed})
@@ -220,7 +207,7 @@ def _partial(
     project: Project,
     servers: Mapping[str, str],
     prices: Mapping[str, Price | None],
-) -> _Change:
+) -> Change:
     before, names = control.state, control.state.names
     declared, agents, warnings = (
         _declared(control, map(names.stored, project.agents)),
@@ -242,7 +229,7 @@ def _partial(
     added = rules.added_to(before.rules, rules.rules_of(project, names, servers, prices))
     others = {*before.agents, *map(names.stored, project.agents)} - agents.keys()
     kept = rules.keeping(added, before, others)
-    return _Change(names, agents, kept, before.code, before.release, warnings=tuple(warnings))
+    return Change(names, agents, kept, before.code, before.release, warnings=tuple(warnings))
 
 
 def _declared(control: Stream[Control], agents: Iterable[str]) -> list[str]:
@@ -270,40 +257,6 @@ def _check_removals(
     return tuple(f'the fleet has no agent "{name}" to remove' for name in needless)
 
 
-async def _plan(
-    ledger: Ledger,
-    project: Project,
-    before: Control,
-    change: _Change,
-    changed: list[str],
-    dropped: list[Dropped],
-    remove: Collection[str],
-) -> Plan:
-    was, now = before.names.current, change.names.current
-    code_changed, touched = bool(before.agents) and before.code != change.code, []
-    if changed or change.removed or code_changed:
-        touched = await _touched(ledger, project, change, {*changed, *change.removed}, code_changed)
-    # A model that is new to the fleet shows as its agent's change.
-    old, new = before.rules.prices, change.rules.prices
-    repriced = any(old.get(n) != new.get(n) and (n in old or not changed) for n in {*old, *new})
-    removed, absent = sorted(map(was, change.removed)), list(map(now, change.absent))
-    return Plan(
-        added=[now(name) for name in changed if name not in before.agents],
-        changed=[now(name) for name in changed if name in before.agents],
-        removed=removed,
-        code_changed=code_changed,
-        settings_changed=bool(before.agents)
-        and (repriced or rules.settings_of(before.rules) != rules.settings_of(change.rules)),
-        policies_changed=before.rules.policies != change.rules.policies,
-        open_runs=touched,
-        warnings=[*map(str, project.warnings), *change.warnings],
-        renamed={was(name): now(name) for name in change.agents if was(name) != now(name)},
-        absent=absent,
-        dropped=dropped,
-        needs_remove=removing.unconfirmed(dropped, removed, remove),
-    )
-
-
 def _definitions(project: Project) -> dict[str, dict[str, Any]]:
     """Without `renamed_from`, so that taking the key out later changes no agent."""
     return {
@@ -323,9 +276,10 @@ def _digest(project: Project) -> bytes:
 
 def _prices(project: Project, now: int) -> dict[str, Price | None]:
     models = {model for agent in project.agents.values() for model in models_of(agent)}
+    # No agent's file names an embedding model, or those that a hosted agent falls back on.
+    models.update(project.settings.prices)
     for hosting in filter(None, map(project.code.hosting, project.agents.values())):
-        # Which others a hosted agent falls back on is known only when it does.
-        models.update(hosting.models or (), project.settings.prices)
+        models.update(hosting.models or ())
     return {model: price_of(model, project.settings, to_datetime(now)) for model in sorted(models)}
 
 
@@ -354,45 +308,3 @@ async def _ask_budgets_again(ledger: Ledger) -> None:
             for (name,) in await ledger.database.fetch(waiting)
         )
     )
-
-
-async def _touched(
-    ledger: Ledger, project: Project, change: _Change, changed: set[str], code_changed: bool
-) -> list[Touched]:
-    agents, tools = change.agents, project.code.tools_by_any_name
-    names = changed | {n for n, a in agents.items() if code_changed and (a.workflow or a.tools)}
-    open_runs = await ledger.database.fetch(
-        select(runs.c.stream, runs.c.seq, runs.c.agent, streams.c.name)
-        .join(streams, streams.c.id == runs.c.stream)
-        .where(runs.c.fleet == ledger.fleet, runs.c.ended_at.is_(None), runs.c.agent.in_(names))
-        .order_by(runs.c.queued_at, runs.c.seq)
-        .limit(MOST_TOUCHED)
-    )
-    waiting = await ledger.database.fetch(
-        select(effects.c.stream, effects.c.run, effects.c.tool).where(
-            effects.c.stream.in_({row.stream for row in open_runs}),
-            effects.c.status.in_(("asking", "ready")),
-        )
-    )
-    calls: dict[tuple[int, int], list[str]] = {}
-    for call in waiting:
-        name = tools[call.tool].name if call.tool in tools else call.tool
-        calls.setdefault((call.stream, call.run), []).append(name)
-    return [
-        Touched(
-            run_id(row.stream, row.seq),
-            change.names.current(row.name),
-            _change(agents.get(row.agent), calls.get((row.stream, row.seq), []), code_changed),
-        )
-        for row in open_runs
-    ]
-
-
-def _change(agent: Agent | None, waiting: list[str], code_changed: bool) -> str:
-    if agent is None:
-        return "its agent is removed, so it will fail"
-    if gone := [tool for tool in waiting if tool not in allowed_tools(agent)]:
-        return f'its waiting call of "{gone[0]}" will be denied'
-    if agent.workflow is not None and code_changed:
-        return "it will be replayed on the new code, and will park if its steps no longer match"
-    return "it keeps the definition it started with, under the new policy and tools"

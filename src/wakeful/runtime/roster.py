@@ -9,7 +9,7 @@ from wakeful.agents.definition import Agent
 from wakeful.engine.control import Control
 from wakeful.engine.names import Names
 from wakeful.engine.sessions import OWN_KEY, SESSION
-from wakeful.errors import Conflict
+from wakeful.errors import Problem, ProjectError
 from wakeful.ledger.schema import streams
 from wakeful.ledger.store import Ledger
 from wakeful.memory.events import MEMORY
@@ -48,7 +48,7 @@ async def with_history(ledger: Ledger, control: Control, agents: Mapping[str, Ag
 def match(
     control: Control, agents: Mapping[str, Agent], used: Collection[str], remove: Collection[str]
 ) -> Roster:
-    """`used` is what `with_history` found. Raises `Conflict` where a name would mean two agents.
+    """`used` is what `with_history` found. It is a fault for a name to mean two agents.
 
     A name that an agent once had still means that agent, so taking it again is a rename back.
     """
@@ -61,7 +61,7 @@ def match(
                 displaced.append(stored)
             stored = earlier
         if stored in matched:
-            raise _name_kept(control, matched[stored].name, name)
+            raise _name_kept(control.names.current(stored), matched[stored].name, name)
         if (names.current(stored), names.stored(name)) != (name, stored):
             names = names.renaming(stored, name)
         matched[stored] = agent
@@ -76,10 +76,10 @@ def _earlier_self(control: Control, agent: Agent, used: Collection[str]) -> str 
     known = sorted(each for each in named if each in control.agents or each in used)
     if len(known) > 1:
         first, second = map(control.names.current, known[:2])
-        raise Conflict(
-            f'"{agent.name}" is renamed from both "{first}" and "{second}", and two agents cannot '
-            'be merged; leave one of them under "renamed_from"',
-            code="name_taken",
+        raise _fault(
+            agent.name,
+            f'it is renamed from both "{first}" and "{second}", and two agents cannot be merged; '
+            'leave one of them under "renamed_from"',
         )
     return known[0] if known else None
 
@@ -87,26 +87,26 @@ def _earlier_self(control: Control, agent: Agent, used: Collection[str]) -> str 
 def _check_free(control: Control, name: str, earlier: str, *, may_go: bool) -> None:
     """The new name is taken if the renamed file was applied before it had `renamed_from`."""
     holder, old = control.names.current(control.names.stored(name)), control.names.current(earlier)
-    refusal = f'"{old}" cannot be renamed to "{name}", '
+    refusal = f'"{old}" cannot take this name'
     if holder != name or name in control.names.aliases:
-        refusal += f'since that name is kept for the history of "{holder}"; choose another'
-        raise Conflict(refusal, code="name_taken")
+        raise _fault(name, f'{refusal}, which is kept for the history of "{holder}"; use another')
     if not may_go:
-        raise Conflict(
-            f"{refusal}which has sessions or memory, and two agents cannot be merged; choose "
-            f"another name, or give those up with `wakeful apply --remove {name}`",
-            code="name_taken",
+        raise _fault(
+            name,
+            f"{refusal}, which has sessions or memory already, and two agents cannot be merged; "
+            f"use another, or give those up with `wakeful apply --remove {name}`",
         )
 
 
-def _name_kept(control: Control, *both: str) -> Conflict:
-    holder = control.names.current(control.names.stored(both[0]))
-    if holder not in both:
-        message = f'"{both[0]}" and "{both[1]}" would both be the agent "{holder}"; keep one'
-    else:
-        [other] = (name for name in both if name != holder)
-        message = (
-            f'"{other}" and "{holder}" would be one agent: a name that an agent has had is kept '
-            f'for its history, tokens and webhooks; give "{other}" a name of its own'
-        )
-    return Conflict(message, code="name_taken")
+def _name_kept(holder: str, first: str, second: str) -> ProjectError:
+    if holder not in (first, second):
+        return _fault(second, f'it and "{first}" would both be the agent "{holder}"; keep one')
+    return _fault(
+        second if holder == first else first,
+        f'"{holder}" has had this name, which is kept for its history, tokens and webhooks; '
+        "give this agent another",
+    )
+
+
+def _fault(agent: str, message: str) -> ProjectError:
+    return ProjectError([Problem(f'the agent "{agent}"', None, message)])

@@ -22,7 +22,8 @@ class Speech:
 
     @contextlib.contextmanager
     def speaking(self, call: Call) -> Iterator[Callable[[str], None]]:
-        session, run, pieces = call.session, run_id(call.stream, call.input.run), list[str]()
+        session, pieces = call.renames.current(call.session), list[str]()
+        run = run_id(call.stream, call.input.run)
 
         def say(text: str) -> None:
             pieces.append(text)

@@ -1,0 +1,113 @@
+"""What an apply changes, and how that is reported."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from sqlalchemy import select
+
+from wakeful.agents.definition import Agent
+from wakeful.agents.runnable import allowed_tools
+from wakeful.engine.control import (
+    Control,
+    Release,
+    Rules,
+)
+from wakeful.engine.names import Names
+from wakeful.engine.sessions import run_id
+from wakeful.ledger.schema import effects, runs, streams
+from wakeful.ledger.store import Ledger
+from wakeful.project import Project
+from wakeful.runtime import removing, rules
+from wakeful.runtime.records import Dropped, Plan, Touched
+
+MOST_TOUCHED = 1000
+
+
+@dataclass(frozen=True)
+class Change:
+    """What an apply makes of the fleet. Agents go by their stored names."""
+
+    names: Names
+    agents: dict[str, Agent]
+    rules: Rules
+    code: str
+    release: Release
+    removed: tuple[str, ...] = ()
+    absent: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+
+async def plan_of(
+    ledger: Ledger,
+    project: Project,
+    before: Control,
+    change: Change,
+    changed: list[str],
+    dropped: list[Dropped],
+    remove: Collection[str],
+) -> Plan:
+    was, now = before.names.current, change.names.current
+    code_changed, touched = bool(before.agents) and before.code != change.code, []
+    if changed or change.removed or code_changed:
+        touched = await _touched(ledger, project, change, {*changed, *change.removed}, code_changed)
+    # A model that is new to the fleet shows as its agent's change.
+    old, new = before.rules.prices, change.rules.prices
+    repriced = any(old.get(n) != new.get(n) and (n in old or not changed) for n in {*old, *new})
+    removed, absent = sorted(map(was, change.removed)), list(map(now, change.absent))
+    return Plan(
+        added=[now(name) for name in changed if name not in before.agents],
+        changed=[now(name) for name in changed if name in before.agents],
+        removed=removed,
+        code_changed=code_changed,
+        settings_changed=bool(before.agents)
+        and (repriced or rules.settings_of(before.rules) != rules.settings_of(change.rules)),
+        policies_changed=before.rules.policies != change.rules.policies,
+        open_runs=touched,
+        warnings=[*map(str, project.warnings), *change.warnings],
+        renamed={was(name): now(name) for name in change.agents if was(name) != now(name)},
+        absent=absent,
+        dropped=dropped,
+        needs_remove=removing.unconfirmed(dropped, removed, remove),
+    )
+
+
+async def _touched(
+    ledger: Ledger, project: Project, change: Change, changed: set[str], code_changed: bool
+) -> list[Touched]:
+    agents, tools = change.agents, project.code.tools_by_any_name
+    names = changed | {n for n, a in agents.items() if code_changed and (a.workflow or a.tools)}
+    open_runs = await ledger.database.fetch(
+        select(runs.c.stream, runs.c.seq, runs.c.agent, streams.c.name)
+        .join(streams, streams.c.id == runs.c.stream)
+        .where(runs.c.fleet == ledger.fleet, runs.c.ended_at.is_(None), runs.c.agent.in_(names))
+        .order_by(runs.c.queued_at, runs.c.seq)
+        .limit(MOST_TOUCHED)
+    )
+    waiting = await ledger.database.fetch(
+        select(effects.c.stream, effects.c.run, effects.c.tool).where(
+            effects.c.stream.in_({row.stream for row in open_runs}),
+            effects.c.status.in_(("asking", "ready")),
+        )
+    )
+    calls: dict[tuple[int, int], list[str]] = {}
+    for call in waiting:
+        name = tools[call.tool].name if call.tool in tools else call.tool
+        calls.setdefault((call.stream, call.run), []).append(name)
+    return [
+        Touched(
+            run_id(row.stream, row.seq),
+            change.names.current(row.name),
+            _change(agents.get(row.agent), calls.get((row.stream, row.seq), []), code_changed),
+        )
+        for row in open_runs
+    ]
+
+
+def _change(agent: Agent | None, waiting: list[str], code_changed: bool) -> str:
+    if agent is None:
+        return "its agent is removed, so it will fail"
+    if gone := [tool for tool in waiting if tool not in allowed_tools(agent)]:
+        return f'its waiting call of "{gone[0]}" will be denied'
+    if agent.workflow is not None and code_changed:
+        return "it will be replayed on the new code, and will park if its steps no longer match"
+    return "it keeps the definition it started with, under the new policy and tools"
