@@ -23,6 +23,8 @@ SCRIPT = Script([{"call": "pay"}, "{{ result }}"])
 class Machines:
     """Workers on machines of their own: none can see that another is dead."""
 
+    has_threads = False
+
     def __init__(self, url, stack):
         self.url, self.stack, self.clock = url, stack, SetClock(1_900_000_000_000)
 
@@ -33,6 +35,9 @@ class Machines:
         pass
 
     def is_dead(self, worker):
+        return False
+
+    def is_running(self, worker):
         return False
 
     async def start(self, *tools, **options):

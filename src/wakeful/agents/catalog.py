@@ -25,6 +25,7 @@ from wakeful.agents.workflow_program import CodeAccess, WorkflowProgram
 from wakeful.channels.courier import Courier
 from wakeful.engine.actions import Action, Program
 from wakeful.engine.control import Control
+from wakeful.engine.names import NO_RENAMES
 from wakeful.engine.sessions import SESSION
 from wakeful.errors import Problem
 from wakeful.ledger.events import Event, Unreadable
@@ -49,7 +50,26 @@ class Code(Protocol):
     def digest(self) -> str: ...
     @property
     def problems(self) -> Sequence[Problem]: ...
-    def agrees_with(self, digest: str) -> bool: ...
+
+
+def same_code(digest: str, applied: str) -> bool:
+    """Whether it is the applied code, or its files with none of what a host declared besides."""
+    return digest in (applied, applied.partition("+")[0])
+
+
+def unapplied(digest: str, place: str, control: Control) -> str:
+    """Says which code a worker runs, for one whose code is not the applied one."""
+    ours, applied = f"{_short(digest)} from {place}", _short(control.code)
+    if digest in control.earlier_code:
+        return f"runs the code {ours}, which the applied code {applied} has replaced; update it"
+    return (
+        f"runs the code {ours}, which has not been applied (the applied code is {applied}); "
+        "run `wakeful apply` there, or restart the worker on the applied code"
+    )
+
+
+def _short(digest: str) -> str:
+    return "+".join(part[:8] for part in digest.split("+"))
 
 
 class Catalog:
@@ -77,7 +97,7 @@ class Catalog:
         self._refreshing = asyncio.Lock()
         self._digest, self._book = "", NO_FILES
         self.code, self.place = "", f"{socket.gethostname()}:{models.project}"
-        self.revision = -1
+        self.revision, self._renames = -1, NO_RENAMES
         self.lacking: Mapping[str, str] = {}
         self._lacks_code = False
 
@@ -97,6 +117,7 @@ class Catalog:
             events = await self._ledger.events_at((control.id, seq) for seq in unread)
             await self._servers.adopt(control.state.rules)
             self._adopt(code)
+            self._renames = control.state.names
             self._current, lacking, unlabelled = {}, {}, {}
             mismatch = self._mismatch(code, control.state)
             for name, defined in agents.items():
@@ -118,13 +139,15 @@ class Catalog:
             for level, causes in ((logging.ERROR, lacking), (logging.INFO, unlabelled)):
                 for name, cause in causes.items():
                     log.log(level, 'leaving the agent "%s" to other workers: %s', name, cause)
+            if control.state.code and not same_code(code.digest, control.state.code):
+                log.warning("this worker %s", unapplied(code.digest, self.place, control.state))
             # Only now, so that a refresh which the database cut short is made again.
             self._digest, self._lacks_code = code.digest, lacks_code
             self.revision, self.lacking = control.state.revision, lacking | unlabelled
 
     def _mismatch(self, code: Code, control: Control) -> str | None:
         """A run that one version of a workflow has advanced would seem diverged to another."""
-        if code.agrees_with(control.code):
+        if same_code(code.digest, control.code):
             return None
         if code.digest in control.earlier_code:
             return "newer code has been applied; `wakeful apply` goes back"
@@ -141,6 +164,7 @@ class Catalog:
             for name, action in self._as_action(tool).under_each_name().items()
         }
         self._workflows, self._runnable, self._digest = code.workflows, {}, ""
+        self.code = code.digest
 
     def _absent(self, definition: Agent) -> list[str]:
         needed = [name for task in (None, *TASKS) for name in for_task(definition, task).tools]
@@ -200,7 +224,7 @@ class Catalog:
             }
         workflow = self._workflows.get(definition.workflow or "") if task is None else None
         hosted = workflow is not None and workflow.hosting is not None
-        return Runnable(definition, actions, self._program, task, self._book, hosted)
+        return Runnable(definition, actions, self._program, task, self._book, hosted, self._renames)
 
     def tool(self, name: str) -> Action | None:
         own = Http(self._sandboxes) if name == Http.name else self.courier.action(name)
@@ -218,5 +242,6 @@ class Catalog:
         return self._tools[name].tool if name in self._tools else None
 
     def _result_of(self, agent: str) -> Typed:
+        agent = self._renames.stored(agent)
         name = self._current[agent].workflow if agent in self._current else None
         return self._workflows[name].result if name and name in self._workflows else Typed()

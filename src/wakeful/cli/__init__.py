@@ -3,23 +3,24 @@
 import os
 import sys
 from functools import partial
-from typing import NoReturn, TextIO
+from typing import TextIO
 
 from wakeful.cli.app import execute
 from wakeful.cli.invocation import StartAfresh
+from wakeful.cli.restart import Restart
 from wakeful.cli.terminal import Terminal
 
 __all__ = ["main"]
 
 
 def main() -> int:
-    environment = dict(os.environ)  # As it was before `.env`, which a restart reads again.
     _open_closed_streams()
     out = _reserve_stdout()
+    Restart.current = restart = Restart(out.fileno(), dict(os.environ))
     try:
         return execute(sys.argv[1:], Terminal(out, sys.stderr))
     except StartAfresh:
-        _replace_process(out, environment)
+        restart.now()
     finally:
         # What a closed pipe refused would otherwise be written again, noisily, at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), out.fileno())
@@ -40,10 +41,3 @@ def _reserve_stdout() -> TextIO:
     # A new object, since the old one may take its descriptor for a file that it can seek in.
     sys.stdout = writer(1, buffering=1, closefd=False)
     return out
-
-
-def _replace_process(out: TextIO, environment: dict[str, str]) -> NoReturn:
-    os.dup2(out.fileno(), 1)
-    # The fleet may have been resumed since this process started.
-    arguments = [argument for argument in sys.orig_argv[1:] if argument != "--paused"]
-    os.execve(sys.executable, [sys.executable, *arguments], environment)

@@ -6,11 +6,14 @@ import gc
 import os
 import signal
 import sys
+import threading
+import time
 from collections.abc import Coroutine, Iterator
 from typing import Any
 
 from wakeful.cli.invocation import StartAfresh, Terminated
 from wakeful.cli.logs import hear_everything, log
+from wakeful.cli.restart import Restart
 
 # Seconds. With Python's 5 ms, a tool that computes in a thread starves the event loop.
 SWITCH_INTERVAL = 0.0002
@@ -18,6 +21,45 @@ SWITCH_INTERVAL = 0.0002
 ALLOCATIONS_BETWEEN_COLLECTIONS = 50_000
 # Each model call holds a socket, and many systems begin with a limit of 1,024.
 OPEN_FILES = 10_240
+# Seconds of processor time with a blocked loop before the first signal, and between the next ones.
+BLOCKED_SIGNALS = (3.0, 0.05)
+
+
+class _OwnProcess:
+    """Lets the watchdog reach code that waits in a system call, or that keeps the GIL.
+
+    A signal ends the wait. Code such as a regular expression runs signal handlers and no threads,
+    so a timer calls a handler that lets other threads run.
+    """
+
+    def __init__(self) -> None:
+        self._thread = threading.get_ident()
+
+    def note_progress(self) -> None:
+        if sys.platform != "win32":
+            signal.setitimer(signal.ITIMER_VIRTUAL, *BLOCKED_SIGNALS)
+
+    def break_wait(self) -> None:
+        if sys.platform != "win32":
+            signal.pthread_kill(self._thread, signal.SIGVTALRM)
+
+    def restart(self) -> None:
+        if Restart.current is not None:
+            Restart.current.now()
+
+
+@contextlib.contextmanager
+def _watched() -> Iterator[None]:
+    from wakeful.engine.watchdog import Watchdog
+
+    with contextlib.ExitStack() as undo:
+        if sys.platform != "win32":
+            before = signal.signal(signal.SIGVTALRM, lambda number, frame: time.sleep(0.001))
+            undo.callback(signal.signal, signal.SIGVTALRM, before)
+            undo.callback(signal.setitimer, signal.ITIMER_VIRTUAL, 0)
+        Watchdog.process = _OwnProcess()
+        undo.callback(setattr, Watchdog, "process", None)
+        yield
 
 
 @contextlib.contextmanager
@@ -61,7 +103,7 @@ def stop_signals() -> Iterator[asyncio.Event]:
     before = {each: signal.signal(each, on_signal) for each in (signal.SIGINT, signal.SIGTERM)}
     hear_everything()
     try:
-        with tuned_for_work():
+        with tuned_for_work(), _watched():
             yield stop
     finally:
         for each, handler in before.items():

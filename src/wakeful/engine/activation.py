@@ -2,14 +2,16 @@
 
 import asyncio
 import logging
+from collections.abc import Callable
+from typing import TypeVar
 
 from msgspec import Struct
 
 from wakeful.clock import Timer
-from wakeful.engine import outcomes, recovery
+from wakeful.engine import outcomes, probation, recovery
 from wakeful.engine.actions import Agent, Program
 from wakeful.engine.alerts import block
-from wakeful.engine.control import CONTROL, FLEET, SEE_CONTROL
+from wakeful.engine.control import CONTROL, FLEET, SEE_CONTROL, control_of
 from wakeful.engine.flights import Launch
 from wakeful.engine.outcomes import Report
 from wakeful.engine.pools import POOL
@@ -21,7 +23,9 @@ from wakeful.errors import StoreError
 from wakeful.ledger.claims import Claim
 from wakeful.ledger.events import Event, Unreadable
 from wakeful.ledger.streams import Head
-from wakeful.ledger.transaction import NeedStream, Transaction, for_each
+from wakeful.ledger.transaction import NeedStream, Stream, Transaction, for_each
+
+T = TypeVar("T")
 
 log = logging.getLogger("wakeful")
 
@@ -29,6 +33,21 @@ log = logging.getLogger("wakeful")
 PATIENCE = 1.0
 # No claim has it, so an activation with it records outcomes and decides nothing.
 NO_EPOCH = -1
+
+
+class Interrupted(BaseException):
+    """The watchdog raises this inside a run's code that has not returned in time."""
+
+
+class _Overran(Exception):
+    """A run's code was interrupted, so whatever it went on to decide is dropped."""
+
+
+class _Rehearsed(Exception):
+    """Drops a rehearsal's decision. It has the head to catch up to, if the program was behind."""
+
+    def __init__(self, behind: Head[Session] | None) -> None:
+        self.behind = behind
 
 
 class _Progress(Struct, frozen=True):
@@ -43,12 +62,14 @@ class _Progress(Struct, frozen=True):
 class SessionActivation:
     def __init__(self, shift: Shift, claim: Claim) -> None:
         self._shift, self._claim = shift, claim
+        self.session = claim.name
         self._need = NeedStream(SESSION, claim.name)
         # The budgets that its calls hold. Asking for them up front saves each step a batch.
         self._pools: list[NeedStream] = []
         self._reports: list[Report] = []
         self._program: tuple[Agent, Program] | None = shift.resting.take(claim.id)
         self._fault: Exception | None = None
+        self._blame: str | None = None
         self._seen = self._heard = 0
         self._stirred = False
         self._waiter: asyncio.Future[None] | None = None
@@ -61,6 +82,10 @@ class SessionActivation:
         if self._waiter is not None and not self._waiter.done() and self._has_news():
             self._waiter.set_result(None)
 
+    def blame(self, cause: str) -> None:
+        """Called from the watchdog's thread, since the code may catch what interrupts it."""
+        self._blame = cause
+
     async def run(self) -> None:
         try:
             await self._take_steps()
@@ -70,6 +95,7 @@ class SessionActivation:
             raise
         finally:
             self._close_program()
+            self._shift.isolation.keep(self._claim.id, ())
 
     async def _take_steps(self) -> None:
         while True:
@@ -81,6 +107,9 @@ class SessionActivation:
             except StoreError as error:
                 self._shift.trouble(error)
                 await asyncio.sleep(PATIENCE)
+            except (_Overran, Interrupted):
+                self._close_program()
+                self._fault, self._blame = _Overran(self._blame), None
             except Exception as error:
                 if self._fault is not None:
                     raise
@@ -120,6 +149,8 @@ class SessionActivation:
         for launch in progress.launches:
             if launch.call.effect.id in head.state.effects:
                 shift.flights.launch(launch)
+        shift.isolation.keep(stream, probation.suspects(head.state, shift.ledger.clock.now()))
+        self._check_blame()
         if shift.focus is not None:
             self._refocus(head.state, leaving=progress.next is Next.LEAVE)
 
@@ -137,21 +168,69 @@ class SessionActivation:
                 await shift.catalog.refresh(await shift.ledger.head(CONTROL, FLEET))
             case Next.CATCH_UP if self._program is not None:
                 await self._program[1].catch_up(head)
+            case Next.TRIAL:
+                await self._stand_trial()
         return False
+
+    async def _stand_trial(self) -> None:
+        """Replay the run and rehearse its next step. If the process lives, the run is cleared."""
+        ledger, worker = self._shift.ledger, self._shift.worker
+
+        def end(tx: Transaction) -> None:
+            probation.end_trial(tx.open(SESSION, self.session), self._claim.epoch)
+
+        try:
+            for _ in range(2):
+                try:
+                    await ledger.write(self._rehearse, self._need, SEE_CONTROL, actor=worker)
+                except _Rehearsed as rehearsed:
+                    if rehearsed.behind is None or self._program is None:
+                        break
+                    await self._program[1].catch_up(rehearsed.behind)
+        except Exception:
+            await ledger.write(end, self._need, actor=worker)
+            raise
+        await ledger.write(end, self._need, actor=worker)
+
+    def _rehearse(self, tx: Transaction) -> None:
+        session = tx.open(SESSION, self.session)
+        current = control_of(tx).state.revision <= self._shift.catalog.revision
+        if not (current and session.held_by(self._shift.worker, self._claim.epoch)):
+            raise _Rehearsed(None)
+        level = self._unless_blamed(Step(tx, session, self._shift, self._program_of).rehearse)
+        raise _Rehearsed(None if level else session.first)
+
+    def _unless_blamed(self, decide: Callable[[], T]) -> T:
+        self._check_blame()  # The writer may be making the same decision again.
+        try:
+            result = decide()
+        except Interrupted:
+            raise _Overran from None
+        self._check_blame()
+        return result
+
+    def _check_blame(self) -> None:
+        if self._blame is not None:
+            raise _Overran
+
+    def _record(self, tx: Transaction, session: Stream[Session], report: Report) -> None:
+        probation.note_return(session, report)
+        outcomes.record(tx, session, recovery.believable(session.id, report, self._shift))
 
     def _decide(self, tx: Transaction) -> _Progress:
         shift, session = self._shift, tx.open(SESSION, self._claim.name)
-        for_each(
-            self._reports, lambda r: outcomes.record(tx, session, recovery.believable(r, shift))
-        )
+        for_each(self._reports, lambda report: self._record(tx, session, report))
+        if isinstance(self._fault, _Overran):
+            probation.park(session, str(self._fault))
         # Outcomes are facts, and are kept. Decisions are for the holder of the latest claim alone.
         if not session.held_by(shift.worker, self._claim.epoch):
+            recovery.disown(tx, session, shift)
             return _Progress(Next.LEAVE, session.head, [], [])
         if self._fault is not None and (run := session.state.run) and not run.blocked:
             fault = f"{type(self._fault).__name__}: {self._fault}"
             block(session, "internal_error", f"Wakeful could not go on ({fault})")
         step = Step(tx, session, shift, self._program_of)
-        next_ = step.take()
+        next_ = self._unless_blamed(step.take)
         times = [e.due for e in session.state.effects.values() if e.due and e.due > tx.now]
         if step.rest is not None:
             times.append(step.rest.until)

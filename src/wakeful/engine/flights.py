@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections import defaultdict
 from collections.abc import Callable
+from contextvars import ContextVar
 from functools import partial
 
 from msgspec import Struct
@@ -11,7 +12,7 @@ from msgspec import Struct
 from wakeful.clock import Clock, Timer
 from wakeful.durations import format_duration
 from wakeful.engine.actions import Call, External, NotDone, Outcome, Succeeded, Unsure
-from wakeful.engine.outcomes import Report
+from wakeful.engine.outcomes import NOT_YET, Report
 from wakeful.engine.state import Effect, Session
 from wakeful.errors import StoreError
 from wakeful.ledger.events import Unreadable
@@ -28,6 +29,12 @@ class Launch(Struct, frozen=True):
     decided_at: int
     # For `reconcile`: the real time that must pass before it looks.
     wait: int = 0
+    # For `reconcile`: whether the attempt may still be running as it starts to look.
+    too_early: bool = False
+
+
+# The call that the running task is part of.
+LAUNCH: ContextVar[Launch] = ContextVar("launch")
 
 
 class _Flight(Struct, eq=False):
@@ -76,6 +83,20 @@ class Flights:
         flight = self._listed[stream].get(effect.id) if stream in self._listed else None
         return flight is not None and flight.launch.call.effect.attempt == effect.attempt
 
+    def is_acting(self, stream: int, effect: int) -> bool:
+        """Whether any attempt at the effect is running here, even past its deadline."""
+        calls = (flight.launch.call for flight in self._running)
+        return any(
+            (call.stream, call.effect.id, call.effect.status) == (stream, effect, "running")
+            for call in calls
+        )
+
+    @property
+    def has_once_calls(self) -> bool:
+        """Whether the death of this process would make an outcome unknown."""
+        awaited = (flight.launch.call.effect for flight in self._running if not flight.reported)
+        return any(effect.effect == "once" and effect.status == "running" for effect in awaited)
+
     def has_reports(self, stream: int) -> bool:
         return stream in self._reports
 
@@ -115,11 +136,14 @@ class Flights:
     async def _fly(self, flight: _Flight) -> None:
         action, call, now = flight.launch.action, flight.launch.call, self._clock.now()
         outcome: Outcome
+        LAUNCH.set(flight.launch)
         try:
             if call.effect.status == "checking":
                 if flight.launch.wait:
                     await self._clock.let_pass(flight.launch.wait)
                 outcome = await action.reconcile(call)
+                if flight.launch.too_early and isinstance(outcome, NotDone):
+                    outcome = NOT_YET
             elif now > flight.deadline - (flight.deadline - flight.launch.decided_at) // 2:
                 # After a stall, another worker may be about to conclude that it never happened.
                 outcome = NotDone("its worker stalled before the call began")
@@ -128,7 +152,8 @@ class Flights:
         except asyncio.CancelledError:
             if flight.reported:
                 return
-            outcome = Unsure("it was cancelled from inside")
+            late = self._clock.now() >= flight.deadline  # The watchdog cancels one that blocks.
+            outcome = _timed_out(flight) if late else Unsure("it was cancelled from inside")
         except Exception as error:
             outcome = _outcome_of(error, flight.launch)
         finally:
@@ -154,10 +179,8 @@ class Flights:
     def _time_out(self, flight: _Flight) -> None:
         if flight.reported:
             return
-        launch = flight.launch
         self._stop(flight)
-        reason = f"it timed out after {format_duration(flight.deadline - launch.decided_at)}"
-        self._report(flight, Unsure(reason, "timeout", lingers=not launch.action.interruptible))
+        self._report(flight, _timed_out(flight))
 
     def _stop(self, flight: _Flight) -> None:
         flight.reported = True
@@ -180,6 +203,12 @@ class Flights:
             Report(call.effect, outcome, flight.launch.action.reconciles)
         )
         self._on_report(call.stream, call.session)
+
+
+def _timed_out(flight: _Flight) -> Unsure:
+    launch = flight.launch
+    reason = f"it timed out after {format_duration(flight.deadline - launch.decided_at)}"
+    return Unsure(reason, "timeout", lingers=not launch.action.interruptible)
 
 
 def _outcome_of(error: Exception, launch: Launch) -> Outcome:

@@ -1,10 +1,11 @@
 """A worker's one heartbeat, and taking over from workers that have lost theirs."""
 
 import asyncio
+import contextlib
 import logging
-from collections.abc import Mapping
 
 from wakeful.durations import SECOND
+from wakeful.engine import probation
 from wakeful.engine.actions import Catalog
 from wakeful.engine.presence import Presence
 from wakeful.errors import StoreError
@@ -26,10 +27,12 @@ class Heartbeat:
         self._worker, self._role = worker, role
         self._ledger, self._presence = ledger, presence
         self._claims, self._catalog = Claims(ledger), catalog
-        self._published: Mapping[str, str] = {}
+        self._published = Lease(worker, role, 0)
         self._declined: dict[str, tuple[int, str]] = {}
         self._renewing = asyncio.Lock()
-        self._until = 0
+        # The workers that had a lease at the last beat, and the streams of the last that were lost.
+        self._peers: set[str] = set()
+        self.freed: set[int] = set()
         # Gets the reason to stop, if a later release migrates the database under this worker.
         self.outdated: asyncio.Future[StoreError] = asyncio.get_running_loop().create_future()
 
@@ -38,18 +41,37 @@ class Heartbeat:
         await self._check_format()
         now = self._ledger.clock.now()
         await self._renew()
-        lost = [
-            lease.worker
-            for lease in await self._claims.leases()
-            if lease.worker != self._worker and not is_alive(lease, now, self._presence)
-        ]
-        for worker in (*lost, *await self._claims.ownerless()):
+        leases = {lease.worker: lease for lease in await self._claims.leases()}
+        self._peers = {id_ for id_, lease in leases.items() if is_alive(lease, now, self._presence)}
+        lost = [id_ for id_ in leases if id_ != self._worker and id_ not in self._peers]
+        if lost := [*lost, *await self._claims.ownerless()]:
+            self.freed = set()
+        for worker in lost:
             log.info("taking over from worker %s, which has stopped", worker)
+            claims = sorted(await self._claims.held_by(worker))
+            await probation.note_loss(
+                self._ledger, worker, leases.get(worker), claims, actor=self._worker
+            )
+            self.freed |= {claim.id for claim in claims}
             await self._claims.evict(worker)
+
+    def is_known_alive(self, worker: str) -> bool:
+        """By its file lock on this machine, or by its lease on any."""
+        if self._presence.is_running(worker):
+            return True
+        return worker in self._peers and not self._presence.is_dead(worker)
+
+    def keep(self, blocked_by: str, stuck_in: str) -> None:
+        """Renew from the watchdog's thread. If this fails, its next tick tries again."""
+        until = self._ledger.clock.now() + LEASE
+        lease = self._published._replace(until=until, blocked_by=blocked_by, stuck_in=stuck_in)
+        with contextlib.suppress(StoreError):
+            self._claims.extend(lease)
 
     async def publish(self) -> None:
         """Let `status` know of a change in what this worker can run, without waiting for a beat."""
-        if self._catalog.lacking != self._published:
+        catalog, published = self._catalog, self._published
+        if (catalog.lacking, catalog.code) != (published.lacking, published.code):
             await self._renew()
 
     def note_declined(self, claim: Claim, error: Exception, until: int) -> None:
@@ -60,7 +82,7 @@ class Heartbeat:
 
     async def renew_if_lapsed(self) -> None:
         """After a stall or an outage, or others would take away at once whatever it claims."""
-        if self._until <= self._ledger.clock.now():
+        if self._published.until <= self._ledger.clock.now():
             await self._renew()
 
     async def _check_format(self) -> None:
@@ -74,8 +96,9 @@ class Heartbeat:
             until = (now := self._ledger.clock.now()) + LEASE
             declined = {agent: why for agent, (ends, why) in self._declined.items() if ends > now}
             lease = Lease(self._worker, self._role, until, labels, lacking, declined)
+            lease = lease._replace(code=self._catalog.code, place=self._catalog.place)
             await self._claims.renew(lease)
-            self._published, self._until = lacking, until
+            self._published = lease
 
 
 def is_alive(lease: Lease, now: int, presence: Presence) -> bool:

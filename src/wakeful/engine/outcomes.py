@@ -25,6 +25,10 @@ LONGEST_BACKOFF = 5 * MINUTE
 # Allows for clocks that differ, and for a request that left just before its deadline.
 GRACE = 5 * SECOND
 
+# Between looks at a call whose process lives on past its deadline.
+MIN_RECHECK_MS = 2 * SECOND
+
+NOT_YET = Unsure("it has not happened yet, and the process that is making it is alive", "not_yet")
 UNCHECKABLE = "its arguments were erased, so only its own outcome or a person can settle it"
 NOT_KEPT = "its arguments were erased, so what came of it is not kept"
 
@@ -109,6 +113,8 @@ def record(tx: Transaction, session: Stream[Session], report: Report) -> None:
             conclude(tx, session, effect.id, success)
         case NotDone(reason):
             try_again(tx, session, effect, reason)
+        case Unsure(_, NOT_YET.code):
+            look_again(session, effect)
         case Unsure(reason, "timeout") if effect.status == "checking":
             # That is no answer: its worker may have stalled, or the other system be away.
             check_at = _next_look(effect, tx.now)
@@ -133,6 +139,23 @@ def _next_look(effect: Effect, now: int) -> int | None:
     assert effect.attempt is not None
     number = effect.attempt.number
     return now + backoff(number, effect.token) if number < MOST_INTERRUPTIONS else None
+
+
+def look_again(session: Stream[Session], effect: Effect) -> None:
+    """Nothing announces a process's death, so this polls. The call has had its alert already."""
+    pause = min(max((session.now - effect.at) // 8, MIN_RECHECK_MS), LONGEST_BACKOFF)
+    unknown = ev.EffectUnknown(effect.id, session.now + pause, effect.lingers_in)
+    session.append(unknown, Account(reason=NOT_YET.reason))
+
+
+def stop_lingering(session: Stream[Session], effect: Effect, reason: str) -> None:
+    """The attempt has ended with no outcome. A `reconcile` under way began too early to count."""
+    looks = effect.due is not None or effect.status == "checking"
+    check_at = session.now + GRACE
+    if (attempt := effect.attempt) is not None and attempt.rule != "reconcile":
+        check_at = max(check_at, attempt.deadline + GRACE)
+    unknown = ev.EffectUnknown(effect.id, check_at if looks else None)
+    session.append(unknown, Account(reason=reason))
 
 
 def _was_cut_short(effect: Effect) -> bool:
@@ -201,17 +224,21 @@ def _record_late(
     then, outcome = report.effect, report.outcome
     if then.status == "checking" or then.attempt is None:
         return
-    if isinstance(outcome, Unsure):
-        if outcome.lingers and effect is not None and effect.status == "unknown":
-            session.append(ev.EffectUnknown(effect.id, effect.due, then.attempt.worker))
-        return
-    succeeded = isinstance(outcome, Succeeded)
-    if then.request.estimate is not None and then.attempt.hold is not None:
-        effect = None  # It has been charged, and its step may have gone to another run.
     # Each attempt that was judged not done adds an interruption, and only then can another begin.
     latest = effect is not None and effect.interruptions + effect.failures == (
         then.interruptions + then.failures
     )
+    if isinstance(outcome, Unsure):
+        if effect is None or effect.status not in ("unknown", "checking"):
+            return
+        if outcome.lingers and effect.status == "unknown" and effect.lingers_in is None:
+            session.append(ev.EffectUnknown(effect.id, effect.due, then.attempt.worker))
+        elif not outcome.lingers and effect.lingers_in == then.attempt.worker and latest:
+            stop_lingering(session, effect, outcome.reason)
+        return
+    succeeded = isinstance(outcome, Succeeded)
+    if then.request.estimate is not None and then.attempt.hold is not None:
+        effect = None  # It has been charged, and its step may have gone to another run.
     if effect is not None and isinstance(outcome, Succeeded):
         if latest or effect.status == "ready":
             conclude(tx, session, effect.id, outcome)

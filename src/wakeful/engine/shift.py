@@ -6,6 +6,7 @@ from typing import Protocol
 
 from wakeful.engine.actions import Catalog
 from wakeful.engine.flights import Flights
+from wakeful.engine.isolation import Isolation
 from wakeful.engine.presence import Presence
 from wakeful.engine.resting import Resting
 from wakeful.ledger.claims import Claim
@@ -35,6 +36,9 @@ class Shift:
     catalog: Catalog
     presence: Presence
     flights: Flights
+    isolation: Isolation
+    # Whether another worker's process is known to exist.
+    is_known_alive: Callable[[str], bool]
     # Says, once for the whole worker, that the database is failing.
     trouble: Callable[[Exception], None]
     focus: Focus | None = None

@@ -1,12 +1,13 @@
 """One step of a session: a single decision that records outcomes and commits the next intents."""
 
+import contextlib
 from collections.abc import Callable
 from enum import Enum, auto
 
 from msgspec import Struct
 
 from wakeful.engine import events as ev
-from wakeful.engine import recovery, runs, waits
+from wakeful.engine import probation, recovery, runs, waits
 from wakeful.engine.actions import Agent, Program
 from wakeful.engine.alerts import block
 from wakeful.engine.budgets import Spent
@@ -15,6 +16,7 @@ from wakeful.engine.door import Door, Request
 from wakeful.engine.events import Account, RunStatus
 from wakeful.engine.flights import Launch
 from wakeful.engine.outcomes import alert_unknown
+from wakeful.engine.probation import Admission
 from wakeful.engine.sessions import DELIVER, agent_of
 from wakeful.engine.shift import Shift
 from wakeful.engine.state import Effect, Run, Session
@@ -33,6 +35,7 @@ class Next(Enum):
     AGAIN = auto()
     CATCH_UP = auto()  # the program has reading to do first
     REFRESH = auto()  # the definitions have changed
+    TRIAL = auto()  # the run is a suspect, and its turn has come
     LEAVE = auto()  # the claim is released, or lost
 
 
@@ -58,7 +61,7 @@ class Step:
         self._door: Door | None = None
         self._running: Agent | None = None
         self._program: Program | None = None
-        self._behind = False
+        self._behind = self._rehearsing = False
         self._has_had_a_run = session.state.run is not None
 
     # What a program may do.
@@ -109,6 +112,9 @@ class Step:
             before = session.head.seq
             self._recover_lost_attempts()
             if not paused:
+                admission = probation.admit(session, self._shift.isolation)
+                if admission is not Admission.GO:
+                    return Next.TRIAL if admission is Admission.TRIAL else Next.WAIT
                 try:
                     self._advance()
                 except Spent as spent:
@@ -127,6 +133,17 @@ class Step:
             self._park(paused)
         session.release()
         return Next.LEAVE
+
+    def rehearse(self) -> bool:
+        """Run the next step's code, in a decision that is dropped. False if it is behind."""
+        self._rehearsing = True
+        with contextlib.suppress(Spent):
+            for _ in range(MOST_EVENTS_A_STEP):
+                before = self.session.head.seq
+                self._advance()
+                if self._behind or self.session.head.seq == before:
+                    break
+        return not self._behind
 
     def _is_flying(self, effect: Effect) -> bool:
         attempt = effect.attempt
@@ -214,6 +231,8 @@ class Step:
             return
         session.preload([e.arguments_at for e in due if e.status in ("ready", "unknown")])
         for effect in sorted(due, key=lambda effect: (effect.due or now, effect.id)):
+            if not self._rehearsing and self._shift.isolation.is_waiting(session.id, effect.id):
+                continue
             if effect.status == "unknown":
                 self.launches += recovery.check(self.tx, session, effect, self._shift)
             elif effect.status != "ready":

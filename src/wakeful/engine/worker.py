@@ -13,11 +13,13 @@ from wakeful.engine.actions import Catalog
 from wakeful.engine.activation import NO_EPOCH, PATIENCE
 from wakeful.engine.control import CONTROL, FLEET, Control
 from wakeful.engine.flights import Flights
+from wakeful.engine.isolation import Isolation
 from wakeful.engine.lease import Heartbeat
 from wakeful.engine.presence import Presence
 from wakeful.engine.sessions import SESSION
 from wakeful.engine.shares import Shares
 from wakeful.engine.shift import Activate, Activation, Focus, Shift
+from wakeful.engine.watchdog import Watchdog
 from wakeful.errors import StoreError
 from wakeful.ledger.claims import Claim, Claims, Lane, Reach
 from wakeful.ledger.store import Ledger
@@ -48,8 +50,19 @@ class Worker:
         self.id = f"w-{ledger.entropy.take(5).hex()}"
         self._ledger, self._claims, self._activate = ledger, Claims(ledger), activate
         flights = Flights(ledger.clock, self._on_report)
-        self._shift = Shift(self.id, ledger, catalog, presence, flights, self._note_trouble, focus)
         self._heartbeat = Heartbeat(self.id, role, ledger, presence, catalog)
+        self._watchdog = Watchdog(ledger.clock, self._heartbeat)
+        self._shift = Shift(
+            self.id,
+            ledger,
+            catalog,
+            presence,
+            flights,
+            Isolation(ledger.clock, flights, self._wake),
+            self._heartbeat.is_known_alive,
+            self._note_trouble,
+            focus,
+        )
         self._active: dict[int, tuple[Claim, Activation]] = {}
         self._work: dict[asyncio.Task[None], None] = {}
         self._held: Counter[Lane] = Counter()
@@ -80,6 +93,8 @@ class Worker:
             self._shift.presence.leave(self.id, lingering=False)
             raise
         self._ledger.writer.after_commit.append(self._on_commit)
+        if self._shift.presence.has_threads:
+            self._watchdog.start()
         loops = (self._claim_loop, self._listen, self._keep_lease, *beside)
         self._loops = [asyncio.create_task(loop()) for loop in loops]
 
@@ -118,6 +133,8 @@ class Worker:
             self._ledger.writer.after_commit.remove(self._on_commit)
         self._set_alarm(None)
         self._shift.resting.clear()
+        self._shift.isolation.clear()
+        self._watchdog.stop()
         tasks, self._loops = [*self._loops, *self._work], []
         for task in tasks:
             task.cancel()
@@ -173,7 +190,8 @@ class Worker:
         if self._shift.draining or not shares.divide(running):
             return
         claims = await self._claims.take_due(self.id, reach, now, shares.divide)
-        for claim in claims:
+        # Suspects go first, so that no new call starts just before one that may crash.
+        for claim in sorted(claims, key=lambda claim: claim.id not in self._heartbeat.freed):
             self._begin(claim)
         if outlook.is_cleared_by(len(claims)):
             return  # Another look would only hold up what has just begun.
@@ -199,7 +217,7 @@ class Worker:
         return Reach(
             sorted(self._activate),
             only=sorted(focus.streams) if focus else None,
-            except_agents={*self._control.paused, *self._shift.catalog.lacking},
+            except_agents={*self._control.held, *self._shift.catalog.lacking},
             except_streams=sorted(self._declined),
             limited=SESSION.name if self._control.limited else None,
             ranked=self._ranked,
@@ -253,6 +271,10 @@ class Worker:
             self._active[stream][1].notice()
         elif self._loops:
             self._begin(Claim(stream, SESSION.name, session, NO_EPOCH))
+
+    def _wake(self, stream: int) -> None:
+        if stream in self._active:
+            self._active[stream][1].notice()
 
     def _begin(self, claim: Claim) -> None:
         if superseded := self._active.get(claim.id):

@@ -63,6 +63,8 @@ _RUNNING = text("""SELECT agent, count(*) FROM wakeful_streams
 _HELD = text("""SELECT id, kind, name, epoch, seq FROM wakeful_streams
     WHERE owner = :worker AND fleet + 0 = :fleet""")
 
+_LEASE_TEXTS = ("code", "place", "blocked_by", "stuck_in")
+
 _statement = functools.lru_cache(maxsize=16)(text)
 
 
@@ -82,17 +84,24 @@ class Lease(NamedTuple):
     lacking: Mapping[str, str] = MappingProxyType({})
     # The agents with a stream that it has lately given back unread, each with the cause.
     declined: Mapping[str, str] = MappingProxyType({})
+    # The digest of the code that it has loaded, and the host and folder that it is in.
+    code: str = ""
+    place: str = ""
+    # What is blocking its event loop, and the session, if that is a run's code that will not stop.
+    blocked_by: str = ""
+    stuck_in: str = ""
 
     @property
     def described(self) -> str:
         """For the column `role`. Causes are few and agents may be many, so each is written once."""
-        if not (self.labels or self.lacking or self.declined):
+        texts = {name: text for name in _LEASE_TEXTS if (text := getattr(self, name))}
+        if not (self.labels or self.lacking or self.declined or texts):
             return self.role
         causes = defaultdict(list)
         for agent, cause in self.lacking.items():
             causes[cause].append(agent)
         more = {"labels": self.labels, "lacking": causes, "declined": dict(self.declined)}
-        return f"{self.role} {json.dumps(more)}"
+        return f"{self.role} {json.dumps(more | texts)}"
 
     @classmethod
     def read(cls, worker: str, described: str, until: int) -> "Lease":
@@ -101,7 +110,9 @@ class Lease(NamedTuple):
             return cls(worker, role, until)
         more = json.loads(rest)
         lacking = {agent: cause for cause, agents in more["lacking"].items() for agent in agents}
-        return cls(worker, role, until, tuple(more["labels"]), lacking, more.get("declined", {}))
+        labels, declined = tuple(more["labels"]), more.get("declined", {})
+        texts = {name: more.get(name, "") for name in _LEASE_TEXTS}
+        return cls(worker, role, until, labels, lacking, declined, **texts)
 
 
 class Lane(NamedTuple):
@@ -243,6 +254,14 @@ class Claims:
                 )
 
         await self._database.transact(renew)
+
+    def extend(self, lease: Lease) -> None:
+        """Renew from another thread. A lease that has been ended, or renewed since, is left."""
+        mine = update(workers).where(
+            workers.c.id == lease.worker, workers.c.lease_until < lease.until
+        )
+        values = {"role": lease.described, "lease_until": lease.until}
+        self._database.transact_here(lambda connection: connection.execute(mine.values(values)))
 
     async def leases(self) -> list[Lease]:
         query = select(workers.c.id, workers.c.role, workers.c.lease_until)

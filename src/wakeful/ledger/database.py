@@ -123,6 +123,16 @@ class Database(ABC):
         self.note("claim", None)
         return result
 
+    def transact_here(self, work: Callable[[Connection], object]) -> None:
+        """As `transact`, for a thread that cannot count on the event loop."""
+        try:
+            with self.engine.connect() as connection:
+                self._begin(connection, "write")
+                work(connection)
+                connection.commit()
+        except DBAPIError as error:
+            raise self.explain(error.orig or error) from error
+
     def note(self, kind: str, error: StoreError | None) -> None:
         since, _ = self._failing.pop(kind, (asyncio.get_running_loop().time(), None))
         if error is not None:

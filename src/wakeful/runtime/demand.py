@@ -131,4 +131,4 @@ def held(ledger: Ledger) -> ColumnElement[bool]:
 
 
 def unpaused(control: Control) -> ColumnElement[bool]:
-    return false() if control.all_paused else streams.c.agent.not_in(control.paused)
+    return false() if control.all_paused else streams.c.agent.not_in(control.held)

@@ -1,14 +1,17 @@
 """`status`: what needs a person, then how each agent is doing."""
 
 from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from sqlalchemy import and_, exists, false, func, or_, select, union_all
 
+from wakeful.agents.catalog import same_code, unapplied
 from wakeful.clock import to_datetime
-from wakeful.durations import DAY, MINUTE
+from wakeful.durations import DAY, MINUTE, SECOND
 from wakeful.engine.control import Control
 from wakeful.engine.events import RunStatus
-from wakeful.engine.lease import is_alive
+from wakeful.engine.lease import LEASE, is_alive
 from wakeful.engine.sessions import SESSION, agent_of
 from wakeful.ledger.claims import Claims, Lease
 from wakeful.ledger.schema import alerts, effects, runs, streams
@@ -21,17 +24,25 @@ from wakeful.triggers.watch import FAILING
 
 OVERDUE = MINUTE
 MOST_SHOWN = 100
+# A worker renews its lease every 2 s, even while its event loop is blocked.
+MAX_SILENCE_MS = 6 * SECOND
 
 
 async def status(parts: Parts) -> Status:
     ledger, control = parts.ledger, await parts.control()
-    workers = await live_workers(parts)
+    leases = await Claims(ledger).leases()
+    workers = [lease for lease in leases if is_alive(lease, parts.clock.now(), parts.presence)]
     alerts_ = await standing_alerts(ledger, alerts.c.weight != "advice")
     alerts_ = [alert for alert in alerts_ if not _is_covered(alert, workers)]
+    blocked = list(_blocked_workers(parts, leases))
+    advice = await standing_alerts(ledger, alerts.c.weight == "advice")
     workload = await Workload.count(ledger, control, workers)
     stranded = workload.stranded()
     alive = [lease.worker for lease in workers]
     overdue = await _overdue(ledger, control, alive, [each.agent for each in stranded])
+
+    def shown(found: Iterable[Alert]) -> list[Alert]:
+        return [replace(alert, source=control.names.current(alert.source)) for alert in found]
 
     async def count(where: listings.Filter) -> int:
         return int((await ledger.database.fetch(select(func.count()).where(where)))[0][0])
@@ -39,17 +50,39 @@ async def status(parts: Parts) -> Status:
     return Status(
         parts.fleet,
         ledger.database.shown_as,
-        healthy=not alerts_ and not overdue,
-        alerts=alerts_,
-        advice=await standing_alerts(ledger, alerts.c.weight == "advice"),
-        overdue=overdue,
+        healthy=not (blocked or alerts_ or overdue),
+        alerts=[*blocked, *shown(alerts_)],
+        advice=[*_unapplied_code(control, workers), *shown(advice)],
+        overdue=[control.names.current(name) for name in overdue],
         approvals=await count(listings.pending(ledger)),
         unknown_effects=await count(listings.stuck(ledger, "unknown")),
         workers=sum(lease.role != "run" for lease in workers),
         agents=await _agents(ledger, control),
         demand=workload.demand(),
-        stranded=stranded,
+        stranded=[replace(each, agent=control.names.current(each.agent)) for each in stranded],
     )
+
+
+def _blocked_workers(parts: Parts, leases: list[Lease]) -> Iterator[Alert]:
+    """These alerts are in no stream, since the worker that they are about cannot write one."""
+    for lease in leases:
+        renewed = lease.until - LEASE
+        silent = parts.clock.now() - renewed > MAX_SILENCE_MS
+        if lease.blocked_by and not parts.presence.is_dead(lease.worker):
+            cause = f"{lease.blocked_by} is blocking its event loop"
+        elif silent and parts.presence.is_running(lease.worker):
+            cause = "its process is frozen or stuck"
+        else:
+            continue
+        message = f"the worker is doing no work: {cause}"
+        yield Alert("worker_blocked", message, lease.worker, to_datetime(renewed))
+
+
+def _unapplied_code(control: Control, workers: list[Lease]) -> Iterator[Alert]:
+    for lease in workers:
+        if lease.code and control.code and not same_code(lease.code, control.code):
+            message = f"the worker {unapplied(lease.code, lease.place, control)}"
+            yield Alert("unapplied_code", message, lease.worker, to_datetime(lease.until - LEASE))
 
 
 def _is_covered(alert: Alert, workers: list[Lease]) -> bool:
@@ -111,7 +144,7 @@ async def _overdue(
     late = select(streams.c.name).where(
         streams.c.wake_at.is_not(None),
         streams.c.wake_at < ledger.clock.now() - OVERDUE,
-        streams.c.agent.not_in(control.paused),
+        streams.c.agent.not_in(control.held),
     )
     free = late.where(streams.c.fleet == ledger.fleet, streams.c.owner.is_(None))
     if alive and control.limited:
@@ -145,5 +178,7 @@ async def _agents(ledger: Ledger, control: Control) -> list[AgentStatus]:
     listed, summaries = [], await listings.definitions(ledger, control.agents, listings.Summary)
     for name, stored in summaries.items():
         kind = f"workflow:{stored['workflow']}" if "workflow" in stored else stored.get("model", "")
-        listed.append(AgentStatus(name, kind, control.holds(name), counts[name]))
-    return listed
+        listed.append(
+            AgentStatus(control.names.current(name), kind, control.holds(name), counts[name])
+        )
+    return sorted(listed, key=lambda each: each.agent)

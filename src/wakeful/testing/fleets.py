@@ -31,6 +31,8 @@ START = "2030-01-07T00:00Z"
 class _Workers:
     """Every worker of a test fleet is in this process, so it is known which have died."""
 
+    has_threads = False
+
     def __init__(self) -> None:
         self._dead: set[str] = set()
 
@@ -43,6 +45,9 @@ class _Workers:
 
     def is_dead(self, worker: str) -> bool:
         return worker in self._dead
+
+    def is_running(self, worker: str) -> bool:
+        return False  # A killed worker stands for a process that is gone.
 
 
 class Fleet(Runtime):
@@ -62,6 +67,7 @@ class Fleet(Runtime):
     ) -> None:
         super().__init__(project, database_url=database_url, work=False, drain="0s")
         self._clock, self._patience = SetClock(parse_time(now)), patience
+        self._only_sends = False  # It starts its worker itself.
         self._coming: Crash | None = None
         self._trap: Trap | None = None
         self.outbox: list[Sent] = []

@@ -1,0 +1,78 @@
+"""Reads, from another thread, whose code is holding up the event loop.
+
+It goes by the loop's stack, so that steps and calls need not announce themselves.
+"""
+
+import asyncio
+import os
+import sys
+import sysconfig
+import traceback
+from dataclasses import dataclass
+from pathlib import Path
+from types import FrameType
+
+from wakeful.engine.activation import SessionActivation
+from wakeful.engine.flights import LAUNCH, Flights, Launch
+from wakeful.engine.resting import Resting
+
+_WAKEFUL = f"{Path(__file__).parents[1]}{os.sep}"
+_LIBRARIES = (_WAKEFUL, "<", *(sysconfig.get_path(name) for name in ("stdlib", "purelib")))
+
+_IN_ACTIVATION = {
+    method.__code__
+    for method in (SessionActivation.run, SessionActivation._decide, SessionActivation._rehearse)
+}
+
+
+@dataclass(frozen=True)
+class Blocker:
+    """With neither `launch` nor `caller`, it is code that no run accounts for, such as a host's."""
+
+    # The innermost line of the operator's own code, as `FILE:LINE in FUNCTION`.
+    place: str
+    launch: Launch | None = None
+    # For a run's own code: Wakeful's frame that called it, which is a new one for each call.
+    caller: FrameType | None = None
+    activation: SessionActivation | None = None
+
+    def __str__(self) -> str:
+        if self.launch is not None:
+            call = self.launch.call
+            return f'the tool "{call.effect.tool}" of {call.session} ({self.place})'
+        if self.activation is not None:
+            return f"the code of {self.activation.session} ({self.place})"
+        return f"code at {self.place}"
+
+
+def find_blocker(thread: int) -> Blocker | None:
+    """None if the thread has ended, or a person has stopped it in the debugger."""
+    if (top := sys._current_frames().get(thread)) is None:
+        return None
+    frames = [frame for frame, _ in traceback.walk_stack(top)][::-1]
+    if any(frame.f_globals.get("__name__") == "bdb" for frame in frames):
+        return None
+    own = [frame for frame in frames if not frame.f_code.co_filename.startswith(_LIBRARIES)]
+    launch = None
+    for index, frame in enumerate(frames):
+        code = frame.f_code
+        if code is asyncio.Handle._run.__code__:
+            # This finds the call behind a task that a tool has started.
+            launch = frame.f_locals["self"]._context.get(LAUNCH)
+            own = [each for each in own if each in frames[index:]]
+        elif code is Flights._fly.__code__:
+            launch = frame.f_locals["flight"].launch
+        elif code in _IN_ACTIVATION or code is Resting._drop.__code__:
+            activation = frame.f_locals["self"] if code in _IN_ACTIVATION else None
+            return Blocker(_place(own, top), None, _caller(frames[index:]), activation)
+    return Blocker(_place(own, top), launch)
+
+
+def _caller(frames: list[FrameType]) -> FrameType | None:
+    foreign = (frame for frame in frames if not frame.f_code.co_filename.startswith(_WAKEFUL))
+    return next((frame.f_back for frame in foreign), None)
+
+
+def _place(own: list[FrameType], top: FrameType) -> str:
+    frame = own[-1] if own else top
+    return f"{Path(frame.f_code.co_filename).name}:{frame.f_lineno} in {frame.f_code.co_name}"

@@ -1,0 +1,137 @@
+"""What becomes of the runs and calls that a lost worker held, until each is cleared.
+
+A run's code gets a trial: between two commits, and with no other run's code running, the worker
+replays it and rehearses its next step. Only a worker lost inside a trial counts against the run.
+So the evidence is in the log for any machine to read, and the ordinary step pays nothing for it.
+"""
+
+import asyncio
+from enum import Enum, auto
+from functools import partial
+
+from wakeful.engine.actions import Failed, Succeeded, Unsure
+from wakeful.engine.alerts import block
+from wakeful.engine.crashes import EffectReturned, RunInterrupted, TrialEnded, TrialStarted
+from wakeful.engine.isolation import TRIAL, Isolation, Turn
+from wakeful.engine.outcomes import Report
+from wakeful.engine.sessions import COURIER, SESSION, run_id
+from wakeful.engine.state import Effect, Session
+from wakeful.ledger.claims import Claim, Lease
+from wakeful.ledger.events import Unreadable
+from wakeful.ledger.store import Ledger
+from wakeful.ledger.transaction import NeedStream, Stream, Transaction
+
+MAX_FAILED_TRIALS = 3
+
+
+class Admission(Enum):
+    GO = auto()
+    WAIT = auto()
+    TRIAL = auto()
+
+
+async def note_loss(
+    ledger: Ledger, worker: str, lease: Lease | None, claims: list[Claim], *, actor: str
+) -> None:
+    """Make suspects of the runs that a worker held, before its claims are freed."""
+
+    def note(claim: Claim, tx: Transaction) -> None:
+        session = tx.open(SESSION, claim.name)
+        run = session.state.run
+        if run is None or not session.held_by(worker, claim.epoch):
+            return
+        if run.crashes.lost_epoch == claim.epoch:
+            return  # Another worker is taking over too.
+        calls = tuple(e.id for e in session.state.effects.values() if e.in_flight)
+        session.append(RunInterrupted(run.id, worker, claim.epoch, calls))
+        if lease is not None and lease.stuck_in == claim.name:
+            park(session, "its code never returned, and its worker had to be replaced")
+
+    writes = [
+        ledger.write(partial(note, claim), NeedStream(SESSION, claim.name), actor=actor)
+        for claim in claims
+        # An outbox runs none of the operator's code.
+        if claim.kind == SESSION.name and SESSION.agent(claim.name) != COURIER
+    ]
+    for result in await asyncio.gather(*writes, return_exceptions=True):
+        # A session that this worker cannot read must still be freed for one that can.
+        if isinstance(result, BaseException) and not isinstance(result, Unreadable):
+            raise result
+
+
+def park(session: Stream[Session], cause: str) -> None:
+    """Block the open run for what its code did to a worker."""
+    if (run := session.state.run) is not None and not run.blocked:
+        session.append(TrialEnded(run.id, passed=False))
+        block(session, "crashed", f"{run_id(session.id, run.id)} is parked: {cause}")
+
+
+def note_return(session: Stream[Session], report: Report) -> None:
+    run = session.state.run
+    if run is None or report.effect.id not in run.crashes.calls:
+        return
+    # Unless `reconcile` settles the call, the tool itself has yet to run again.
+    ends = (Succeeded,) if report.effect.status == "checking" else (Succeeded, Failed, Unsure)
+    if isinstance(report.outcome, ends):
+        session.append(EffectReturned(report.effect.id))
+
+
+def admit(session: Stream[Session], isolation: Isolation) -> Admission:
+    """Whether the session may run its code and start calls."""
+    run, has_turn = session.state.run, False
+    if run is not None and (run.crashes.lost or run.crashes.calls):
+        crashes = run.crashes
+        if crashes.failed_trials >= MAX_FAILED_TRIALS:
+            times = crashes.failed_trials
+            park(session, f"{times} workers in a row died or hung while running only its code")
+            return Admission.GO
+        if run.blocked:
+            return Admission.GO
+        for effect in _suspect_calls(session.state, session.now):
+            if not effect.in_flight:
+                turn = isolation.ask(session.id, effect.id, crashes.calls[effect.id])
+                has_turn = has_turn or turn is Turn.ACTIVE
+        match isolation.ask(session.id, TRIAL, crashes.lost) if crashes.lost else Turn.OVER:
+            case Turn.ACTIVE:
+                session.append(TrialStarted(run.id, session.head.epoch))
+                return Admission.TRIAL
+            case Turn.WAITING:
+                has_turn = False
+            case Turn.OVER:
+                end_trial(session, session.head.epoch)  # In case its own commit failed.
+    if has_turn or not isolation.is_closed:
+        return Admission.GO
+    isolation.hold(session.id)
+    return Admission.WAIT
+
+
+def end_trial(session: Stream[Session], epoch: int) -> None:
+    if (run := session.state.run) is not None and run.crashes.trial_epoch == epoch:
+        session.append(TrialEnded(run.id))
+
+
+def suspects(session: Session, now: int) -> list[int]:
+    """Those of the session's calls, and its trial, that want or have a turn alone."""
+    if (run := session.run) is None or not (run.crashes.lost or run.crashes.calls):
+        return []
+    calls = _suspect_calls(session, now)
+    if run.blocked:
+        return [effect.id for effect in calls if effect.in_flight]
+    return [effect.id for effect in calls] + ([TRIAL] if run.crashes.lost else [])
+
+
+def _suspect_calls(session: Session, now: int) -> list[Effect]:
+    """The calls in flight or due that may have killed a worker. A model call cannot have."""
+    assert session.run is not None
+    found = []
+    for id_, losses in session.run.crashes.calls.items():
+        effect = session.effects.get(id_)
+        if effect is None or effect.request.estimate is not None:
+            continue
+        is_due = effect.due is not None and effect.due <= now
+        acts = effect.status == "running" or (effect.status == "ready" and is_due)
+        checks = effect.status == "checking" or (effect.status == "unknown" and is_due)
+        # After one loss it is the tool that is suspect, and not its `reconcile`.
+        if acts or (checks and losses > 1):
+            found.append(effect)
+    return found

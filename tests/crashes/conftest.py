@@ -1,0 +1,21 @@
+import contextlib
+
+import pytest
+
+from tests.crashes.troubles import Troubles
+
+
+@pytest.fixture
+async def troubles_on(tmp_path):
+    async with contextlib.AsyncExitStack() as closing:
+
+        async def begin(url):
+            await (troubles := Troubles(tmp_path, url, closing)).begin()
+            return troubles
+
+        yield begin
+
+
+@pytest.fixture
+async def troubles(troubles_on, tmp_path):
+    return await troubles_on(f"sqlite:///{tmp_path / 'troubles.db'}")

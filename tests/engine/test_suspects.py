@@ -1,0 +1,107 @@
+"""After a worker is lost: who waits for a suspect call, and for how long."""
+
+import asyncio
+
+from tests.engine.test_workers import kill, machines
+from wakeful import Agent, Context, tool, workflow
+
+__all__ = ["machines"]
+
+
+class Office:
+    """Its tools run until they are let go."""
+
+    def __init__(self, machines):
+        self.machines, self.running, self.calls = machines, [], []
+        self.finish = {name: asyncio.Event() for name in ("parse", "scan", "mail")}
+
+        async def work(name):
+            self.calls.append(name)
+            self.running.append(name)
+            try:
+                await self.finish[name].wait()
+            finally:
+                self.running.remove(name)
+
+        @tool(effect="read", timeout="1h")
+        async def read(name: str) -> None:
+            await work(name)
+
+        @tool(timeout="1h")
+        async def mail() -> None:
+            await work("mail")
+
+        @workflow
+        async def clerk(ctx: Context, name: str) -> None:
+            await (ctx.call(mail) if name == "mail" else ctx.call(read, name=name))
+
+        self._tools = (read, mail)
+        agent = Agent(name="a", workflow="clerk", tools=["read", "mail"])
+        self._code = {"agents": [agent], "workflows": [clerk]}
+
+    async def start(self):
+        return await self.machines.start(*self._tools, **self._code)
+
+    async def settle(self, runtime, seconds=0):
+        await runtime._working.worker.idle(patience=0.3)
+        for _ in range(seconds):
+            self.machines.clock.set(self.machines.clock.now() + 1000)
+        await runtime._working.worker.idle(patience=0.3)
+
+    async def lose(self, *names):
+        """A worker dies with these calls in flight, and its lease ends."""
+        lost = await self.start()
+        for name in names:
+            await lost.send("a", name, session=name)
+        while len(self.running) < len(names):
+            await self.settle(lost)
+        await kill(lost)
+        await self.machines.pass_time(10)
+
+
+async def test_suspect_calls_run_one_at_a_time_and_new_calls_wait_for_them(machines):
+    office = Office(machines)
+    await office.lose("parse", "scan")
+    successor = await office.start()
+    await successor.send("a", "mail", session="mail")
+
+    for _ in range(2):
+        await office.settle(successor)
+        (alone,) = office.running
+        assert alone != "mail"
+        office.finish[alone].set()
+    await office.settle(successor)
+
+    assert office.running == ["mail"]
+
+
+async def test_a_long_suspect_call_holds_others_up_only_for_a_while(machines):
+    office = Office(machines)
+    await office.lose("parse")
+    successor = await office.start()
+    await successor.send("a", "mail", session="mail")
+
+    await office.settle(successor, 9)
+    assert office.running == ["parse"]
+    await office.settle(successor, 1)
+
+    assert office.running == ["parse", "mail"]
+
+
+async def test_a_suspect_waits_for_the_once_calls_of_the_worker_that_takes_over(machines):
+    office = Office(machines)
+    lost = await office.start()
+    await lost.send("a", "parse", session="parse")
+    await office.settle(lost)
+    await kill(lost)
+    successor = await office.start()
+    await successor.send("a", "mail", session="mail")
+    await office.settle(successor)
+
+    await machines.pass_time(10, successor)
+    await office.settle(successor)
+    assert office.running == ["mail"]
+    office.finish["mail"].set()
+    await office.settle(successor)
+
+    assert office.running == ["parse"]
