@@ -8,13 +8,14 @@ from typing import TypeVar
 from msgspec import Struct
 
 from wakeful.clock import Timer
-from wakeful.engine import outcomes, probation, recovery
+from wakeful.engine import outcomes, probation, providers, recovery
 from wakeful.engine.actions import Agent, Program
 from wakeful.engine.alerts import block
 from wakeful.engine.control import CONTROL, FLEET, SEE_CONTROL, control_of
 from wakeful.engine.flights import Launch
 from wakeful.engine.outcomes import Report
 from wakeful.engine.pools import POOL
+from wakeful.engine.provider_health import PROVIDER
 from wakeful.engine.sessions import SESSION
 from wakeful.engine.shift import Shift
 from wakeful.engine.state import Session
@@ -64,7 +65,7 @@ class SessionActivation:
         self._shift, self._claim = shift, claim
         self.session = claim.name
         self._need = NeedStream(SESSION, claim.name)
-        # The budgets that its calls hold. Asking for them up front saves each step a batch.
+        # The budgets and providers of its calls. Asking for them up front saves each step a batch.
         self._pools: list[NeedStream] = []
         self._reports: list[Report] = []
         self._program: tuple[Agent, Program] | None = shift.resting.take(claim.id)
@@ -237,6 +238,8 @@ class SessionActivation:
         timer = min(times) if times else None
         events = [appended.event for appended in session.appended]
         pools = [NeedStream(POOL, s.name) for s in tx.streams.values() if s.head.kind is POOL]
+        providers_ = (s.name for s in tx.streams.values() if s.head.kind is PROVIDER)
+        pools += [NeedStream(PROVIDER, name, lock=False) for name in providers_]
         return _Progress(next_, session.head, events, step.launches, timer, pools)
 
     def _program_of(self, agent: Agent) -> Program:
@@ -254,6 +257,7 @@ class SessionActivation:
         focus, ledger = self._shift.focus, self._shift.ledger
         assert focus is not None
         focus.streams.update(ledger.id_of(SESSION, child) for child in session.children())
+        focus.streams.update(ledger.id_of(PROVIDER, name) for name in providers.lines_of(session))
         waiting = session.run is None and session.queue
         if leaving and waiting and not focus.admits(self._claim.id, session.queue[0].run):
             focus.streams.discard(self._claim.id)

@@ -111,6 +111,8 @@ def record(tx: Transaction, session: Stream[Session], report: Report) -> None:
     match report.outcome:
         case Succeeded() as success:
             conclude(tx, session, effect.id, success)
+        case NotDone() if effect.status == "checking" and tx.now < (effect.may_land_until or 0):
+            _await_landing(session, effect)
         case NotDone(reason):
             try_again(tx, session, effect, reason)
         case Unsure(_, NOT_YET.code):
@@ -121,6 +123,11 @@ def record(tx: Transaction, session: Stream[Session], report: Report) -> None:
             mark_unknown(session, effect, f"in reconcile, {reason}", check_at, effect.lingers_in)
         case Failed(reason) | Unsure(reason) if effect.status == "checking":
             mark_unknown(session, effect, f"reconcile is unsure: {reason}", None, effect.lingers_in)
+        case Unsure(reason, may_land=True) if effect.effect == "once" and report.reconciles:
+            assert effect.attempt is not None
+            until = max(effect.attempt.deadline, tx.now) + GRACE
+            unknown = ev.EffectUnknown(effect.id, tx.now, may_land_until=until)
+            session.append(unknown, Account(reason=reason))
         case Unsure(reason, code, lingers) if effect.effect == "once":
             check_at = tx.now + GRACE * (code == "timeout") if report.reconciles else None
             mark_unknown(session, effect, reason, check_at, tx.actor if lingers else None)
@@ -130,7 +137,10 @@ def record(tx: Transaction, session: Stream[Session], report: Report) -> None:
         case Unsure(reason, code):
             if effect.effect == "idempotent":
                 reason += "; it may have taken effect"
-            _fail_or_defer(tx, session, effect, Failed(reason, code, used=unanswered(effect)))
+            failure = Failed(reason, code, used=unanswered(effect))
+            _fail_or_defer(
+                tx, session, effect, failure, may_have_acted=effect.effect == "idempotent"
+            )
         case Failed() as failure:
             _fail_or_defer(tx, session, effect, failure)
 
@@ -139,6 +149,17 @@ def _next_look(effect: Effect, now: int) -> int | None:
     assert effect.attempt is not None
     number = effect.attempt.number
     return now + backoff(number, effect.token) if number < MOST_INTERRUPTIONS else None
+
+
+def _await_landing(session: Stream[Session], effect: Effect) -> None:
+    """`reconcile` has not found the action, but the other system may still be working on it."""
+    assert effect.may_land_until is not None
+    reason = "reconcile has not found it yet, and its request may still land"
+    if (look_at := _next_look(effect, session.now)) is None:
+        mark_unknown(session, effect, reason, effect.may_land_until)
+    else:
+        unknown = ev.EffectUnknown(effect.id, min(look_at, effect.may_land_until))
+        session.append(unknown, Account(reason=reason))
 
 
 def look_again(session: Stream[Session], effect: Effect) -> None:
@@ -163,14 +184,25 @@ def _was_cut_short(effect: Effect) -> bool:
 
 
 def _fail_or_defer(
-    tx: Transaction, session: Stream[Session], effect: Effect, failure: Failed
+    tx: Transaction,
+    session: Stream[Session],
+    effect: Effect,
+    failure: Failed,
+    *,
+    may_have_acted: bool = False,
 ) -> None:
     may_retry = failure.patient or (effect.failures < effect.request.retries and not failure.final)
     if may_retry and session.state.owns(effect):
         until = tx.now + max(backoff(effect.failures, effect.token), failure.retry_after or 0)
-        deferred = ev.EffectDeferred(effect.id, until, "failed", failure.used)
+        deferred = ev.EffectDeferred(
+            effect.id, until, "failed", failure.used, may_have_acted=may_have_acted
+        )
         session.append(priced(tx, effect, deferred, failure.code), Account(reason=failure.reason))
     else:
+        earlier = effect.may_have_acted or (effect.effect == "idempotent" and effect.interruptions)
+        if earlier and not may_have_acted:
+            reason = f"{failure.reason}; an earlier attempt may have taken effect"
+            failure = replace(failure, reason=reason, code="unknown")
         conclude(tx, session, effect.id, failure)
 
 

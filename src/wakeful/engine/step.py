@@ -7,7 +7,7 @@ from enum import Enum, auto
 from msgspec import Struct
 
 from wakeful.engine import events as ev
-from wakeful.engine import probation, recovery, runs, waits
+from wakeful.engine import probation, recovery, runs, stalls, waits
 from wakeful.engine.actions import Agent, Program
 from wakeful.engine.alerts import block
 from wakeful.engine.budgets import Spent
@@ -131,6 +131,7 @@ class Step:
             return Next.WAIT
         if able:
             self._park(paused)
+        stalls.check(self.tx, session)
         session.release()
         return Next.LEAVE
 

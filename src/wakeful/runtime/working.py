@@ -8,7 +8,9 @@ from typing import Any, TypeVar
 
 from sqlalchemy import select
 
+from wakeful.engine import providers
 from wakeful.engine.lease import Heartbeat
+from wakeful.engine.provider_health import PROVIDER
 from wakeful.engine.sessions import SESSION, agent_of
 from wakeful.engine.shift import Focus
 from wakeful.engine.worker import Worker
@@ -139,6 +141,8 @@ class Working:
             while names:
                 opened = tx.open_all(SESSION, names, lock=False)
                 found.update(stream.id for stream in opened)
+                lines = (line for stream in opened for line in providers.lines_of(stream.state))
+                found.update(tx.id_of(PROVIDER, line) for line in lines)
                 names = [child for stream in opened for child in stream.state.children()]
             return found
 
