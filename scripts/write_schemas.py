@@ -139,6 +139,7 @@ def _facts() -> Json:
         "kind": {"enum": get_args(FactKind)},
         "trust": {"enum": TRUSTS},
         "needs": either(TEXT, {"type": "array", "items": TEXT}),
+        "disputed_with": either(TEXT, {"type": "array", "items": TEXT}),
     }
     fact = {
         "type": "object",

@@ -43,7 +43,6 @@ def test_a_dispute_is_listed_settled_and_kept_in_the_history(wakeful, memory):
     first = memory("add", "Friday", *key)
     assert "contradicts" in wakeful("memory", "add", "Monday", *key, "--user", "ann").err
     assert wakeful("memory", "conflicts").out.count("[disputed]") == 2
-    assert "2 disputed facts" in wakeful("memory", "export").err
     memory("settle", first["id"], "--reason", "agreed")
     assert memory("get", "day", "--scope", "team/t")["id"] == first["id"]
     assert "[superseded]" in wakeful("memory", "history", "day", "--scope", "team/t").out

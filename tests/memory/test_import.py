@@ -2,7 +2,6 @@
 
 import io
 import json
-import os
 import sys
 from pathlib import Path
 
@@ -74,27 +73,22 @@ async def test_importing_again_does_not_bring_back_what_a_person_retracted(f, fi
     assert (await f.memory.import_file(name, scope="fleet")).added == 0
 
 
-async def test_a_file_from_before_an_erasure_does_not_bring_the_fact_back(database_url, file):
+async def test_no_file_brings_an_erased_fact_back_unless_that_is_asked_for(database_url, file):
     def save(*texts):
         rows = [{"text": text, "scope": "fleet"} for text in texts]
-        name = file("f.jsonl", [*rows, {"text": str(f.now), "scope": "team/other"}])
-        os.utime(name, (f.now.timestamp(),) * 2)
-        return name
+        return file("f.jsonl", [*rows, {"text": str(f.now), "scope": "team/other"}])
 
-    async with fleet(None, agents=[Agent(name="a")], database_url=database_url) as f:
+    options = {"agents": [Agent(name="a")], "database_url": database_url}
+    async with fleet(None, now="2020-01-01T00:00Z", **options) as f:
         await f.memory.import_file(save("kept", "private"))
-        private = (await held(f))[1]
-        await f.memory.retract(private.id)
-        await f.advance("1h")
-        old = save("kept", "private")
+        await f.erase((await held(f))[1].id)
         await f.restart(after="1h")
-        await f.erase(private.id)
 
-        [fault] = await faults(f, old, scope=None)
-        assert fault.startswith("2: this may have been erased") and "T02:00:00Z" in fault
+        [fault] = await faults(f, save("kept", "private"), scope=None)
+        assert fault.startswith("2: this may have been erased") and "--ignore-erasures" in fault
         assert [fact.text for fact in await held(f)] == ["kept"]
-        await f.advance("1s")
-        assert (await f.memory.import_file(save("kept", "new"))).added == 2
+        assert (await f.memory.import_file(save("kept"))).added == 1
+        assert (await f.memory.import_file(save("kept", "new"), ignore_erasures=True)).added == 1
 
 
 async def test_each_field_is_kept(f, file):

@@ -34,7 +34,7 @@ async def seen_by(runtime: "Runtime", agent: str | None, user: str | None) -> "M
             raise InvalidInput("--user says for whom an agent looks; add --agent", code="usage")
         return runtime.memory
     name, slash, key = agent.partition("/")
-    return await runtime.memory.seen_by(name, user=user, session=key if slash else "main")
+    return await runtime.memory.seen_by(name, user=user, session=key if slash else None)
 
 
 def show_fact(screen: Screen, fact: "Fact") -> None:

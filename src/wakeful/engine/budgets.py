@@ -219,13 +219,19 @@ def _tomorrow(now: int) -> int:
     return (now // DAY + 1) * DAY
 
 
+def pool_run(tx: Transaction, session: Stream[Session]) -> None:
+    """Move the open run's count from its session to a pool, unless it is in one."""
+    if (run := session.state.run) is not None and not run.pooled:
+        tx.open_new(POOL, run_pool(session.id, run.id)).append(Opened(run.tally))
+        session.append(ev.BudgetShared())
+
+
 def hand_down(tx: Transaction, session: Stream[Session], own: Caps, child_name: str) -> None:
     """Put a child that has just been queued within every budget that its parent is within."""
     run, child = session.state.run, tx.open(SESSION, child_name)
     assert run is not None
-    if own and not run.pooled:
-        tx.open_new(POOL, run_pool(session.id, run.id)).append(Opened(run.tally))
-        session.append(ev.BudgetShared())
+    if own:
+        pool_run(tx, session)
     within = (*run.input.within, *([(session.name, run.id)] if own or run.pooled else ()))
     for queued in child.state.queue:
         if queued.parent is not None and queued.parent.session == session.name:

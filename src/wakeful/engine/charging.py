@@ -88,10 +88,10 @@ def _move(tx: Transaction, before: Head[Session], effect: Effect, move: EventDat
         spent = pool.state.as_of(tx.now).tally.spent
         pool.append(move)
         changes[pool.name] = (spent, pool.state.tally.spent)
-    _notice_burn(tx, session, changes)
+    notice_burn(tx, session, changes)
 
 
-def _notice_burn(
+def notice_burn(
     tx: Transaction, session: Stream[Session], changes: dict[str | None, tuple[Amount, Amount]]
 ) -> None:
     """A count only grows, so just one move takes it past the mark."""

@@ -3,15 +3,19 @@
 Each is a stream, so those who spend it take turns under its lock.
 """
 
-from msgspec.structs import replace
+from collections.abc import Iterator
+
+from msgspec.structs import asdict, replace
 
 from wakeful.durations import DAY
 from wakeful.engine.alerts import AlertCleared, AlertRaised, alert_rows
 from wakeful.engine.events import Value
 from wakeful.engine.sessions import run_id
-from wakeful.engine.spending import ZERO, Amount, Tally
+from wakeful.engine.spending import ZERO, Amount, Meter, Tally, Usage
+from wakeful.ledger import schema
+from wakeful.ledger.content import fingerprint
 from wakeful.ledger.events import Event, EventData, event_type
-from wakeful.ledger.streams import Kind
+from wakeful.ledger.streams import Kind, Row
 
 FLEET_POOL = "budget"
 
@@ -24,9 +28,14 @@ def run_pool(stream: int, run: int) -> str:
     return f"budget/run/{run_id(stream, run)}"
 
 
+def embedding_pool(agent: str) -> str:
+    """It limits nothing, and only keeps the agent's embeddings for `usage`."""
+    return f"budget/embeddings/{agent}"
+
+
 @event_type("budget.opened")
 class Opened(EventData, frozen=True):
-    """A run has its first child. Until now its session has kept the count."""
+    """A run has its first child or embedding. Until now its session has kept the count."""
 
     tally: Tally
 
@@ -43,6 +52,20 @@ class Released(EventData, frozen=True):
     charge: Amount = ZERO
 
 
+@event_type("budget.charged")
+class Charged(EventData, frozen=True):
+    """For something that had set nothing aside."""
+
+    charge: Amount
+
+
+@event_type("budget.embedded")
+class Embedded(EventData, frozen=True):
+    agent: str
+    model: str
+    usage: Usage
+
+
 @event_type("budget.renewed")
 class Renewed(EventData, frozen=True):
     pass
@@ -54,11 +77,12 @@ class Pool(Value, frozen=True):
     day: int | None = 0
     # The alert that says it is spent.
     alert: int | None = None
+    meter: Meter = Meter()
 
     def as_of(self, now: int) -> "Pool":
         if self.day is None or (today := now // DAY) <= self.day:
             return self
-        return Pool(self.tally.afresh(today * DAY), today)
+        return Pool(self.tally.afresh(today * DAY), today, meter=self.meter)
 
 
 def _reduce(pool: Pool, event: Event) -> Pool:
@@ -68,6 +92,10 @@ def _reduce(pool: Pool, event: Event) -> Pool:
             return replace(pool, tally=pool.tally.reserve(amount, deadline, event.at))
         case Released(amount, charge):
             return replace(pool, tally=pool.tally.release(amount, charge, event.at))
+        case Charged(charge):
+            return replace(pool, tally=replace(pool.tally, spent=pool.tally.spent.plus(charge)))
+        case Embedded(_, model, usage):
+            return replace(pool, meter=pool.meter.plus(model, usage, event.at))
         case Opened(tally):
             return Pool(tally, day=None)
         case Renewed():
@@ -79,4 +107,12 @@ def _reduce(pool: Pool, event: Event) -> Pool:
     return pool
 
 
-POOL = Kind("budget", Pool(), _reduce, project=lambda agent, before, after, e: alert_rows(e))
+def _project(agent: str, before: Pool, after: Pool, event: Event) -> Iterator[Row]:
+    yield from alert_rows(event)
+    if isinstance(data := event.data, Embedded):
+        day, total = after.meter.day, asdict(after.meter.models[data.model])
+        values = {"agent": data.agent, "model": data.model, "day": day, **total}
+        yield Row(schema.usage, day.to_bytes(3) + fingerprint(data.model)[:8], values)
+
+
+POOL = Kind("budget", Pool(), _reduce, project=_project)

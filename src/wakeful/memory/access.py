@@ -34,6 +34,8 @@ def scopes_of(
         [resolve(listed, agent.name, user) for listed in agent.scopes(write=write)]
         for agent in authorities
     )
+    if (renames := authorities[0].renames).aliases:
+        own, *above = ([s and renames.stored_scope(s) for s in each] for each in (own, *above))
     allowed = (s for s in dict.fromkeys(own) if s and all(s in theirs for theirs in above))
     return tuple(stream_name(scope, session) for scope in allowed)
 
@@ -57,14 +59,15 @@ def privacy_of(tx: Transaction, call: Call) -> Privacy:
     )
     # A template that gives a scope only when there is a user gives that user's scope.
     own = (resolve(each, name, user) for each, name in listed if not resolve(each, name, None))
-    return Privacy(tx, dict.fromkeys(filter(None, own), user))
+    return Privacy(tx, {call.renames.stored_scope(scope): user for scope in own if scope})
 
 
 def require(call: Call, scope: str | None, *, write: bool) -> str:
     """The stream of a scope that the call may use. By default, the first that its agent lists."""
     user = call.input.user
     allowed = scopes_of(call.authorities, call.session, user, write=write)
-    if (name := stream_name(scope or _usual(call, write), call.session)) not in allowed:
+    wanted = call.renames.stored_scope(scope or _usual(call, write))
+    if (name := stream_name(wanted, call.session)) not in allowed:
         shown = (SESSION_SCOPE if s.startswith(f"{SESSION_SCOPE}/") else s for s in allowed)
         verb = "write" if write else "read"
         raise InvalidInput(

@@ -50,7 +50,7 @@ class Briefing(External):
             label = f'Your block "{name}"' + " (edit_block changes it)" * block.writable
             found, last_seen = list[Found](), 0
             if scope := access.resolve(block.stored_in, call.agent, call.input.user):
-                scope = access.stream_name(scope, call.session)
+                scope = access.stream_name(call.renames.stored_scope(scope), call.session)
                 view = View(self._ledger, [scope], reader)
                 found = await view.on_lines(known := await view.lines(BLOCK_KEY + name))
                 seen = (s for s in call.knowledge.seen if s.line and s.line.startswith((*known,)))
@@ -75,7 +75,7 @@ class Briefing(External):
         """Matches for the message, standing procedures and preferences, and recent episodes."""
         view, place = View(self._ledger, None, reader), (call.stream, call.input.run)
         message = (await self._ledger.events_at([place]))[place].read(Delivery).message
-        sorts = [await self._search.find(view, as_text(message), CANDIDATES)]
+        sorts = [await self._search.find(view, as_text(message), CANDIDATES, call=call)]
         for kind in ("procedural", "preference", "episodic"):
             sorts.append(await self._search.find(view, "", CANDIDATES, kind=kind))
         chosen: dict[str, Found] = {}

@@ -8,13 +8,13 @@ import logging
 import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from wakeful.errors import WakefulError
-from wakeful.memory.embedding_choice import is_folder, is_on_hub
+from wakeful.memory.embedding_choice import is_at_provider, is_folder
 from wakeful.models import library
 
 T = TypeVar("T")
@@ -30,17 +30,23 @@ MODEL_FILES = ("onnx/model_quantized.onnx", "onnx/model.onnx", "model_quantized.
 _registering = threading.Lock()
 
 
+class Points(NamedTuple):
+    matrix: Matrix
+    # What the provider reported, or 0.
+    tokens: int = 0
+
+
 class Embedder(Protocol):
     identity: bytes
     """Equal only for models whose vectors can be compared."""
 
-    async def embed(self, texts: Sequence[str], *, query: bool) -> Matrix: ...
+    async def embed(self, texts: Sequence[str], *, query: bool) -> Points: ...
 
     async def close(self) -> None: ...
 
 
 async def open_embedder(model: str, project: Path) -> Embedder:
-    if is_folder(model) or is_on_hub(model):
+    if not is_at_provider(model):
         return await apart(lambda: _Local(model, project))
     provider = await apart(lambda: _Provider(model))
     await provider.open()
@@ -89,8 +95,8 @@ class _Local:
         # One thread, so that embedding leaves the other cores to the fleet's work.
         self._model = TextEmbedding(name, str(folder), threads=1, specific_model_path=str(folder))
 
-    async def embed(self, texts: Sequence[str], *, query: bool) -> Matrix:
-        return await asyncio.to_thread(self._embed, texts, query)
+    async def embed(self, texts: Sequence[str], *, query: bool) -> Points:
+        return Points(await asyncio.to_thread(self._embed, texts, query))
 
     def _embed(self, texts: Sequence[str], query: bool) -> Matrix:
         if query:
@@ -169,10 +175,10 @@ class _Provider:
         for provider in self._providers:
             await self._open.enter_async_context(provider)
 
-    async def embed(self, texts: Sequence[str], *, query: bool) -> Matrix:
+    async def embed(self, texts: Sequence[str], *, query: bool) -> Points:
         async with asyncio.timeout(PROVIDER_PATIENCE):
             result = await self._model.embed(texts, input_type="query" if query else "document")
-        return np.array(result.embeddings, np.float32)
+        return Points(np.array(result.embeddings, np.float32), result.usage.input_tokens)
 
     async def close(self) -> None:
         await self._open.aclose()

@@ -57,3 +57,7 @@ def is_folder(model: str) -> bool:
 
 def is_on_hub(model: str) -> bool:
     return _ON_HUB.fullmatch(model) is not None
+
+
+def is_at_provider(model: str) -> bool:
+    return not (is_folder(model) or is_on_hub(model))

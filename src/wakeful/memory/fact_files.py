@@ -16,6 +16,8 @@ LARGEST_FILE = 200_000_000
 FIELDS = (
     *("text", "key", "value", "scope", "kind"),
     *("valid_from", "valid_until", "expires", "trust", "user", "needs"),
+    # What an export adds, so that an import loses nothing.
+    *("author", "at", "status", "id", "disputed_with", "shared_from"),
 )
 
 _SEPARATORS = ",;\t|"

@@ -10,9 +10,11 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from wakeful import extras
 from wakeful.durations import MINUTE
+from wakeful.engine.actions import Call
 from wakeful.ledger.events import ContentErased, Position
 from wakeful.ledger.store import Ledger
 from wakeful.ledger.writer import Commit
+from wakeful.memory.billing import OverBudget
 from wakeful.memory.reading import Filter, View
 
 if TYPE_CHECKING:
@@ -41,6 +43,7 @@ class Meaning:
         self._behind: dict[int, int] = {}
         self._filling: asyncio.Task[Any] | None = None
         self._retry_at, self._said = 0, False
+        self._last_refusal = ""
         if model is not None:
             ledger.writer.after_commit.append(self._forget_erased)
 
@@ -51,13 +54,14 @@ class Meaning:
         heads: Mapping[int, int],
         query: str,
         count: int,
+        call: Call | None,
     ) -> dict[Position, float]:
-        """How alike the query is to about `count` of the nearest facts."""
+        """How alike the query is to about `count` of the nearest facts. The call's run pays."""
 
         async def compare() -> dict[Position, float]:
             vectors = await self._open()
-            point = await vectors.point_of(query)
-            await self._catch_up(vectors, heads)
+            point = await vectors.point_of(query, call)
+            await self._catch_up(vectors, heads, call)
             return await vectors.cosines(view, filters, heads, point, count)
 
         resting = self._ledger.clock.now() < self._retry_at
@@ -112,7 +116,9 @@ class Meaning:
                 assert self._vectors is not None
             return self._vectors
 
-    async def _catch_up(self, vectors: "Vectors", heads: Mapping[int, int]) -> None:
+    async def _catch_up(
+        self, vectors: "Vectors", heads: Mapping[int, int], call: Call | None
+    ) -> None:
         """A few new facts are embedded before the search goes on, and many in the background."""
         loop = asyncio.get_running_loop()
         deadline = loop.time() + CATCHING_UP
@@ -120,7 +126,7 @@ class Meaning:
             if stream not in self._behind and vectors.lag(stream, head) > 0:
                 await vectors.locate(stream)
                 while 0 < vectors.lag(stream, head) <= NEAR and loop.time() < deadline:
-                    await vectors.advance(stream, head)
+                    await vectors.advance(stream, head, call)
             if vectors.lag(stream, head) > 0:
                 self._behind[stream] = head
         if self._behind and (self._filling is None or self._filling.done()):
@@ -143,6 +149,12 @@ class Meaning:
     async def _guarded(self, work: Coroutine[Any, Any, T]) -> T | None:
         try:
             return await work
+        except OverBudget as refusal:
+            # One agent's budget is no reason to stop trying for the others.
+            if str(refusal) != self._last_refusal:
+                self._last_refusal = str(refusal)
+                log.warning("search uses full text in place of %s: %s", self.model, refusal)
+            return None
         except Exception as error:
             log.debug("embedding failed", exc_info=True)
             self._retry_at = self._ledger.clock.now() + RETRY_AFTER

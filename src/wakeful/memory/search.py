@@ -2,6 +2,7 @@
 
 import asyncio
 
+from wakeful.engine.actions import Call
 from wakeful.ledger.schema import fact_words
 from wakeful.memory import ranking
 from wakeful.memory.matching import match
@@ -28,6 +29,7 @@ class Search:
         kind: str | None = None,
         as_of: int | None = None,
         valid_at: int | None = None,
+        call: Call | None = None,
     ) -> list[Found]:
         """The facts that match the query, best first. With no query, the latest ones."""
         filters = [view.current(as_of, valid_at), *([of_kind(kind)] if kind else [])]
@@ -40,7 +42,7 @@ class Search:
         admitted = view.admits(fact_words, *filters)
         matches, cosines = await asyncio.gather(
             view.ledger.database.inspect(lambda c: match(c, terms, heads, admitted, limit)),
-            self.meaning.cosines(view, filters, heads, query, count),
+            self.meaning.cosines(view, filters, heads, query, count, call),
         )
         scores = ranking.fused(ranking.by_words(matches), cosines, count)
         scores = ranking.with_neighbours(scores, count)

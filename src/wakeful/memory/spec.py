@@ -109,6 +109,10 @@ class MemorySpec(Spec):
     stale: Literal["hold", "ignore"] = "hold"
     max_holds: Count = 3
 
+    def holds_after(self, holds: int) -> bool:
+        """Whether a run that has been held this often is held again."""
+        return self.max_holds is None or holds < self.max_holds
+
     @model_validator(mode="after")
     def _scopes_are_in_reach(self) -> Self:
         if self.extract and not self.write:

@@ -112,7 +112,7 @@ class Recall(BuiltIn, External):
             for name in sorted(set(names) - {each.fact.scope for each in found}):
                 absent.append(Sighting(name, 0, lookup=call.effect.arguments_at))
         else:
-            found = await self._search.find(view, query, limit, kind=kind)
+            found = await self._search.find(view, query, limit, kind=kind, call=call)
         found = await view.with_rivals(found)
         return recalled([self._form(each.fact) for each in found], found, absent)
 

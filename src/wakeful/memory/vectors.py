@@ -4,6 +4,7 @@ A scope's facts are embedded in order, so its latest vector says how far the wor
 """
 
 import asyncio
+import functools
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -13,11 +14,14 @@ import numpy as np
 from sqlalchemy import Connection, Executable, LargeBinary, bindparam, func, literal, select
 from sqlalchemy.dialects import postgresql, sqlite
 
+from wakeful.engine.actions import Call
 from wakeful.errors import WakefulError
 from wakeful.ledger.events import Position, unseal
 from wakeful.ledger.schema import Number, events, fact_vectors, fact_words
 from wakeful.ledger.store import Ledger
+from wakeful.memory.billing import Billing
 from wakeful.memory.embedders import Embedder, Matrix, open_embedder
+from wakeful.memory.embedding_choice import is_at_provider
 from wakeful.memory.events import Statement
 from wakeful.memory.reading import Filter, View, remembered
 from wakeful.memory.sketches import InPgvector, InProcess, sketch_of
@@ -30,8 +34,9 @@ _stream, _seq = fact_vectors.c.stream, fact_vectors.c.seq
 
 
 class Vectors:
-    def __init__(self, ledger: Ledger, embedder: Embedder) -> None:
+    def __init__(self, ledger: Ledger, embedder: Embedder, billing: Billing | None) -> None:
         self._ledger, self._database, self._embedder = ledger, ledger.database, embedder
+        self._billing = billing
         self._model = int.from_bytes(embedder.identity[:8]) >> 1
         self._ours = fact_vectors.c.model == self._model
         # By scope, the event up to which every fact has its vector.
@@ -42,7 +47,8 @@ class Vectors:
 
     @classmethod
     async def open(cls, ledger: Ledger, model: str, project: Path) -> Self:
-        return cls(ledger, await open_embedder(model, project))
+        billing = await Billing.open(ledger, model) if is_at_provider(model) else None
+        return cls(ledger, await open_embedder(model, project), billing)
 
     async def close(self) -> None:
         await self._embedder.close()
@@ -69,14 +75,14 @@ class Vectors:
 
         return await self._database.read(lambda c: sum(count(c, stream) for stream in heads))
 
-    async def advance(self, stream: int, head: int) -> int:
+    async def advance(self, stream: int, head: int, call: Call | None = None) -> int:
         """Embed the scope's next facts up to the event `head`, and return how many they were."""
         async with self._turns[stream]:
             if self.lag(stream, head) <= 0:
                 return 0
             after, texts = await self._database.read(lambda c: self._next(c, stream, head))
             if texts:
-                points = await self._embed(list(texts.values()), query=False)
+                points = await self._embed(list(texts.values()), call, query=False)
                 # pgvector's index is quick to make only while there is nothing in it.
                 await self._sketches_like(points[0])
                 made = dict(zip(texts, points, strict=True))
@@ -127,18 +133,19 @@ class Vectors:
         connection.execute(insert.on_conflict_do_nothing(), rows)
         return True
 
-    async def _embed(self, texts: Sequence[str], *, query: bool) -> Matrix:
+    async def _embed(self, texts: Sequence[str], call: Call | None, *, query: bool) -> Matrix:
         # No tokenizer or provider takes a lone surrogate.
         texts = [text.strip()[:LONGEST_TEXT].encode(errors="replace").decode() for text in texts]
-        points = await self._embedder.embed(texts, query=query)
+        send = functools.partial(self._embedder.embed, texts, query=query)
+        points = (await (self._billing.pay(send, texts, call) if self._billing else send())).matrix
         if points.ndim != 2 or len(points) != len(texts) or not np.isfinite(points).all():
             raise WakefulError("it did not give one vector for each text")
         return _unit(points)
 
     # Comparing.
 
-    async def point_of(self, query: str) -> Matrix:
-        point: Matrix = (await self._embed([query], query=True))[0]
+    async def point_of(self, query: str, call: Call | None = None) -> Matrix:
+        point: Matrix = (await self._embed([query], call, query=True))[0]
         return point
 
     async def cosines(

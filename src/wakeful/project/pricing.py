@@ -7,6 +7,7 @@ from datetime import datetime
 from wakeful.agents.definition import Agent
 from wakeful.clock import SystemClock, to_datetime
 from wakeful.errors import Problem
+from wakeful.memory.embedding_choice import is_at_provider
 from wakeful.models.prices import FREE, Price, listed_price
 from wakeful.project.origin import Origin
 from wakeful.project.settings import Settings
@@ -48,6 +49,8 @@ def check_prices(
 
     def faults(key: str, covered: list[str], asker: str | None) -> Iterator[str]:
         users = {model: name for name in reversed(covered) for model in models_of(agents[name])}
+        if isinstance(embeds := settings.memory.embeddings, str) and is_at_provider(embeds):
+            users[embeds] = "memory.embeddings"
         for model, name in users.items():
             if not is_priced(model):
                 whose = "" if name == asker else f' (used by "{name}")'

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 from datetime import datetime, timedelta
-from typing import get_args
+from typing import NamedTuple, get_args
 
 from wakeful.durations import parse_duration, parse_time
 from wakeful.errors import InvalidInput
 from wakeful.ledger.transaction import Transaction
-from wakeful.memory.events import TRUSTS, Record
+from wakeful.memory.events import TRUSTS, Record, Statement
 from wakeful.memory.scope import Scope, statement_of
 from wakeful.memory.spec import SESSION_SCOPE, FactKind, check_scope
 from wakeful.names import check_label, unknown
@@ -15,6 +15,12 @@ from wakeful.runtime.commands import plain
 from wakeful.runtime.lookup import session_name
 
 Time = str | datetime | None
+
+
+class Draft(NamedTuple):
+    said: Statement
+    # The part of a decision that makes its record.
+    record: Callable[[Transaction, Scope], Record]
 
 
 def drafted(
@@ -27,9 +33,7 @@ def drafted(
     expires: str | timedelta | None,
     trust: str | None,
     user: str | None,
-    needs: tuple[str, ...] = (),
-) -> Callable[[Transaction, Scope, int | None], int]:
-    """Check a person's fact now, and return the part of a decision that writes it."""
+) -> Draft:
     said, checked_kind = statement_of(text, key, plain("value", value)), check_kind(kind)
     start, end = time_of(valid_from), time_of(valid_until)
     life = None if expires is None else parse_duration(expires)
@@ -37,8 +41,8 @@ def drafted(
     if trust is not None and given is None:
         raise InvalidInput(unknown("trust", str(trust), TRUSTS))
 
-    def write(tx: Transaction, scope: Scope, basis: int | None) -> int:
-        record = Record(
+    def record(tx: Transaction, scope: Scope) -> Record:
+        return Record(
             user or tx.actor,
             tx.now,
             given or ("operator" if user is None else scope.trust_of(user, "user")),
@@ -46,15 +50,12 @@ def drafted(
             checked_kind,
             user=user,
             tainted=given == "untrusted",
-            needs=needs,
             valid_from=start,
             valid_until=end,
             expires_at=None if life is None else tx.now + life,
-            basis=basis,
         )
-        return scope.remember(said, record)
 
-    return write
+    return Draft(said, record)
 
 
 def stream_name(scope: str) -> str:

@@ -2,36 +2,32 @@
 
 import asyncio
 import functools
-from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections import ChainMap
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
 
 from sqlalchemy import literal_column, select
 
-from wakeful.clock import iso
-from wakeful.durations import SECOND, parse_time
 from wakeful.engine.control import SEE_CONTROL
-from wakeful.errors import InvalidInput, Problem, ProjectError
-from wakeful.ledger.events import Position
+from wakeful.errors import ProjectError
 from wakeful.ledger.progress import Progress
 from wakeful.ledger.schema import facts
 from wakeful.ledger.store import Ledger
 from wakeful.ledger.transaction import Need, NeedKey, NeedStream, Transaction, for_each
-from wakeful.memory.events import MEMORY, record_key, statement_key
-from wakeful.memory.fact_files import Entry, Fault, read_facts
+from wakeful.memory.events import MEMORY, Place, Record
+from wakeful.memory.fact_files import Fault
 from wakeful.memory.keys import needs_of
 from wakeful.memory.reading import View
-from wakeful.memory.scope import MOST_SCHEDULED, Scope, statement_of
-from wakeful.names import check_label
-from wakeful.runtime.commands import actor_for, plain
-from wakeful.runtime.drafting import drafted, stream_name
+from wakeful.memory.scope import Scope
+from wakeful.runtime.commands import actor_for
+from wakeful.runtime.drafting import stream_name
+from wakeful.runtime.import_rows import Row, problems_of, read_rows
+from wakeful.runtime.lookup import agent_names
 from wakeful.runtime.parts import Parts
 from wakeful.runtime.trail import pages
 
 FACTS_AT_A_TIME = 500
-MOST_FAULTS = 100
 # Someone or some rule has decided on these, which importing them again must not undo.
 _TAKEN_AWAY = ("retracted", "rejected", "quarantined", "evicted")
 # Spelt out, so that SQLite uses the index of erased facts.
@@ -45,17 +41,6 @@ class Imported:
     """Facts that their scope had already."""
 
 
-class _Draft(NamedTuple):
-    line: int
-    scope: str
-    key: str | None
-    statement: bytes
-    begins: int
-    write: Callable[[Transaction, Scope, int | None], int]
-    # Whether a later line takes its place.
-    replaced: bool = False
-
-
 async def import_file(
     parts: Parts,
     path: Path,
@@ -63,163 +48,111 @@ async def import_file(
     format: str | None,
     user: str | None,
     progress: Progress,
+    *,
+    ignore_erasures: bool,
 ) -> Imported:
-    ledger, actor, scope = parts.ledger, actor_for(user), scope and stream_name(scope)
-    drafts = await asyncio.to_thread(_check, path, format, scope, user, ledger.clock.now())
-    if faults := await _maybe_erased(ledger, path, drafts):
-        raise ProjectError(_problems(str(path), faults))
-    view = View(ledger, sorted({draft.scope for draft in drafts}), None)
-    before, added = await view.heads(), 0
-    for number, batch in enumerate(pages(drafts, FACTS_AT_A_TIME)):
-        progress("writing", number * FACTS_AT_A_TIME, len(drafts))
-        scopes = {draft.scope: ledger.id_of(MEMORY, draft.scope) for draft in batch}
-        keys = [NeedKey(scopes[draft.scope], draft.statement) for draft in batch]
-        keys += [need for d in batch if d.key for need in needs_of(scopes[d.scope], d.key)]
-        needs: list[Need] = [*(NeedStream(MEMORY, name) for name in scopes), SEE_CONTROL, *keys]
-        added += await ledger.write(functools.partial(_write, batch, before), *needs, actor=actor)
-    progress("writing", len(drafts), len(drafts))
+    ledger, actor, names = parts.ledger, actor_for(user), await agent_names(parts.ledger)
+    scope, now = scope and names.stored_scope(stream_name(scope)), ledger.clock.now()
+    rows = await asyncio.to_thread(read_rows, path, format, scope, user, now, names)
+    if not ignore_erasures and (faults := await _maybe_erased(ledger, rows)):
+        raise ProjectError(problems_of(str(path), faults))
+    view = View(ledger, sorted({row.scope for row in rows}), None)
+    before, added, placed = await view.heads(), 0, dict[str, Place]()
+    for number, batch in enumerate(pages(rows, FACTS_AT_A_TIME)):
+        progress("writing", number * FACTS_AT_A_TIME, len(rows))
+        scopes = {row.scope: ledger.id_of(MEMORY, row.scope) for row in batch}
+        needs: list[Need] = [*(NeedStream(MEMORY, name) for name in scopes), SEE_CONTROL]
+        for row in batch:
+            needs.append(NeedKey(scopes[row.scope], row.statement))
+            needs += needs_of(scopes[row.scope], row.said.key) if row.said.key else ()
+        decide = functools.partial(_write, batch, before, placed)
+        count, places = await ledger.write(decide, *needs, actor=actor)
+        added += count
+        placed.update(places)
+    progress("writing", len(rows), len(rows))
     if heads := await view.heads():
         await parts.search.meaning.embed(heads, functools.partial(progress, "embedding"))
-    return Imported(added, len(drafts) - added)
+    return Imported(added, len(rows) - added)
 
 
-async def _maybe_erased(ledger: Ledger, path: Path, drafts: Sequence[_Draft]) -> list[Fault]:
-    """Nothing is kept by which an erased fact could be known, so the file's age has to tell."""
-    saved, faults = (await asyncio.to_thread(path.stat)).st_mtime * SECOND, list[Fault]()
-    erasures = await _last_erasures(ledger, {draft.scope for draft in drafts})
-    for page in pages([d for d in drafts if erasures.get(d.scope, 0) > saved], FACTS_AT_A_TIME):
-        for draft in await ledger.write(functools.partial(_unknown, page), actor=""):
+async def _maybe_erased(ledger: Ledger, rows: Sequence[Row]) -> list[Fault]:
+    """Nothing is kept by which an erased fact could be known, so any new one may be it."""
+    erased, faults = await _with_erasures(ledger, {row.scope for row in rows}), list[Fault]()
+    for page in pages([row for row in rows if row.scope in erased], FACTS_AT_A_TIME):
+        for row in await ledger.write(functools.partial(_unknown, page), actor=""):
             message = (
-                f'this may have been erased: "{draft.scope}" lacks it, and the file is older than '
-                f"an erasure there at {iso(erasures[draft.scope])}; remove what must stay erased, "
-                "and save the file again"
+                f'this may have been erased: "{row.scope}" lacks it, and has had an erasure; '
+                "remove what must stay erased, and import with --ignore-erasures"
             )
-            faults.append(Fault(draft.line, message))
-    return faults
+            faults.append(Fault(row.line, message))
+    return sorted(faults)
 
 
-async def _last_erasures(ledger: Ledger, scopes: Collection[str]) -> dict[str, int]:
-    """The time of the latest, for each of these scopes that has had a fact erased."""
-    names, erased = {ledger.id_of(MEMORY, name): name for name in scopes}, list[Position]()
+async def _with_erasures(ledger: Ledger, scopes: Collection[str]) -> set[str]:
+    names, found = {ledger.id_of(MEMORY, name): name for name in scopes}, set[str]()
     for page in pages(list(names)):
-        query = select(facts.c.stream, facts.c.seq).where(facts.c.stream.in_(page))
-        rows = await ledger.database.fetch(query.where(_ERASED))
-        erased += ((row.stream, row.seq) for row in rows)
-
-    def look(tx: Transaction) -> dict[str, int]:
-        times: dict[str, int] = {}
-
-        def add(fact: Position) -> None:
-            scope = tx.observe(MEMORY, names[fact[0]])
-            at = scope.event(scope.find(record_key(fact[1])) or fact[1]).at
-            times[scope.name] = max(at, times.get(scope.name, 0))
-
-        for_each(erased, add)
-        return times
-
-    return await ledger.write(look, actor="") if erased else {}
+        query = select(facts.c.stream).where(facts.c.stream.in_(page), _ERASED).distinct()
+        found.update(names[row.stream] for row in await ledger.database.fetch(query))
+    return found
 
 
-def _unknown(drafts: Sequence[_Draft], tx: Transaction) -> list[_Draft]:
+def _unknown(rows: Sequence[Row], tx: Transaction) -> list[Row]:
     unknown = []
 
-    def look(draft: _Draft) -> None:
-        if tx.observe(MEMORY, draft.scope).find(draft.statement) is None:
-            unknown.append(draft)
+    def look(row: Row) -> None:
+        if tx.observe(MEMORY, row.scope).find(row.statement) is None:
+            unknown.append(row)
 
-    for_each(drafts, look)
+    for_each(rows, look)
     return unknown
 
 
-def _write(batch: Sequence[_Draft], before: dict[int, int], tx: Transaction) -> int:
-    scopes = {name: Scope(tx, name) for name in dict.fromkeys(draft.scope for draft in batch)}
-    added = []
+def _write(
+    batch: Sequence[Row], before: Mapping[int, int], earlier: dict[str, Place], tx: Transaction
+) -> tuple[int, dict[str, Place]]:
+    """Return how many facts are new, and where those with an `id` are."""
+    scopes = {name: Scope(tx, name) for name in dict.fromkeys(row.scope for row in batch)}
+    added, places = list[int](), dict[str, Place]()
 
-    def write(draft: _Draft) -> None:
-        scope = scopes[draft.scope]
-        twin = scope.stream.find(draft.statement)
-        earlier = twin is not None and twin <= before.get(scope.stream.id, 0)
-        if earlier and (draft.replaced or scope.record(twin or 0).status in _TAKEN_AWAY):
-            return
-        first_new = scope.stream.next_seq
-        added.append(draft.write(tx, scope, None) >= first_new)
+    def write(row: Row) -> None:
+        scope = scopes[row.scope]
+        fact, first_new = scope.stream.find(row.statement), scope.stream.next_seq
+        known = fact is not None and fact <= before.get(scope.stream.id, 0)
+        if not (fact and known and _stays(row, scope.record(fact), tx.now)):
+            fact = _add(tx, scope, row, ChainMap(places, earlier))
+        if fact is not None and fact >= first_new:
+            added.append(fact)
+        if fact is not None and row.id is not None:
+            places[row.id] = (scope.name, fact)
 
     for_each(batch, write)
-    return sum(added)
+    return len(added), places
 
 
-def _check(
-    path: Path, format: str | None, scope: str | None, user: str | None, now: int
-) -> list[_Draft]:
-    drafts, faults, scheduled = [], [], Counter[str]()
-    for entry in read_facts(path, format):
-        if isinstance(entry, Fault):
-            faults.append(entry)
-            continue
-        try:
-            drafts.append(draft := _draft(entry, scope, user))
-            scheduled[draft.scope] += draft.begins > now
-            if draft.begins > now and scheduled[draft.scope] == MOST_SCHEDULED + 1:
-                raise InvalidInput(f"a scope may have {MOST_SCHEDULED:,} facts yet to be valid")
-        except InvalidInput as error:
-            faults.append(Fault(entry.line, str(error)))
-    if faults:
-        raise ProjectError(_problems(str(path), faults))
-    if not drafts:
-        raise ProjectError([Problem(str(path), None, "there are no facts in this file")])
-    last = {(d.scope, d.key or d.statement): d for d in drafts}
-    return [d._replace(replaced=last[d.scope, d.key or d.statement] is not d) for d in drafts]
+def _stays(row: Row, known: Record, now: int) -> bool:
+    """Whether writing a known fact again would undo a decision, or make one, as in a dispute."""
+    if row.replaced or row.sides or row.shared_from or row.quarantined:
+        return True
+    has_expired = row.expires_at is not None and row.expires_at <= now
+    return has_expired or bool(known.disputed_with) or known.status in _TAKEN_AWAY
 
 
-def _draft(entry: Entry, scope: str | None, user: str | None) -> _Draft:
-    fields: dict[str, Any] = {"scope": scope, "user": user, "kind": "semantic", **entry.fields}
-    for name, given in entry.fields.items():
-        if name not in ("value", "needs") and not isinstance(given, str):
-            raise InvalidInput(f'"{name}" must be text; put it in quotes')
-    if not {"text", "value"} & set(fields):
-        raise InvalidInput('this fact has no "text"')
-    if fields["scope"] is None:
-        raise InvalidInput("this fact has no scope; give it one, or import with --scope")
-    home = stream_name(fields["scope"])
-    if scope is not None and home != scope:
-        raise InvalidInput(f'this fact is for "{home}", but the import is into "{scope}"')
-    text, key, value = fields.get("text", ""), fields.get("key"), fields.get("value")
-    start, end, trust = fields.get("valid_from"), fields.get("valid_until"), fields.get("trust")
-    author = fields["user"] and check_label("user", fields["user"])
-    kind, trust = fields["kind"].strip().lower(), trust and trust.strip().lower()
-    expires, needs = fields.get("expires"), _needs(fields.get("needs", []))
-    write = drafted(text, key, value, kind, start, end, expires, trust, author, needs)
-    begins = parse_time(start) if start else 0
-    if end and parse_time(end) <= begins:
-        raise InvalidInput("a fact's valid time must end after it begins")
-    said = statement_of(text, key, plain("value", value))
-    return _Draft(entry.line, home, key, statement_key(said, needs), begins, write)
-
-
-def _needs(given: object) -> tuple[str, ...]:
-    listed = [each.strip() for each in given.split(",")] if isinstance(given, str) else given
-    if not isinstance(listed, list) or not all(isinstance(each, str) for each in listed):
-        raise InvalidInput('"needs" must be a list, such as ["team/ops", "@ann"]')
-    return tuple(sorted(set(map(_need, listed))))
-
-
-def _need(written: str) -> str:
-    if written.startswith("@"):
-        return f"@{check_label('user', written[1:])}"
-    return stream_name(written)
-
-
-def _problems(file: str, faults: list[Fault]) -> list[Problem]:
-    """A fault that is on many lines is told once, with the first few of them."""
-    lines: dict[str, list[int]] = {}
-    for line, message in faults:
-        lines.setdefault(message, []).append(line)
-    problems = []
-    for message, (first, *others) in list(lines.items())[:MOST_FAULTS]:
-        if others:
-            more = f" and {len(others) - 10:,} more" if len(others) > 10 else ""
-            message += f" (also on line {', '.join(map(str, others[:10]))}{more})"
-        problems.append(Problem(file, first, message))
-    if len(lines) > MOST_FAULTS:
-        problems.append(Problem(file, None, f"and {len(lines) - MOST_FAULTS:,} more faults"))
-    return problems
+def _add(tx: Transaction, scope: Scope, row: Row, placed: Mapping[str, Place]) -> int | None:
+    """None for the copy of a fact that does not stand."""
+    others = scope.records(placed[side][1] for side in row.sides if side in placed)
+    sides = [other for other, record in others.items() if record.holds(tx.now)]
+    if row.shared_from is None:
+        fact = scope.remember(row.said, row.record(tx, scope), beside=sides)
+    else:
+        name, original = placed.get(row.shared_from, ("", 0))
+        if not original or not (source := Scope(tx, name)).record(original).holds(tx.now):
+            return None
+        fact = source.share(original, scope, beside=sides)
+        if row.quarantined and scope.record(fact).status == "live":
+            scope.quarantine(fact, None)
+    # The sides that have one key are in dispute by now. A model had flagged the others.
+    for other in sides:
+        one, two = scope.record(fact), scope.record(other)
+        if one.status == two.status == "live" and other not in (fact, *one.disputed_with):
+            scope.contest(other, fact, "they were imported as disputed")
+    return fact

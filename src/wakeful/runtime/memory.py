@@ -1,14 +1,17 @@
 """`runtime.memory`: the operator's own way in, which no agent's scope list binds."""
 
+import dataclasses
 from collections.abc import AsyncIterator, Callable
 from datetime import timedelta
 from pathlib import Path
-from typing import TypeVar
 
+from msgspec.structs import replace
 from sqlalchemy import func, tuple_
 
 from wakeful.agents.definition import Agent
 from wakeful.engine.control import CONTROL, FLEET, SEE_CONTROL
+from wakeful.engine.names import Names
+from wakeful.engine.sessions import default_key
 from wakeful.errors import Conflict, InvalidInput, NotFound
 from wakeful.ledger.ids import parse_id
 from wakeful.ledger.progress import Progress
@@ -25,10 +28,8 @@ from wakeful.runtime import importing
 from wakeful.runtime.commands import actor_for, plain
 from wakeful.runtime.drafting import Time, check_kind, drafted, stream_name, time_of
 from wakeful.runtime.importing import Imported
-from wakeful.runtime.lookup import session_name
+from wakeful.runtime.lookup import agent_names, session_name
 from wakeful.runtime.parts import Parts
-
-T = TypeVar("T")
 
 
 class MemoryView:
@@ -41,11 +42,11 @@ class MemoryView:
         self, key: str, *, scope: str, as_of: Time = None, valid_at: Time = None
     ) -> Fact | None:
         """The live fact with this key. If it is disputed, the most trusted side."""
-        found = await self._view(scope).get(
+        found = await (await self._view(scope)).get(
             check_label("key", key), time_of(as_of), time_of(valid_at)
         )
         # At a past time, a fact about that period comes before one that only has no start.
-        return min(found, key=lambda f: f.fact.status != "expired").fact if found else None
+        return min(await self._facts(found), key=lambda f: f.status != "expired", default=None)
 
     async def search(
         self,
@@ -58,63 +59,90 @@ class MemoryView:
         valid_at: Time = None,
     ) -> list[Fact]:
         """Live facts, best match first. With an empty query, the latest ones."""
-        times = {"as_of": time_of(as_of), "valid_at": time_of(valid_at)}
+        then, valid = time_of(as_of), time_of(valid_at)
         find, kind = self._parts.search.find, kind and check_kind(kind)
-        return _facts(await find(self._view(scope), query, limit, kind=kind, **times))
+        return await self._facts(
+            await find(await self._view(scope), query, limit, kind=kind, as_of=then, valid_at=valid)
+        )
 
     async def fact(self, id: str) -> Fact:
         """One fact by its id, whatever became of it."""
-        return (await self._find(id)).fact
+        return (await self._facts([await self._find(id)]))[0]
 
     async def history(self, key: str, *, scope: str, limit: int = 1000) -> list[Fact]:
         """The versions of a key, oldest first, whatever became of them."""
-        return _facts(await self._view(scope).history(check_label("key", key), limit))
+        view = await self._view(scope)
+        return await self._facts(await view.history(check_label("key", key), limit))
 
     async def conflicts(self, *, scope: str | None = None, limit: int = 100) -> list[list[Fact]]:
         """The disputes, each with all its sides."""
-        view, groups, listed = self._view(scope), [], set[str]()
+        view, groups, listed = await self._view(scope), [], set[str]()
         for each in await view.latest(facts.c.status == "disputed", view.current(), limit=limit):
             if each.fact.id not in listed:
                 sides = sorted(await view.with_rivals([each]), key=lambda side: side.position)
                 listed.update(side.fact.id for side in sides)
-                groups.append(_facts(sides))
+                groups.append(await self._facts(sides))
         return groups[::-1]
 
-    async def export(self, *, scope: str | None = None) -> AsyncIterator[Fact]:
-        """The facts that stand or are yet to be valid, scope by scope and oldest first."""
-        view, now, after = self._view(scope), self._parts.clock.now(), (0, 0)
+    async def export(
+        self, *, scope: str | None = None, quarantined: bool = False
+    ) -> AsyncIterator[Fact]:
+        """The facts that stand or are yet to be valid, scope by scope and oldest first.
+
+        Args:
+            quarantined: Include those that wait in quarantine.
+        """
+        statuses = ["live", "disputed", "scheduled", *(["quarantined"] if quarantined else [])]
+        view, now, after = await self._view(scope), self._parts.clock.now(), (0, 0)
         query = view.select(
-            facts.c.status.in_(("live", "disputed", "scheduled")),
+            facts.c.status.in_(statuses),
             func.coalesce(facts.c.expires_at, now + 1) > now,
         )
         query = query.order_by(facts.c.stream, facts.c.seq).limit(MOST_RESULTS)
         while page := await view.fetch(query.where(tuple_(facts.c.stream, facts.c.seq) > after)):
-            for found in page:
-                yield found.fact
+            for fact in await self._facts(page):
+                yield fact
             after = page[-1].position
 
-    def _view(self, scope: str | None) -> View:
-        return View(self._ledger, None if scope is None else [stream_name(scope)], self._reader)
+    async def _facts(self, found: list[Found]) -> list[Fact]:
+        names = await agent_names(self._ledger)
+        return [_as_named_now(each.fact, names) for each in found]
+
+    async def _stream(self, scope: str) -> str:
+        return (await agent_names(self._ledger)).stored_scope(stream_name(scope))
+
+    async def _view(self, scope: str | None) -> View:
+        stored, reader = (await agent_names(self._ledger)).stored_scope, self._reader
+        if reader is not None:
+            reader = Reader(tuple(map(stored, reader.scopes)), reader.user)
+        return View(self._ledger, None if scope is None else [stored(stream_name(scope))], reader)
 
     async def _find(self, id: str) -> Found:
         """A fact that the reader may not see is as unknown as one that does not exist."""
         position = parse_id("fact", check_label("fact", id))
-        if position is None or not (found := await self._view(None).at([position])):
+        if position is None or not (found := await (await self._view(None)).at([position])):
             raise NotFound(f"unknown fact {id[:80]!r}; `wakeful memory search` lists them")
         return found[0]
 
 
 class Memory(MemoryView):
     async def seen_by(
-        self, agent: str, *, user: str | None = None, session: str = "main"
+        self, agent: str, *, user: str | None = None, session: str | None = None
     ) -> MemoryView:
-        """Memory as one of an agent's runs would see it, under its lists as they are now."""
+        """Memory as one of an agent's runs would see it, under its lists as they are now.
+
+        Args:
+            session: By default the one that a message would go to: `@USER`, or else `main`.
+        """
         user = None if user is None else check_label("user", user)
         control = await self._ledger.head(CONTROL, FLEET)
         place = (control.id, control.state.require(agent).definition)
         definition = Agent.model_validate((await self._ledger.events_at([place]))[place].read())
-        listed = (access.resolve(s, agent, user) for s in (*definition.memory.read, SESSION_SCOPE))
-        name = session_name(f"{agent}/{session}")
+        listed = (
+            access.resolve(s, definition.name, user)
+            for s in (*definition.memory.read, SESSION_SCOPE)
+        )
+        name = session_name(f"{agent}/{default_key(user) if session is None else session}")
         scopes = tuple(access.stream_name(scope, name) for scope in dict.fromkeys(listed) if scope)
         return MemoryView(self._parts, Reader(scopes, user))
 
@@ -138,15 +166,21 @@ class Memory(MemoryView):
         Args:
             trust: By default `operator`; with a user, `owner` or `member` by the scope's rules.
             based_on: The version that was read. If that has been replaced, the two are disputed.
+                A new version of a fact that is for certain users has the same `needs`.
         """
-        name = stream_name(scope)
-        write = drafted(text, key, value, kind, valid_from, valid_until, expires, trust, user)
+        name = await self._stream(scope)
+        draft = drafted(text, key, value, kind, valid_from, valid_until, expires, trust, user)
         basis = None if based_on is None else await self._find(based_on)
         if basis is not None and (not key or (basis.fact.scope, basis.fact.key) != (name, key)):
             raise InvalidInput(f"{based_on} is not a version of this key in this scope")
 
         def decide(tx: Transaction, opened: Scope) -> Fact:
-            return opened.fact(write(tx, opened, basis.position[1] if basis else None))
+            record = draft.record(tx, opened)
+            if basis is not None:
+                record = replace(record, basis=basis.position[1])
+                if audience := basis.record.audience:
+                    record = replace(record, needs=basis.record.needs, audience=audience)
+            return opened.fact(opened.remember(draft.said, record))
 
         return await self._decide(name, decide, user)
 
@@ -157,11 +191,19 @@ class Memory(MemoryView):
         scope: str | None = None,
         format: str | None = None,
         user: str | None = None,
+        ignore_erasures: bool = False,
         progress: Progress | None = None,
     ) -> Imported:
-        """Add a file's facts. For faults it raises `ProjectError`, and adds none."""
+        """Add a file's facts. For faults it raises `ProjectError`, and adds none.
+
+        Args:
+            ignore_erasures: Add facts to a scope that has had an erasure, though they may be what
+                was erased.
+        """
         tell = progress or (lambda stage, done, total: None)
-        return await importing.import_file(self._parts, Path(file), scope, format, user, tell)
+        return await importing.import_file(
+            self._parts, Path(file), scope, format, user, tell, ignore_erasures=ignore_erasures
+        )
 
     async def retract(self, id: str, *, reason: str | None = None, user: str | None = None) -> Fact:
         """Withdraw a fact, and its shared copies. It stays in the history."""
@@ -180,7 +222,8 @@ class Memory(MemoryView):
     async def quarantined(self, *, scope: str | None = None, limit: int = 100) -> list[Fact]:
         """The facts that wait for a person to release or retract them."""
         waiting = facts.c.status == "quarantined"
-        return _facts(await self._view(scope).latest(waiting, limit=limit))[::-1]
+        found = await (await self._view(scope)).latest(waiting, limit=limit)
+        return await self._facts(found[::-1])
 
     async def release(self, id: str, *, user: str | None = None) -> Fact:
         """Vouch for a quarantined fact. It goes live, without its taint."""
@@ -197,7 +240,7 @@ class Memory(MemoryView):
 
     async def share(self, id: str, *, to: str, user: str | None = None) -> Fact:
         """Copy a fact to another scope, and return the copy. It goes when the original does."""
-        found, name = await self._find(id), stream_name(to)
+        found, name = await self._find(id), await self._stream(to)
 
         def decide(tx: Transaction, source: Scope) -> Fact:
             return (target := Scope(tx, name)).fact(source.share(found.position[1], target))
@@ -206,7 +249,7 @@ class Memory(MemoryView):
 
     async def unshare(self, id: str, *, scope: str, user: str | None = None) -> Fact:
         """Take the copy of a fact out of a scope."""
-        name = stream_name(scope)
+        name = await self._stream(scope)
         return await self._change(id, ("live",), lambda s, f: s.unshare(f, name), user)
 
     async def _change(
@@ -227,11 +270,15 @@ class Memory(MemoryView):
         return await self._decide(found.fact.scope, decide, user)
 
     async def _decide(
-        self, name: str, decide: Callable[[Transaction, Scope], T], user: str | None
-    ) -> T:
+        self, name: str, decide: Callable[[Transaction, Scope], Fact], user: str | None
+    ) -> Fact:
         needs, actor = (NeedStream(MEMORY, name), SEE_CONTROL), actor_for(user)
-        return await self._ledger.write(lambda tx: decide(tx, Scope(tx, name)), *needs, actor=actor)
+        fact = await self._ledger.write(lambda tx: decide(tx, Scope(tx, name)), *needs, actor=actor)
+        return _as_named_now(fact, await agent_names(self._ledger))
 
 
-def _facts(found: list[Found]) -> list[Fact]:
-    return [each.fact for each in found]
+def _as_named_now(fact: Fact, names: Names) -> Fact:
+    if not names.renamed:
+        return fact
+    needs = tuple(map(names.current_scope, fact.needs))
+    return dataclasses.replace(fact, scope=names.current_scope(fact.scope), needs=needs)

@@ -14,6 +14,7 @@ from wakeful.ledger.schema import usage
 from wakeful.ledger.store import Ledger
 from wakeful.models.prices import MILLION
 from wakeful.names import unknown
+from wakeful.runtime.lookup import agent_names
 
 GROUPS = ("agent", "model", "day")
 
@@ -50,10 +51,11 @@ async def report(ledger: Ledger, by: str | Sequence[str], since: Since | None) -
     first = 0 if since is None else parse_since(since, ledger.clock.now()) // DAY
     query = select(*groups, *sums).where(usage.c.fleet == ledger.fleet, usage.c.day >= first)
     rows = await ledger.database.fetch(query.group_by(*groups))
+    current = (await agent_names(ledger)).current
     # Sorted here, because the two databases collate differently.
     return [
         Usage(
-            row.agent if "agent" in names else None,
+            current(row.agent) if "agent" in names else None,
             row.model if "model" in names else None,
             to_datetime(row.day * DAY).date().isoformat() if "day" in names else None,
             *(int(row.steps), int(row.input), int(row.output)),

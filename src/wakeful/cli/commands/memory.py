@@ -1,7 +1,7 @@
 """Add, find, review and forget facts."""
 
-import math
-from datetime import UTC, datetime
+import functools
+from collections.abc import Collection
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
@@ -11,7 +11,6 @@ from wakeful.cli.commands import importing, recourse, reviewing
 from wakeful.cli.facts import AnyScope, AsAgent, AsUser, Scope, seen_by, show_fact, show_facts
 from wakeful.cli.invocation import Invocation
 from wakeful.cli.reading import json_of, text_of
-from wakeful.cli.wording import counted
 from wakeful.errors import InvalidInput, NotFound
 from wakeful.names import quoted
 
@@ -151,24 +150,33 @@ async def export(
     cli: Invocation, scope: AnyScope = None, agent: AsAgent = None, user: AsUser = None
 ) -> None:
     """Print the current facts as JSON Lines, for `memory import`."""
-    disputed = 0
     async with cli.runtime() as runtime:
         view = await seen_by(runtime, agent, user)
-        async for fact in view.export(scope=scope):
-            cli.terminal.json(_importable(fact))
-            disputed += fact.status == "disputed"
-    if disputed:
-        lost = "an import would not show that; settle what `wakeful memory conflicts` lists first"
-        cli.warn([f"this export has {counted(disputed, 'disputed fact')}, and {lost}"])
+        # A copy may come after its original, and the facts may not fit in memory together.
+        facts = functools.partial(view.export, scope=scope, quarantined=True)
+        originals = {fact.shared_from async for fact in facts()}
+        async for fact in facts():
+            cli.terminal.json(_importable(fact, originals))
 
 
-def _importable(fact: "Fact") -> dict[str, object]:
+def _importable(fact: "Fact", originals: Collection[str | None]) -> dict[str, object]:
+    """Without the fields that an import would fill in the same way."""
     names = ("text", "key", "value", "scope", "kind", "valid_from", "valid_until", "trust", "user")
     fields = {name: getattr(fact, name) for name in names}
-    fields["needs"] = fact.needs or None
-    if fact.expires_at is not None:
-        left = (fact.expires_at - datetime.now(UTC)).total_seconds()
-        fields["expires"] = f"{max(math.ceil(left), 1)}s"
+    fields |= {
+        "needs": fact.needs or None,
+        "expires": fact.expires_at,
+        "shared_from": fact.shared_from,
+    }
+    if fact.author != (fact.user or "operator"):
+        fields["author"] = fact.author
+    # Facts that were written ahead of their valid time take over from each other in turn.
+    if fact.valid_from is not None and fact.valid_from > fact.at:
+        fields["at"] = fact.at
+    if fact.status == "quarantined":
+        fields["status"] = fact.status
+    if fact.disputed_with or fact.id in originals:
+        fields |= {"id": fact.id, "disputed_with": fact.disputed_with or None}
     return {name: value for name, value in fields.items() if value is not None}
 
 

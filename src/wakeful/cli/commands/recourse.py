@@ -147,6 +147,8 @@ def _show_rollback(screen: Screen, report: "Rollback") -> None:
 
     screen.line(f"{heading('Rolled back', 'Would roll back')} {counted(len(report.runs), 'run')}.")
     _section(screen, heading("Cancelled", "To cancel"), [*report.cancelled, *report.wakeups])
+    blocked = heading("Blocked, as they are above it", "To block, as they are above it")
+    _section(screen, blocked, report.blocked, most=None)
     for title, facts in (
         (heading("Retracted", "To retract"), report.retracted),
         (heading("Restored", "To restore"), report.restored),

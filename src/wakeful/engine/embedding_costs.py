@@ -1,0 +1,93 @@
+"""Budgets and `usage` for a provider's embeddings, which search asks for in the course of a call.
+
+A request sets nothing aside: it is checked before it is sent, and charged when it has ended.
+"""
+
+from typing import NamedTuple
+
+from wakeful.engine import charging
+from wakeful.engine.actions import Call
+from wakeful.engine.budgets import Payer, payers, pool_run
+from wakeful.engine.control import control_of
+from wakeful.engine.pools import FLEET_POOL, POOL, Charged, Embedded, day_pool, embedding_pool
+from wakeful.engine.sessions import SESSION
+from wakeful.engine.spending import Amount, Caps, Usage
+from wakeful.ledger.transaction import Transaction
+from wakeful.models.prices import Price, rates_for
+
+# What `usage` gives as the agent of embeddings that no run asked for.
+NO_AGENT = "(fleet)"
+
+
+class Embedding(NamedTuple):
+    """One request to a provider."""
+
+    model: str
+    # The price in the installed list, for a model that has none in `wakeful.yaml`.
+    listed: Price | None
+    tokens: int
+    call: Call | None
+
+    def cost(self, tx: Transaction) -> int | None:
+        price = control_of(tx).state.rules.prices.get(self.model) or self.listed
+        return None if price is None else rates_for(price, self.tokens).cost(self.tokens, 0)
+
+
+def refusal(tx: Transaction, request: Embedding) -> str | None:
+    """Why the budgets have no room for the request, if they have none."""
+    usd, asker = request.cost(tx), request.call.session if request.call else ""
+    liable = [payer for payer in _payers(tx, request.call) if _counts(payer.caps)]
+    pools = tx.open_all(POOL, [payer.pool for payer in liable if payer.pool], lock=False)
+    tallies = {pool.name: pool.state.as_of(tx.now).tally for pool in pools}
+    for payer in liable:
+        if payer.caps.most.usd and usd is None:
+            return (
+                f'it has no price, which {payer.describe("usd", asker)} needs; add it to "prices"'
+            )
+        if payer.pool is not None:
+            tally = tallies[payer.pool]
+        else:
+            run = tx.observe(SESSION, asker).state.run
+            assert run is not None
+            tally = run.tally
+        total = tally.spent.plus(tally.held).plus(Amount(tokens=request.tokens, usd=usd or 0))
+        for measure in ("tokens", "usd"):
+            if 0 < getattr(payer.caps.most, measure) < getattr(total, measure):
+                return f"{payer.describe(measure, asker)} has no room for it"
+    return None
+
+
+def charge(tx: Transaction, request: Embedding, *, answered: bool) -> None:
+    """A request that got no answer in time counts as Wakeful's own estimate of it."""
+    usd, call = request.cost(tx), request.call
+    usage = Usage(
+        input=request.tokens, usd=usd or 0, unpriced=int(usd is None), unreported=int(not answered)
+    )
+    if call and any(payer.pool is None and _counts(payer.caps) for payer in _payers(tx, call)):
+        # A session counts only its own attempts, so the run's count moves to a pool.
+        pool_run(tx, tx.open(SESSION, call.session))
+    agent = call.agent if call else NO_AGENT
+    names = [embedding_pool(agent), *(payer.pool for payer in _payers(tx, call) if payer.pool)]
+    meter, *pools = tx.open_all(POOL, names)
+    meter.append(Embedded(agent, request.model, usage))
+    changes: dict[str | None, tuple[Amount, Amount]] = {}
+    for pool in pools:
+        spent = pool.state.as_of(tx.now).tally.spent
+        pool.append(Charged(usage.amount))
+        changes[pool.name] = (spent, pool.state.tally.spent)
+    if call is not None and changes:
+        charging.notice_burn(tx, tx.open(SESSION, call.session), changes)
+
+
+def _counts(caps: Caps) -> bool:
+    return bool(caps.most.tokens or caps.most.usd)
+
+
+def _payers(tx: Transaction, call: Call | None) -> list[Payer]:
+    control, days = control_of(tx).state, list[Payer]()
+    if call is not None and (defined := control.agents.get(call.agent)) is not None:
+        session = tx.observe(SESSION, call.session)
+        if (run := session.state.run) is not None and run.id == call.input.run:
+            return list(payers(tx, control, session, run, defined.budget.run))
+        days.append(Payer(defined.budget.day, day_pool(call.agent), agent=call.agent))
+    return [payer for payer in (*days, Payer(control.rules.budget, FLEET_POOL)) if payer.caps]
