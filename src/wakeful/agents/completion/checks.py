@@ -78,14 +78,10 @@ def _xml_faults(text: str) -> Iterator[str]:
 
 
 def _schema_faults(schema: dict[str, Any], value: Any) -> Iterator[str]:
-    import jsonschema
-    from referencing import Registry
-    from referencing.exceptions import Unresolvable
+    from wakeful.engine.json_schemas import SchemaUnusable, errors_in
 
-    # An empty registry, so that no `$ref` is ever fetched.
-    validator = jsonschema.validators.validator_for(schema)(schema, registry=Registry())
     try:
-        for _, error in zip(range(MOST_FAULTS), validator.iter_errors(value), strict=False):
+        for error in errors_in(value, schema, MOST_FAULTS):
             yield f"at {error.json_path}, {error.message:.300}"
-    except (Unresolvable, RecursionError, re.error) as error:
+    except SchemaUnusable as error:
         yield f"its schema cannot be applied ({error!s:.200})"
