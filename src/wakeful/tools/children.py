@@ -43,9 +43,11 @@ class Delegate(InternalBuiltIn):
             artifacts: Files of your workspace that it needs. Those that it writes come back to you.
         """
         # Like policy, the list that counts is the current one.
-        known = call.authorities[0].delegates or control_of(tx).state.agents
-        if agent not in known:
+        control = control_of(tx).state
+        known = call.authorities[0].delegates or control.by_name
+        if not any(control.names.same(agent, each) for each in known):
             return Failed(unknown("agent", agent, known), "invalid")
+        agent = control.names.stored(agent)
         lineage = (*(call.input.parent.lineage if call.input.parent else ()), call.agent)
         if len(lineage) > DEEPEST:
             return Failed(f"children may be nested {DEEPEST} deep at most", "limit")

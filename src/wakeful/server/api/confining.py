@@ -3,10 +3,12 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
+from wakeful.engine.names import Names
 from wakeful.engine.sessions import agent_of
 from wakeful.errors import InvalidInput, NotFound
 from wakeful.memory.reading import Reader
 from wakeful.names import quoted
+from wakeful.runtime.lookup import agent_names
 from wakeful.runtime.memory import MemoryView
 from wakeful.runtime.runtime import Runtime
 from wakeful.runtime.tokens import Caller
@@ -67,7 +69,7 @@ async def confine(
     runtime: Runtime, caller: Caller, operation: Operation, arguments: dict[str, Any]
 ) -> None:
     """Refuse arguments that lead outside the limits. Another agent's things do not exist."""
-    agents = caller.agents or ()
+    agents, names = caller.agents or (), await agent_names(runtime._parts.ledger)
     match SUBJECTS.get(operation.name):
         case "agent":
             if arguments["agent"] is None and len(agents) > 1:
@@ -84,12 +86,12 @@ async def confine(
         case "trigger":
             agent = TRIGGER.agent(arguments["trigger"])
         case "read":
-            return _check_reading(caller, arguments)
+            return _check_reading(caller, arguments, names)
         case "write":
-            return await _check_writing(runtime, caller, arguments)
+            return await _check_writing(runtime, caller, arguments, names)
         case _:
             return None
-    if agent not in agents:
+    if not any(names.same(agent, each) for each in agents):
         raise NotFound(agent)
     return None
 
@@ -99,23 +101,25 @@ def memory_of(runtime: Runtime, caller: Caller) -> MemoryView:
     return MemoryView(runtime._parts, Reader(tuple(caller.read or ()), caller.user))
 
 
-def _check_reading(caller: Caller, arguments: dict[str, Any]) -> None:
+def _check_reading(caller: Caller, arguments: dict[str, Any], names: Names) -> None:
     if arguments["as_agent"] is not None:
         raise _forbidden("a limited token sees memory as itself, and not as an agent")
     if (scope := arguments.get("scope")) is not None:
-        _require_scope("read", scope, caller.read or ())
+        _require_scope("read", scope, caller.read or (), names)
 
 
-async def _check_writing(runtime: Runtime, caller: Caller, arguments: dict[str, Any]) -> None:
-    _require_scope("write", arguments["scope"], caller.write or ())
+async def _check_writing(
+    runtime: Runtime, caller: Caller, arguments: dict[str, Any], names: Names
+) -> None:
+    _require_scope("write", arguments["scope"], caller.write or (), names)
     if arguments["trust"] not in (None, "untrusted"):
         raise _forbidden("a limited token's facts have its user's trust, or are untrusted")
     if arguments["based_on"] is not None:
         await memory_of(runtime, caller).fact(arguments["based_on"])
 
 
-def _require_scope(verb: str, scope: str, allowed: Sequence[str]) -> None:
-    if scope not in allowed:
+def _require_scope(verb: str, scope: str, allowed: Sequence[str], names: Names) -> None:
+    if names.stored_scope(scope) not in map(names.stored_scope, allowed):
         raise _forbidden(f"this token may not {verb} {quoted(scope)}, only: {', '.join(allowed)}")
 
 
