@@ -56,11 +56,16 @@ def sees(caller: Caller, session: str) -> bool:
     return has_role(caller, "look") or _is_own(caller, session.partition("/")[2])
 
 
-def session_for(caller: Caller, agent: str, key: str) -> str:
-    """The key that a caller's message goes to. Whatever a sender names lies among their own."""
-    if has_role(caller, "look") or _is_own(caller, key):
+def session_for(caller: Caller, agent: str, key: str | None) -> str | None:
+    """The key that a caller's message goes to. Whatever a sender names lies among their own.
+
+    For an admin who names none, the runtime picks the session of the message's user.
+    """
+    if has_role(caller, "look"):
         return key
     own = own_key(caller.user)
+    if key is None or _is_own(caller, key):
+        return key or own
     if key.startswith(PERSONAL):
         raise Refusal(403, "forbidden", f"your sessions are {agent}/{own} and {agent}/{own}/...")
     return own if key == "main" else f"{own}/{check_label('session', key)}"

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import dataclasses
 import tempfile
-from datetime import timedelta
+from datetime import datetime, timedelta
 from pathlib import Path
 
 from wakeful.durations import MINUTE, SECOND, parse_duration
@@ -38,7 +38,7 @@ async def send(
     agent: str,
     message: object = "",
     *,
-    session: str = "main",
+    session: str | None = None,
     for_user: str | None = None,
     steer: bool = False,
     untrusted: bool = False,
@@ -48,7 +48,8 @@ async def send(
     """Queue a message. It is on disk when this answers.
 
     Args:
-        session: The session's key. Whatever a sender names lies among their own sessions.
+        session: The session's key; by default the user's own, `@USER`. Whatever a sender names
+            lies among their own sessions.
         for_user: For admins only: on whose behalf, in place of the token's user.
         steer: Join the session's open run, if it has one.
         untrusted: Nobody has vouched for the message, so it taints its run.
@@ -90,6 +91,42 @@ async def wait(
 async def retry(runtime: Runtime, caller: Caller, run: str) -> Run:
     """Go on with a failed or blocked run from the step that stopped it."""
     return await runtime.get_run((await runtime.retry(run, user=access.acting_as(caller))).run)
+
+
+async def retry_all(
+    runtime: Runtime,
+    caller: Caller,
+    agent: str,
+    *,
+    code: str | None = None,
+    since: str | datetime | timedelta | None = None,
+) -> list[Run]:
+    """Go on with all of an agent's failed or blocked runs, and list them.
+
+    Args:
+        code: Only those that stopped with this code.
+        since: Only those that were queued, or failed, at this time or later.
+    """
+    return await runtime.retry(agent=agent, code=code, since=since, user=access.acting_as(caller))
+
+
+async def signal(
+    runtime: Runtime,
+    caller: Caller,
+    session: str,
+    name: str,
+    value: object = None,
+    *,
+    run: str | None = None,
+    idempotency_key: str | None = None,
+) -> None:
+    """Deliver a signal, which the session keeps until something waits for it.
+
+    Args:
+        run: The only run that may take it. It is refused if that run has ended.
+    """
+    user = access.acting_as(caller)
+    await runtime.signal(session, name, value, user=user, idempotency_key=idempotency_key, run=run)
 
 
 async def check(runtime: Runtime, caller: Caller) -> list[str]:

@@ -77,9 +77,9 @@ async def confine(
             if arguments["agent"] is None:
                 arguments["agent"] = agents[0]
             agent = agent_of(arguments["agent"])
-        case "session":
+        case "session" if operation.name != "signal" or arguments["run"] is None:
             agent = agent_of(arguments["session"])
-        case "run":
+        case "session" | "run":
             agent = agent_of((await runtime.get_run(arguments["run"])).session)
         case "approval":
             agent = agent_of((await runtime.get_approval(arguments["id"])).session)

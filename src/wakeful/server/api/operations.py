@@ -69,6 +69,7 @@ OPERATIONS = (
     _get("checklist", "/runs/{run}/checklist", "follow"),
     _post("cancel", "/runs/{run}/cancel", "send"),
     _post("retry", "/runs/{run}/retry", "send", instead=adapted.retry, repeatable=False),
+    _post("retry_all", "/retry", instead=adapted.retry_all, repeatable=False),
     # Sessions.
     _get("sessions", "/sessions", "follow", paging="earlier"),
     _get("log", f"{_SESSION}/log", "follow", paging="later"),
@@ -76,7 +77,7 @@ OPERATIONS = (
     _get("context", f"{_SESSION}/context", "follow"),
     _get("artifacts", f"{_SESSION}/artifacts", "follow", paging="whole"),
     _get("artifact", f"{_SESSION}/artifact", "follow"),
-    _post("signal", f"{_SESSION}/signals", "send"),
+    _post("signal", f"{_SESSION}/signals", "send", instead=adapted.signal),
     _post("fork", f"{_SESSION}/fork", repeatable=False),
     # Approvals, effects and authority.
     _get("approvals", "/approvals", "follow", paging="earlier"),

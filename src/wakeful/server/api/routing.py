@@ -13,6 +13,7 @@ from fastapi.routing import APIRoute
 from fastapi.security import HTTPBearer
 
 from wakeful.clock import SystemClock
+from wakeful.engine.sessions import own_key
 from wakeful.errors import InvalidInput, NotFound, WakefulError
 from wakeful.runtime.lookup import session_name
 from wakeful.runtime.memory import MemoryView
@@ -116,16 +117,19 @@ class _Api:
 
     async def _keep_to_own(self, shape: Shape, caller: Caller, arguments: dict[str, Any]) -> None:
         """To a sender, what is someone else's does not exist."""
-        session = None
+        session, is_signal = None, shape.operation.name == "signal"
         if "of" in arguments:
             if arguments["of"] not in (None, caller.user):
                 access.require_role(caller, "look")
             arguments["of"], agent = caller.user, arguments.get("agent") or ""
             session = agent if "/" in agent else None
-        elif "session" in shape.in_path:
-            session = session_name(arguments["session"])
-        elif "run" in shape.in_path:
+        elif "run" in shape.in_path or (is_signal and arguments["run"] is not None):
+            # A signal that names its run goes to that run's session, or is refused.
             session = (await self._runtime.get_run(arguments["run"])).session
+        elif "session" in shape.in_path:
+            if is_signal and "/" not in arguments["session"]:
+                arguments["session"] += f"/{own_key(caller.user)}"
+            session = session_name(arguments["session"])
         if session is None:
             return
         if not access.sees(caller, session):
