@@ -90,7 +90,7 @@ def _compiled(pattern: str) -> Any:
 
 @functools.cache
 def _metered(kind: Any) -> Any:
-    keywords = kind.VALIDATORS | {"pattern": _pattern, "uniqueItems": _unique_items}
+    keywords = kind.VALIDATORS | {"pattern": _pattern, "uniqueItems": unique_items}
     extend: Any = jsonschema.validators.extend
     return extend(kind, {name: _charging(name, check) for name, check in keywords.items()})
 
@@ -123,7 +123,8 @@ def _pattern(validator: Any, pattern: str, value: Any, schema: Any) -> Iterator[
         yield ValidationError(f"{value!r} does not match {pattern!r}")
 
 
-def _unique_items(validator: Any, rule: Any, value: Any, schema: Any) -> Iterator[ValidationError]:
+def unique_items(validator: Any, rule: Any, value: Any, schema: Any) -> Iterator[ValidationError]:
+    """The `uniqueItems` keyword, in linear time."""
     if rule and isinstance(value, list):
         # To JSON Schema, 1.0 is the same number as 1.
         items = json.loads(json.dumps(value), parse_float=_whole_if_integral)

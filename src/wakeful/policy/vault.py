@@ -6,7 +6,7 @@ import contextlib
 import json
 import re
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,6 +17,9 @@ from wakeful.spellings import MIN_DISTINCTIVE_CHARS, MIN_SECRET_CHARS, is_distin
 
 # For each credential. Values that have been rotated away may still be good, so they stay hidden.
 MOST_VALUES = 1000
+
+# How long a result waits for a command whose value it might hold.
+MAX_LEARNING_SECONDS = 3.0
 
 # What stands in for a value begins so.
 REDACTED = "[redacted: "
@@ -55,6 +58,7 @@ class Vault:
         self.credentials: Mapping[str, Credential] = {}
         self._values: dict[str, dict[str, _Spelt]] = {}
         self._learning = threading.Lock()
+        self._tried: set[str] = set()
         # Replaced whole, since tools' threads add to it while the event loop reads it.
         self._hidden = _Hidden({})
 
@@ -75,6 +79,7 @@ class Vault:
         if name not in (credentials := self.credentials):
             raise CredentialUnavailable(unknown("credential", name, credentials))
         credential = credentials[name]
+        self._tried.add(name)
         secret = self.learn(name, credential.read(name, self.folder))
         if len(secret) < MIN_SECRET_CHARS and not (any_length or credential.allow_short):
             raise CredentialTooShort(name)
@@ -91,6 +96,13 @@ class Vault:
 
     async def resolve(self, name: str, *, any_length: bool = False) -> Secret:
         return await asyncio.to_thread(self.read, name, any_length=any_length)
+
+    async def learn_commands(self, names: Iterable[str]) -> None:
+        """Run those that this process has not, as a tool may find what an earlier one was given."""
+        for name in (each for each in names if each not in self._tried):
+            if name in self.credentials and self.credentials[name].command:
+                with contextlib.suppress(CredentialUnavailable, TimeoutError):
+                    await asyncio.wait_for(self.resolve(name), MAX_LEARNING_SECONDS)
 
     def redact(self, text: str) -> str:
         return self._hidden.within_text(text)
