@@ -43,7 +43,9 @@ async def workspace_of(ledger: Ledger, call: Call) -> Workspace:
 def exposure_to(artifacts: Collection[Artifact]) -> Knowledge | None:
     scopes = sorted({scope for each in artifacts for scope in each.scopes})
     tainted = any(each.tainted for each in artifacts)
-    return Knowledge(scopes=tuple(scopes), tainted=tainted) if scopes or tainted else None
+    carried = sorted({scope for each in artifacts for scope in each.carried})
+    known = Knowledge(scopes=tuple(scopes), tainted=tainted, carried=tuple(carried))
+    return None if known == NOTHING else known
 
 
 class WriteArtifact(InternalBuiltIn):
@@ -52,16 +54,16 @@ class WriteArtifact(InternalBuiltIn):
 
     def perform(self, tx: Transaction, call: Call, name: str, text: str) -> Succeeded:
         """Save a file in your workspace, as a new version."""
-        # An earlier run is in view only if this one may read its scopes. Its own reading always is.
-        known = call.knowledge
-        in_view = {*reader_of(call).clearances, *known.scopes_since(call.input.began or 0)}
+        began, clearances = call.input.began or 0, reader_of(call).clearances
+        author = workspace.author_of(call.knowledge, began, clearances)
         artifact = Artifact(
             workspace.check_artifact_name(name),
             call.input.run,
             len(text),
             call.effect.id,
-            scopes=tuple(scope for scope in known.scopes if scope in in_view),
-            tainted=known.tainted,
+            scopes=author.scopes,
+            tainted=author.tainted,
+            carried=author.carried,
         )
         return Succeeded(_listed(workspace.put(tx.open(SESSION, call.session), artifact)))
 
@@ -97,7 +99,7 @@ class _Reading(ExternalBuiltIn):
 
     async def _text_of(self, call: Call, artifact: Artifact) -> tuple[str, Knowledge, Position]:
         text = await workspace.text_of(self._ledger, call.session, artifact)
-        known = Knowledge(scopes=artifact.scopes, tainted=artifact.tainted)
+        known = workspace.knowledge_of(artifact)
         return text, known, workspace.place_of(self._ledger, call.session, artifact)
 
     async def _revision(self, call: Call, name: str, version: int) -> Artifact:
@@ -123,7 +125,8 @@ class _Reading(ExternalBuiltIn):
             if allowed and request.data.step.isdecimal():
                 account, tainted = event.read(Account), learnt.tainted or request.data.untrusted
                 text = account.reason if account.value is None else as_text(account.value)
-                return text or "", Knowledge(scopes=learnt.scopes, tainted=tainted), place
+                known = Knowledge(scopes=learnt.scopes, tainted=tainted, carried=learnt.carried)
+                return text or "", known, place
         raise InvalidInput(f"there is no {quoted(name)}")
 
 
@@ -161,9 +164,11 @@ class SearchArtifacts(_Reading):
                 whole, its, place = await reading
             except Erased:
                 continue
-            if found := list(_matches(each, whole, text, MOST_MATCHES - len(matches))):
+            if found := list(_matches(each, whole, text, MOST_MATCHES + 1 - len(matches))):
                 matches, known, sources = [*matches, *found], known.plus(its), [*sources, place]
-            if len(matches) == MOST_MATCHES:
+            if len(matches) > MOST_MATCHES:
+                matches.pop()
+                matches[-1]["more"] = "Further matches are left out; search more narrowly."
                 break
         return Succeeded(matches, learnt=None if known == NOTHING else known, sources=(*sources,))
 

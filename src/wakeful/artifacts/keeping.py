@@ -114,6 +114,7 @@ class Keeper:
                 tuple(gone),
                 self.author.scopes,
                 self.author.tainted,
+                self.author.carried,
             )
             event = session.append(changed, Layer(layer, self.view.saw), causes=self.view.sources)
             return event.seq

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 
 from wakeful.artifacts import tree as folders
 from wakeful.artifacts.tree import Changes, Entry, Tree
-from wakeful.artifacts.workspace import Artifact, FilesChanged, Workspace, place_of
+from wakeful.artifacts.workspace import Artifact, FilesChanged, Workspace, knowledge_of, place_of
 from wakeful.engine.knowledge import NOTHING, Knowledge
 from wakeful.engine.sessions import SESSION
 from wakeful.ledger.events import Event, Position
@@ -63,7 +63,7 @@ class View:
     known: Knowledge = NOTHING
 
     def learn(self, author: Artifact | FilesChanged) -> None:
-        self.known = self.known.plus(Knowledge(scopes=author.scopes, tainted=author.tainted))
+        self.known = self.known.plus(knowledge_of(author))
 
 
 async def view_of(
@@ -161,7 +161,7 @@ async def lay_out(ledger: Ledger, view: View, root: Path) -> None:
                         root, name, leaves[name], pack.piece(place) if pack else b""
                     )
                 except OSError as error:
-                    # An artifact may have a name that this file system does not take.
+                    # This file system may not take an artifact's name. The call is told so.
                     if error.errno not in (errno.ENAMETOOLONG, errno.ENOENT, errno.EISDIR):
                         raise
 

@@ -16,6 +16,10 @@ from msgspec.structs import replace
 
 LARGEST_FILE = 128 * 1024 * 1024
 LONGEST_PATH = 768
+# Why something in a folder cannot be kept.
+TOO_LARGE = f"a file may have {LARGEST_FILE // 2**20} MiB at most"
+TOO_LONG = f"a path may have {LONGEST_PATH} bytes at most"
+NOT_A_FILE = "only files, folders and links last"
 # What tools make for themselves: kept, but never an artifact, and never shown to a gate.
 _MADE_BY_TOOLS = {".git", ".local", ".venv", ".cache", "node_modules", "site-packages"}
 _MADE_BY_TOOLS |= {"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache"}
@@ -88,33 +92,40 @@ def read_file(root: Path, name: str) -> bytes:
         return file.read()
 
 
-def survey(root: Path) -> tuple[Tree, list[str]]:
-    """What the folder holds, and the names of what cannot be kept, such as pipes."""
-    found, left_out, waiting = Tree(), list[str](), [""]
+def scan(root: Path) -> tuple[Tree, dict[str, str]]:
+    """What the folder holds, and for each name that cannot be kept, the reason."""
+    found, refused, waiting = Tree(), dict[str, str](), [""]
     while waiting:
         folder = waiting.pop()
         (root / folder).chmod(0o700)
         for child in sorted((root / folder).iterdir()):
             name = folder + child.name
-            entry = _look_at(root, name) if len(os.fsencode(name)) <= LONGEST_PATH else None
-            if entry is None:
-                left_out.append(name)
+            entry = _look_at(root, name) if len(os.fsencode(name)) <= LONGEST_PATH else TOO_LONG
+            if isinstance(entry, str):
+                refused[name] = entry
                 continue
             found[name] = entry
             if entry.kind == "folder":
                 waiting.append(f"{name}/")
-    return found, left_out
+    return found, refused
 
 
-def _look_at(root: Path, name: str) -> Entry | None:
+def survey(root: Path) -> tuple[Tree, list[str]]:
+    found, refused = scan(root)
+    return found, [*refused]
+
+
+def _look_at(root: Path, name: str) -> Entry | str:
     path = root / name
     facts = path.lstat()
     if stat.S_ISLNK(facts.st_mode):
         return Entry("link", target=os.readlink(path))  # noqa: PTH115 (a Path respells it)
     if stat.S_ISDIR(facts.st_mode):
         return Entry("folder")
-    if not stat.S_ISREG(facts.st_mode) or facts.st_size > LARGEST_FILE:
-        return None
+    if not stat.S_ISREG(facts.st_mode):
+        return NOT_A_FILE
+    if facts.st_size > LARGEST_FILE:
+        return TOO_LARGE
     if not facts.st_mode & stat.S_IRUSR:
         path.chmod(stat.S_IMODE(facts.st_mode) | stat.S_IRUSR)
     modified = min(max(facts.st_mtime_ns, 1), 2**62)
@@ -122,9 +133,14 @@ def _look_at(root: Path, name: str) -> Entry | None:
     return Entry("file", bool(facts.st_mode & stat.S_IXUSR), modified, facts.st_size, digest)
 
 
-def differences(stored: Tree, before: Tree, after: Tree) -> Changes:
+def differences(
+    stored: Tree, before: Tree, after: Tree, refused: Mapping[str, str] = {}
+) -> Changes:
     """A file that was only touched keeps its stored content. An artifact counts as written."""
-    changes: Changes = dict.fromkeys(before.keys() - after.keys())
+    # A file that cannot be kept may hold all that is left of those that the call removed.
+    loses_data = any(reason != NOT_A_FILE for reason in refused.values())
+    removed = () if loses_data else before.keys() - after.keys() - refused.keys()
+    changes: Changes = dict.fromkeys(removed)
     for name, entry in after.items():
         earlier = before.get(name)
         if earlier is None or earlier.substance != entry.substance:

@@ -5,8 +5,10 @@ from typing import ClassVar
 
 from msgspec.structs import replace
 
-from wakeful.engine.events import EffectSettled, EffectStarted, RunEnded, RunStatus, Value
-from wakeful.engine.sessions import SESSION, UNLISTED_TASKS
+from wakeful.engine.events import Account, EffectSettled, EffectStarted, RunEnded, RunStatus, Value
+from wakeful.engine.knowledge import Knowledge
+from wakeful.engine.outcomes import settle
+from wakeful.engine.sessions import SESSION, UNLISTED_TASKS, run_id
 from wakeful.engine.state import Session
 from wakeful.errors import InvalidInput
 from wakeful.ledger.content import fingerprint
@@ -34,6 +36,8 @@ class Artifact(EventData, frozen=True):
     # What its author had been exposed to.
     scopes: tuple[str, ...] = ()
     tainted: bool = False
+    # Scopes that its author had only been told of. They bind what a reader writes, not who reads.
+    carried: tuple[str, ...] = ()
 
 
 @event_type("files.stored")
@@ -54,6 +58,23 @@ class FilesChanged(EventData, frozen=True):
     removed: tuple[str, ...] = ()
     scopes: tuple[str, ...] = ()
     tainted: bool = False
+    carried: tuple[str, ...] = ()
+
+
+def knowledge_of(author: Artifact | FilesChanged) -> Knowledge:
+    """What a run is exposed to by reading the author's work."""
+    return Knowledge(scopes=author.scopes, tainted=author.tainted, carried=author.carried)
+
+
+def author_of(known: Knowledge, began: int, clearances: Iterable[str]) -> Knowledge:
+    """What a run's files are marked with."""
+    # An earlier run is in view only if this one may read its scopes. Its own reading always is.
+    in_view = {*clearances, *known.scopes_since(began)}
+    return Knowledge(
+        scopes=tuple(scope for scope in known.scopes if scope in in_view),
+        tainted=known.tainted,
+        carried=tuple(dict.fromkeys((*known.carried, *known.handed))),
+    )
 
 
 class Workspace(Value, frozen=True):
@@ -109,7 +130,7 @@ def _with_layer(workspace: Workspace, seq: int, layer: FilesChanged) -> Workspac
     for each in layer.artifacts:
         earlier = latest.pop(each.name, None)
         last = earlier.revision if earlier else workspace.erased.get(each.name, 0)
-        marks = {"scopes": layer.scopes, "tainted": layer.tainted}
+        marks = {"scopes": layer.scopes, "tainted": layer.tainted, "carried": layer.carried}
         latest[each.name] = replace(each, revision=last + 1, **marks)
     return replace(workspace, latest=latest, layers=(*workspace.layers, seq))
 
@@ -146,7 +167,8 @@ def put(session: Stream[Session], artifact: Artifact) -> Artifact:
 def hand_over(source: str, artifacts: Iterable[Artifact], to: Stream[Session], run: int) -> None:
     """To a child, by reference. What it knows of its parent's scopes covers them."""
     for each in artifacts:
-        put(to, replace(each, run=run, session=each.session or source, scopes=()))
+        carried = tuple(dict.fromkeys((*each.carried, *each.scopes)))
+        put(to, replace(each, run=run, session=each.session or source, scopes=(), carried=carried))
 
 
 async def revision(ledger: Ledger, session: str, name: str, number: int) -> Artifact | None:
@@ -169,28 +191,43 @@ async def text_of(ledger: Ledger, session: str, artifact: Artifact) -> str:
     return str((await ledger.events_at([place]))[place].read()["text"])
 
 
-def _hand_back(tx: Transaction, child: Head[Session], event: Event) -> None:
-    """What a child that succeeds has written goes to its parent's workspace."""
+def hand_back(child: Stream[Session], run: int, parent: Stream[Session]) -> str | None:
+    """Give a parent all that its child's run wrote, or else nothing and the reason."""
+    written = [each for each in child.facet(WORKSPACE).latest.values() if each.run == run]
+    known, waiting = parent.facet(WORKSPACE).latest, parent.state.run
+    assert waiting is not None
+    new = sum(each.name not in known for each in written)
+    if new > (room := max(MOST_ARTIFACTS - len(known), 0)):
+        return (
+            f"{run_id(child.id, run)} succeeded, but a session may have {MOST_ARTIFACTS:,} "
+            f"artifacts at most, and this one has room for {room:,} of its {new:,} new ones. "
+            f"None came back: its answer and artifacts stay in the session {child.name}"
+        )
+    # The child may have been told anything that its parent's run has read.
+    told = parent.state.knowledge.scopes_since(waiting.input.began or 0)
+    for each in written:
+        read = (scope for scope in each.scopes if scope != f"session/{child.name}")
+        scopes, source = tuple(sorted({*read, *told})), each.session or child.name
+        put(parent, replace(each, run=waiting.id, session=source, scopes=scopes))
+    return None
+
+
+def _on_childs_end(tx: Transaction, before: Head[Session], event: Event) -> None:
+    """If the artifacts of a child that succeeds do not fit, its parent's call fails."""
     ended = event.data
     assert isinstance(ended, RunEnded)
-    input_ = child.state.input_of(ended.run)
+    input_ = before.state.input_of(ended.run)
     if ended.status is not RunStatus.SUCCEEDED or input_ is None or input_.parent is None:
         return
-    latest = tx.loaded.folds.facet(child, WORKSPACE).latest.values()
-    written = [each for each in latest if each.run == ended.run]
-    if written and input_.task not in UNLISTED_TASKS:
-        parent = tx.open(SESSION, input_.parent.session)
-        if parent.state.run is not None and child.name in parent.state.children():
-            room = MOST_ARTIFACTS - len(known := parent.facet(WORKSPACE).latest)
-            new = [each for each in written if each.name not in known][:room]
-            fitting = [each for each in written if each.name in known] + new
-            # The child may have been told anything that its parent's run has read.
-            run = parent.state.run
-            told = parent.state.knowledge.scopes_since(run.input.began or 0)
-            for each in fitting:
-                read = (scope for scope in each.scopes if scope != f"session/{child.name}")
-                scopes, source = tuple(sorted({*read, *told})), each.session or child.name
-                put(parent, replace(each, run=run.id, session=source, scopes=scopes))
+    if input_.task in UNLISTED_TASKS or not tx.loaded.folds.facet(before, WORKSPACE).latest:
+        return
+    child, parent = tx.open(SESSION, before.name), tx.open(SESSION, input_.parent.session)
+    calls = (e for e in parent.state.effects.values() if e.wait and e.wait.name == child.name)
+    if parent.state.run is None or (call := next(calls, None)) is None:
+        return
+    if refusal := hand_back(child, ended.run, parent):
+        failed = EffectSettled(call.id, "failed", "limit")
+        settle(tx, parent, failed, Account(reason=refusal), ((child.id, event.seq),))
 
 
 def _index_versions(tx: Transaction, before: Head[Session], event: Event) -> None:
@@ -204,4 +241,4 @@ def _index_versions(tx: Transaction, before: Head[Session], event: Event) -> Non
             session.append(each, key=revision_key(each.name, each.revision))
 
 
-REACTIONS = ((RunEnded, _hand_back), (EffectSettled, _index_versions))
+REACTIONS = ((RunEnded, _on_childs_end), (EffectSettled, _index_versions))

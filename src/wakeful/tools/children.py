@@ -3,14 +3,15 @@
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from wakeful.artifacts.workspace import WORKSPACE, hand_over
+from wakeful.artifacts.workspace import WORKSPACE, Artifact, hand_back, hand_over
 from wakeful.engine import runs
 from wakeful.engine.actions import Call, Failed, Succeeded
 from wakeful.engine.arguments import InternalBuiltIn
 from wakeful.engine.control import control_of
 from wakeful.engine.events import Account, Delivery, InputReceived, Parent, Wait
 from wakeful.engine.sessions import SESSION, effect_id
-from wakeful.ledger.transaction import Transaction
+from wakeful.engine.state import Session
+from wakeful.ledger.transaction import Stream, Transaction
 from wakeful.names import quoted, unknown
 
 DEEPEST = 8
@@ -55,18 +56,22 @@ class Delegate(InternalBuiltIn):
         child = tx.open_new(
             SESSION, f"{agent}/{effect_id(call.stream, call.effect.identity.effect)}"
         )
+        parent = tx.open(SESSION, call.session)
         if child.head.seq:
             success = runs.revive(child)
             if success is None:
                 return Wait("child", child.name)
+            # The child ended while no call waited, or when there was no room for its artifacts.
+            if refusal := hand_back(child, 1, parent):
+                return Failed(refusal, "limit")
             learnt, source = child.state.knowledge.shared(0), (child.id, success.seq)
             return Succeeded(success.read(Account).value, learnt=learnt, sources=(source,))
-        own = tx.open(SESSION, call.session).facet(WORKSPACE)
+        own = parent.facet(WORKSPACE)
         # No other name is suggested, since the run may not be allowed to see it.
         if missing := [name for name in artifacts if name not in own.latest | own.erased]:
             return Failed(f"unknown artifact {quoted(missing[0])}", "invalid")
         handed = [own.require(name) for name in dict.fromkeys(artifacts)]
-        if unseen := [each.name for each in handed if {*each.scopes} - {*call.knowledge.scopes}]:
+        if unseen := [each.name for each in handed if not _may_hand_on(parent, call, each)]:
             return Failed(f'read "{unseen[0]}" before you hand it on', "scope")
         why = f"You have been handed the artifacts {', '.join(artifacts)}." if handed else None
         above = (
@@ -86,3 +91,16 @@ class Delegate(InternalBuiltIn):
         )
         hand_over(call.session, handed, child, run=0)
         return Wait("child", child.name)
+
+
+def _may_hand_on(session: Stream[Session], call: Call, artifact: Artifact) -> bool:
+    """A session remembers the scopes of all its users, so another's artifact must be read first."""
+    known = call.knowledge
+    if {*artifact.scopes} <= {*known.scopes_since(call.input.began or 0), *known.handed}:
+        return True
+    author = session.event(artifact.run)
+    return (
+        not author.pruned
+        and author.user == call.input.user
+        and {*artifact.scopes} <= {*known.scopes}
+    )
