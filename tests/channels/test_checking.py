@@ -85,5 +85,5 @@ async def test_doctor_tries_telegram(tmp_path):
         assert "bot was blocked" in (await finding(tmp_path))[1]
         fake.webhook = "https://elsewhere.test"
         assert "deleteWebhook" in (await finding(tmp_path))[1]
-        os.environ["CHAT_TELEGRAM"] = "1:wrong"
+        os.environ["CHAT_TELEGRAM"] = "1:wrong-token"
         assert await finding(tmp_path) == (False, "Telegram answered getMe with: Unauthorized")

@@ -63,7 +63,7 @@ def test_a_plan_names_changes_and_open_runs_and_applies_nothing(wakeful, office)
     (office / "agents/waiter.md").rename(office / "agents/porter.md")
     said = wakeful("apply", "--plan").out
     assert "+ porter\n- waiter\n" in said and f"{run} in waiter/main is open" in said
-    assert wakeful.json("apply")["added"] == ["porter"]
+    assert wakeful.json("apply", "--remove", "waiter")["added"] == ["porter"]
     assert wakeful("apply").out == "Nothing has changed.\n"
 
 

@@ -79,7 +79,7 @@ def test_a_bad_file_gets_one_line_and_can_be_followed_by_a_good_one(wakeful, off
         (gzip.compress(good)[:-4], "is cut off"),
         (altered, "checksum"),
         (good + good, "after the end"),
-        (good.replace(b'"version":1', b'"version":2', 1), "a later Wakeful"),
+        (good.replace(b'"version":2', b'"version":3', 1), "a later Wakeful"),
         (resealed(altered.splitlines(keepends=True)), "has been altered"),
     ]:
         assert not (office / "new.db").exists()

@@ -116,6 +116,18 @@ class Remote(_Part):
             options["for_user"] = user
         return _Handle(self, await self._ask("send", agent=agent, message=message, **options))
 
+    async def retry(self, run: str | None = None, *, user: str | None = None, **which: Any) -> Any:
+        await self._require_own(user)
+        return await (self._ask("retry", run=run) if run else self._ask("retry_all", **which))
+
+    async def signal(
+        self, session: str, name: str, value: object, *, user: str | None = None, **options: Any
+    ) -> str:
+        """The server does not say which of an agent's sessions it picked."""
+        await self._require_own(user)
+        await self._ask("signal", session=session, name=name, value=value, **options)
+        return session
+
     @contextlib.contextmanager
     def streaming(self, listener: Callable[[TextDelta], None]) -> Iterator[None]:
         self._listeners.append(listener)
