@@ -97,10 +97,10 @@ async def test_an_interrupt_parks_across_a_restart_and_resumes_with_the_answer(d
         assert (await f.verify()).ok
 
 
-async def test_a_crash_repeats_only_the_node_that_was_running(database_url):
+async def test_a_crash_repeats_only_the_running_node_of_an_idempotent_graph(database_url):
     nodes = Nodes()
     graph = chain(nodes.plain("one"), nodes.hangs_once("two"), nodes.plain("three"))
-    async with hosting(graph, database_url) as f:
+    async with hosting(graph, database_url, effect="idempotent") as f:
         await f.send("a", {"notes": ["in"]})
         await nodes.hanging.wait()
         await f.restart()
@@ -108,9 +108,9 @@ async def test_a_crash_repeats_only_the_node_that_was_running(database_url):
     assert nodes.ran == ["one", "two", "two", "three"]
 
 
-async def test_a_once_graph_waits_for_a_person_after_a_crash():
+async def test_by_default_a_graph_waits_for_a_person_after_a_crash():
     nodes = Nodes()
-    async with hosting(chain(nodes.plain("one"), nodes.hangs_once("two")), effect="once") as f:
+    async with hosting(chain(nodes.plain("one"), nodes.hangs_once("two"))) as f:
         await f.send("a", {"notes": []})
         await nodes.hanging.wait()
         await f.restart()
@@ -132,7 +132,10 @@ async def test_a_crash_at_any_commit_loses_no_answer_and_passes_no_question():
         assert "Go on to send?" in asked
         assert (await latest(f)).output == {"notes": ["in", "a?", "b?", "send"]}
 
-    agents, workflows = [Agent(name="a", workflow="graph")], [as_workflow(graph, name="graph")]
+    agents, workflows = (
+        [Agent(name="a", workflow="graph")],
+        [as_workflow(graph, name="graph", effect="idempotent")],
+    )
     await crash_at_every_step(scenario, None, agents=agents, workflows=workflows)
 
 

@@ -59,7 +59,7 @@ async def test_hints_and_output_are_believed_only_if_the_operator_says_so(
 
 async def test_a_cold_process_with_the_server_off_has_the_same_state_and_tools(site):
     site.mock()
-    site.agent(model="script:s.yaml", tools=["m.*"])
+    site.agent(model="script:s.yaml", tools=["m.*"], policy={"tainted": "allow"})
     steps = [{"call": "m.write", "args": {"text": "x"}}, "{{ result }}"]
     (site.folder / "s.yaml").write_text(json.dumps(steps))
     async with site.open() as f:
@@ -164,3 +164,16 @@ async def test_a_change_that_a_running_server_announces_is_heard_in_either_revis
         (site.folder / "m/tools.json").write_text(json.dumps(TOOLS[:-1]))
         await call(f, "m.write", text="announce")
         assert "no longer has it" in (await call(f, "m.cat", path="x")).output
+
+
+@pytest.mark.parametrize(
+    ("effects", "asked"), [({}, "m.write"), ({"echo": "once"}, "m.echo"), ({"*": "read"}, None)]
+)
+async def test_a_read_only_hint_spares_a_tainted_model_the_approval(site, effects, asked):
+    site.mock(effects=effects)
+    site.agent(model="script:s.yaml", tools=["m.*"])
+    calls = [{"call": name, "args": {"text": "x"}} for name in ("m.echo", "m.echo", "m.write")]
+    (site.folder / "s.yaml").write_text(json.dumps([*calls, "Done."]))
+    async with site.open() as f:
+        await (await f.send("a", "go")).wait()
+        assert [each.tool for each in await f.approvals()] == ([asked] if asked else [])

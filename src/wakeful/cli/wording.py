@@ -70,6 +70,8 @@ def show_call(screen: Screen, approval: "Approval") -> None:
 def show_approval(cli: "Invocation", screen: Screen, approval: "Approval", where: str = "") -> None:
     show_call(screen, approval)
     who = f" ({' or '.join(approval.approvers)} may)" if approval.approvers else ""
+    if approval.advice:
+        screen.line(f"{approval.advice}.")
     screen.line(f"The request expires {relative(approval.expires_at)}. To decide{where}{who}:")
     user = ("--user", "NAME") if approval.approvers else ()
     answer = ("--note", "ANSWER") if approval.tool == "ask_human" else ()

@@ -7,6 +7,7 @@ from wakeful.agents.completion.checklist import CommitPlan
 from wakeful.agents.completion.spec import Entry
 from wakeful.agents.definition import DELEGATE, Agent
 from wakeful.engine.authorizing import runs_of
+from wakeful.engine.names import Names
 from wakeful.engine.sessions import agent_of
 from wakeful.memory.access import resolve
 from wakeful.policy.spec import covers
@@ -25,9 +26,9 @@ class Proposal:
     """What the agent's file lists today, and the proposal leaves out."""
 
 
-def propose(agent: Agent, calls: Sequence[PastCall]) -> Proposal:
+def propose(agent: Agent, calls: Sequence[PastCall], names: Names) -> Proposal:
     """A child may use only what its parent may, so the children's calls count too."""
-    runs, tools, delegates = set[tuple[str, int]](), set[str](), set[object]()
+    runs, tools, delegates = set[tuple[str, int]](), set[str](), set[str]()
     memory, while_tainted = agent.memory, set[str]()
     # A block is there to be shown, even while it is empty.
     read = {block.stored_in for block in memory.blocks.values()}
@@ -43,9 +44,10 @@ def propose(agent: Agent, calls: Sequence[PastCall]) -> Proposal:
         if call.tainted:
             while_tainted.add(call.tool)
         if call.tool == DELEGATE and agent_of(call.session) == agent.name and call.arguments:
-            delegates.add(call.arguments.get("agent"))
+            delegates.add(names.stored(str(call.arguments.get("agent"))))
         learnt, user = call.settled.learnt if call.settled else None, call.input.user
-        seen = {*learnt.scopes, *(s.scope for s in learnt.seen if not s.own)} if learnt else ()
+        seen = {*learnt.scopes, *(s.scope for s in learnt.seen if not s.own)} if learnt else set()
+        seen = {names.current_scope(scope) for scope in seen}
         read |= {each for each in memory.read if resolve(each, agent.name, user) in seen}
         if call.tool == "remember" and call.settled and call.settled.status == "succeeded":
             named = (call.arguments or {}).get("scope")
@@ -54,7 +56,11 @@ def propose(agent: Agent, calls: Sequence[PastCall]) -> Proposal:
     kept = [tool for listed in agent.tools for tool in sorted(tools) if covers(listed, tool)]
     lists = (
         ("tools", agent.tools, kept),
-        ("delegates", agent.delegates, [name for name in agent.delegates if name in delegates]),
+        (
+            "delegates",
+            agent.delegates,
+            [name for name in agent.delegates if names.stored(name) in delegates],
+        ),
         ("read", memory.read, [scope for scope in memory.read if scope in read]),
         ("write", memory.write, [scope for scope in memory.write if scope in write]),
     )

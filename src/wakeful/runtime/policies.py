@@ -21,6 +21,7 @@ from wakeful.engine.authorizing import facts_of, runs_of
 from wakeful.engine.control import CONTROL, FLEET
 from wakeful.engine.events import Input, Origin
 from wakeful.engine.grants import GRANTS, Wording, grant_id
+from wakeful.engine.names import Names
 from wakeful.engine.sequences import Stage
 from wakeful.engine.sessions import agent_of
 from wakeful.errors import InvalidInput, NotFound
@@ -117,10 +118,13 @@ class Policies:
         input_ = Input(0, 0, user and check_label("user", user), origin=origin)
         now = self._parts.clock.now() if at is None else parse_time(at)
         facts = facts_of(input_, tool, action, given, now, tainted or origin.tainted, [runnable])
-        sessions = [session_under(agent, session)]
+        stored, sessions = (
+            draft.names.stored(agent),
+            [draft.names.stored(session_under(agent, session))],
+        )
 
         def look(tx: Transaction) -> tuple[Decision, Covering | None]:
-            active = functools.partial(grants.covering, tx, agent, facts, sessions)
+            active = functools.partial(grants.covering, tx, stored, facts, sessions)
             return policy.try_grants(facts, policy.decide(facts), active)
 
         decision, grant = await self._ledger.write(look, actor="")
@@ -138,7 +142,7 @@ class Policies:
             _WORDS[type(decision)],
             decision.rule,
             reason,
-            grant_id(self._ledger.id_of(GRANTS, agent), grant.id) if grant else None,
+            grant_id(self._ledger.id_of(GRANTS, stored), grant.id) if grant else None,
             not plan.policies_changed and agent not in (*plan.added, *plan.changed),
         )
 
@@ -167,7 +171,7 @@ class Policies:
         definition = draft.require(agent).definition
         moments = await draft.past_calls(start)
         return learning.propose(
-            definition, [c for c, ends in moments if not ends and c.at >= start]
+            definition, [c for c, ends in moments if not ends and c.at >= start], draft.names
         )
 
     def _moment(self, since: Since) -> int:
@@ -175,8 +179,8 @@ class Policies:
 
     async def _draft(self) -> "_Draft":
         project = await asyncio.to_thread(self._parts.source.project)
-        await self._parts.catalog.refresh(await self._ledger.head(CONTROL, FLEET))
-        return _Draft(self._parts, project)
+        await self._parts.catalog.refresh(control := await self._ledger.head(CONTROL, FLEET))
+        return _Draft(self._parts, project, control.state.names)
 
     async def _grants_of(self, calls: list[PastCall]) -> dict[str, tuple[int, Covering]]:
         ids = {id_ for call in calls if call.attempt for id_ in call.attempt.grants}
@@ -191,7 +195,8 @@ class Policies:
 class _Draft:
     """The project's agents as they would run if it were applied."""
 
-    def __init__(self, parts: Parts, project: Project) -> None:
+    def __init__(self, parts: Parts, project: Project, names: Names) -> None:
+        self.names = names
         self.parts, self.project, self._book = parts, project, Rulebook(project.policies)
         self.agent = functools.cache(self._agent)
 
@@ -202,11 +207,16 @@ class _Draft:
         return dataclasses.replace(runnable, book=self._book)
 
     async def past_calls(self, since: int) -> list[tuple[PastCall, bool]]:
-        """Each under its tool's current name."""
+        """Each under the current names of its tool and its agents."""
         moments = await past_calls(self.parts.ledger, since)
-        tools = self.project.code.tools_by_any_name
+        tools, current = self.project.code.tools_by_any_name, self.names.current
         for call, _ in moments:
             call.tool = tools[call.tool].name if call.tool in tools else call.tool
+            call.session = current(call.session)
+            if (parent := call.input.parent) is not None:
+                runs = tuple((current(session), run) for session, run in parent.runs)
+                parent = replace(parent, lineage=tuple(map(current, parent.lineage)), runs=runs)
+                call.input = replace(call.input, parent=parent)
         return moments
 
     def action(self, agent: Runnable, tool: str) -> Action | None:
@@ -268,7 +278,7 @@ class _Replay:
                 self._stages[run] = Stage(target if succeeded else stage.state, others)
 
     def _grants_had(self, call: PastCall, agent: str) -> list[Covering]:
-        own = self._draft.parts.ledger.id_of(GRANTS, agent)
+        own = self._draft.parts.ledger.id_of(GRANTS, self._draft.names.stored(agent))
         used = filter(None, map(self._used.get, call.attempt.grants if call.attempt else ()))
         return [grant for stream, grant in used if stream == own]
 

@@ -23,6 +23,7 @@ _NOT_CONNECTED = frozenset(
         *("ClientConnectorError", "ConnectionTimeoutError", "ClientHttpProxyError"),  # aiohttp
         *("SMTPConnectError", "ConnectionTimeout"),  # smtplib, psycopg
         *("ServerSelectionTimeoutError", "WaitQueueTimeoutError"),  # pymongo
+        "CredentialUnavailable",  # Wakeful, even if a credential's command has timed out
     }
 )
 
@@ -74,6 +75,10 @@ _OPEN_SQLSTATES = ("08000", "08003", "08006", "08007", "08S01", "57P01", "57P02"
 _OPEN_MYSQL_CODES = (2006, 2013, 2055)
 _MYSQL_DRIVERS = ("pymysql", "MySQLdb", "mysql", "asyncmy")
 
+_STATUS_PATHS = (
+    *((name,) for name in ("status_code", "status", "http_status", "code", "errcode")),
+    ("ResponseMetadata", "HTTPStatusCode"),
+)
 _READS = ("GET", "HEAD", "OPTIONS")
 
 
@@ -113,9 +118,8 @@ def is_unreadable_reply(error: BaseException) -> bool:
 def status_of(holder: object) -> int | None:
     """The HTTP status of an error or a response."""
     for each in (holder, _at(holder, "response"), _at(holder, "resp")):
-        found = (_at(each, name) for name in ("status_code", "status", "http_status", "code"))
-        for status in (*found, _at(each, "ResponseMetadata", "HTTPStatusCode")):
-            if isinstance(status, int) and 100 <= status <= 599:
+        for path in _STATUS_PATHS:
+            if isinstance(status := _at(each, *path), int) and 100 <= status <= 599:
                 return status
     return None
 

@@ -7,6 +7,7 @@ classes, by the status or code that it carries, and by the library function that
 import inspect
 import sys
 import traceback
+from asyncio import CancelledError
 from collections.abc import Iterator
 from enum import Enum, IntEnum, auto
 from types import FrameType
@@ -59,7 +60,7 @@ def doubt_after(error: BaseException) -> Doubt:
         for inner in _wrapped_by(each):
             if id(inner) not in seen and _catcher(inner) not in callers:
                 seen.add(id(inner))
-                inner_is_part = (failed or is_part) and _was_caught_by_a_client(inner)
+                inner_is_part = (failed or is_part) and _was_caught_by_a_client(inner, "wakeful")
                 ahead.append((inner, before_failure or failed, inner_is_part))
     return doubt
 
@@ -97,7 +98,9 @@ def _wraps_a_failure_to_send(error: BaseException) -> bool:
     package, seen, ahead = clients.package_of(type(error)), {id(error)}, [error]
     while ahead:
         for inner in _wrapped_by(ahead.pop()):
-            if id(inner) not in seen and _was_caught_by_a_client(inner, package):
+            # `asyncio.timeout` raises its error around the cancellation of what it was timing.
+            is_detail = isinstance(inner, CancelledError) or _was_caught_by_a_client(inner, package)
+            if id(inner) not in seen and is_detail:
                 if _was_not_sent(inner):
                     return True
                 seen.add(id(inner))

@@ -1,0 +1,1 @@
+from tests.tools.faulty_servers import faulty  # noqa: F401
