@@ -114,14 +114,14 @@ async def test_retries_back_off_across_a_restart_with_one_idempotency_key(agent_
 async def test_retries_run_out(agent_with):
     @tool(effect="idempotent", retries=2)
     def put() -> None:
-        raise ConnectionError("down")
+        raise ConnectionRefusedError("down")
 
     async with agent_with([put], call("put")) as fleet:
         await fleet.send("a")
         await fleet.advance("1h")
 
         assert len(fleet.outbox) == 3
-        assert (await fleet.runs())[0].output == "ConnectionError: down"
+        assert (await fleet.runs())[0].output == "ConnectionRefusedError: down"
 
 
 async def test_a_read_that_hangs_fails_at_its_deadline(agent_with):

@@ -49,7 +49,7 @@ class Shop:
         turn = max(i for i, m in enumerate(messages) if m.parts[-1].part_kind == "user-prompt")
         step = len(messages[turn:]) // 2
         if step and self.outage:
-            raise ai.ModelHTTPError(503, "shop")
+            raise ai.ModelHTTPError(400, "shop")
         if step < len(self.batches):
             parts = [ToolCallPart(name, arguments) for name, arguments in self.batches[step]]
         else:
@@ -257,7 +257,7 @@ async def test_a_retry_goes_on_from_the_model_call_that_failed():
     shop.outage = True
     async with shop.fleet() as f:
         failed = await run(f)
-        assert failed.status == "failed" and "503" in failed.reason
+        assert failed.status == "failed" and "400" in failed.reason
         shop.outage = False
         await f.retry(failed.run)
         await f.settle()

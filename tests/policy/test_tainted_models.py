@@ -6,7 +6,7 @@ import pytest
 
 from tests.policy.shop import LISTED, done, pending, results, start
 from tests.tools.faulty_servers import faulty  # noqa: F401
-from wakeful import Conflict
+from wakeful import Conflict, ProjectError, Runtime
 
 BROWSE, DEPLOY = {"call": "browse"}, {"call": "deploy"}
 ADVICE = "`tainted: {allow: [deploy]}`"
@@ -177,7 +177,9 @@ async def test_the_request_in_a_channel_says_how_to_allow_the_tool(shop):
     model(shop, BROWSE, DEPLOY, policy={"via": "terminal"})
     async with shop.open() as f:
         await start(f)
-        assert [ADVICE in each.text for each in f.delivered if each.kind == "approval"] == [True]
+        assert [
+            ADVICE in each.data["advice"] for each in f.delivered if each.kind == "approval"
+        ] == [True]
 
 
 @pytest.mark.parametrize(
@@ -192,6 +194,7 @@ async def test_the_request_in_a_channel_says_how_to_allow_the_tool(shop):
 )
 def test_a_mistake_in_the_key_is_named(shop, tainted, said):
     model(shop, policy={"tainted": tainted})
-    problems = [str(each) for each in shop.open().check()]
-    print(problems)
-    assert len(problems) == 1 and said in problems[0] and "agents/clerk.md:" in problems[0]
+    with pytest.raises(ProjectError) as refusal:
+        Runtime(shop.folder).check()
+    [problem] = map(str, refusal.value.problems)
+    assert problem.startswith("agents/clerk.md:") and said in problem

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from wakeful import InvalidInput, Runtime, tool
+from wakeful import Agent, InvalidInput, ProjectError, Runtime, tool
 from wakeful.testing import fleet
 
 TOOLS = """
@@ -166,4 +166,5 @@ def test_an_earlier_name_that_is_in_use_is_refused(earlier, cause):
         tool(name="refund", renamed_from="old")(lambda: None),
         tool(name="pay", renamed_from=earlier)(lambda: None),
     ]
-    assert cause in str(Runtime(None, tools=tools, database_url="sqlite://").check())
+    with pytest.raises(ProjectError, match=cause):
+        Runtime(None, agents=[Agent(name="a")], tools=tools, database_url="sqlite://").check()

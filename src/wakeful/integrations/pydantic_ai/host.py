@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 from pydantic_ai import UsageLimits
 from pydantic_ai.agent import AbstractAgent
 from pydantic_ai.durable_exec import BaseDurabilityCapability
@@ -15,8 +16,10 @@ from pydantic_ai.durable_exec import BaseDurabilityCapability
 from wakeful.agents.context import Context, StepFailed, failed_on, hosted_step
 from wakeful.agents.hosting import ASK_HUMAN, Hosting, Terms
 from wakeful.agents.workflow import Workflow
+from wakeful.engine import providers
 from wakeful.engine.actions import Call, Failed, NotDone, Outcome, Succeeded
 from wakeful.engine.knowledge import TAINT
+from wakeful.engine.sessions import SESSION
 from wakeful.errors import InvalidInput, StoreError
 from wakeful.integrations.pydantic_ai.durability import Durability, model_of
 from wakeful.integrations.pydantic_ai.guest import Dropped, Guest, Unit
@@ -25,6 +28,7 @@ from wakeful.integrations.pydantic_ai.tools import tools_of
 from wakeful.integrations.pydantic_ai.units import OPERATION, REQUEST
 from wakeful.ledger import content
 from wakeful.ledger.store import Ledger
+from wakeful.ledger.transaction import Transaction
 from wakeful.tools.python import describe
 from wakeful.tools.values import Typed, to_json
 
@@ -71,6 +75,21 @@ def as_workflow(
 
     models = tuple(filter(None, [model_of(agent)]))
     return Workflow(run, name=name, hosting=Hosting(_STEPS, *tools_of(agent, tools or {}), models))
+
+
+async def _is_hopeless(ledger: Ledger, call: Call, failed: Failed) -> bool:
+    """Whether a model call should fail after its provider's trouble, where others would wait."""
+    estimate, fault = call.effect.request.estimate, failed.used and failed.used.fault
+    if estimate is None or (provider := estimate.provider) is None or fault is None:
+        return False
+
+    def look(tx: Transaction) -> bool:
+        session = tx.observe(SESSION, call.session)
+        if not session.state.owns(call.effect):
+            return True
+        return providers.is_hopeless(tx, session, provider, fault.trouble)
+
+    return await ledger.write(look, actor="")
 
 
 @dataclass(frozen=True)
@@ -142,7 +161,10 @@ class _Host:
     async def _perform(self, key: str, call: Call, ledger: Ledger) -> Outcome:
         try:
             await self._go_on(call, ledger)
-            return await self._guest.perform(key, call, [unit.key for unit in self._batch])
+            outcome = await self._guest.perform(key, call, [unit.key for unit in self._batch])
+            if isinstance(outcome, Failed) and await _is_hopeless(ledger, call, outcome):
+                return replace(outcome, patient=False)
+            return outcome
         except (Dropped, StoreError) as error:
             return NotDone(str(error))
 

@@ -6,7 +6,9 @@ from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from typing import Any
 
+from msgspec.structs import replace
 from pydantic_ai import ModelAPIError, ModelHTTPError, ToolFailed, UserError
+from pydantic_ai.capabilities import ModelFallback
 from pydantic_ai.durable_exec import ModelRequestParams, ToolsetCallToolParams
 from pydantic_ai.messages import BinaryContent, ModelResponse
 
@@ -15,10 +17,13 @@ from wakeful.agents.context import Denied, StepFailed
 from wakeful.agents.hosting import ASK_HUMAN
 from wakeful.agents.sandboxed.spec import SANDBOXED_TOOLS
 from wakeful.agents.window.items import FRAME
+from wakeful.engine import providers
 from wakeful.engine.actions import Call, Failed, Outcome, Succeeded, Unsure
-from wakeful.engine.events import EffectClass, Estimate, Used
+from wakeful.engine.events import EffectClass, Estimate, ProviderFault, Used
+from wakeful.engine.sessions import agent_of
 from wakeful.integrations.pydantic_ai.guest import CHANGED, Guest, Unit
 from wakeful.ledger import content
+from wakeful.models import troubles
 from wakeful.tools.failures import doubt_after
 from wakeful.tools.python import describe, outcome_of
 from wakeful.tools.values import Typed, Unstorable, as_argument
@@ -117,6 +122,7 @@ async def ask_model(
     estimate = None if key in guest.answers else _estimate(model, params)
 
     async def work(call: Call) -> Outcome:
+        assert estimate is not None
         sent, granted = params, call.effect.attempt and call.effect.attempt.granted
         if granted and granted.output is not None:
             settings: Any = {**(params.model_settings or {}), "max_tokens": granted.output}
@@ -124,13 +130,8 @@ async def ask_model(
         try:
             result = await handler(sent)
             reply = dump(result)
-        except ModelHTTPError as error:
-            return Failed(describe(error), f"{_HTTP}{error.status_code}")
-        except ModelAPIError as error:
-            return Failed(describe(error), _MODEL_ERROR)
         except Exception as error:
-            return Failed(describe(error))
-        assert estimate is not None
+            return _model_failure(error, estimate)
         response = result if isinstance(result, ModelResponse) else result.response
         return Succeeded(reply, used=_used(estimate, response))
 
@@ -146,6 +147,36 @@ async def ask_model(
         raise
 
 
+def _model_failure(error: Exception, estimate: Estimate) -> Failed:
+    """Trouble that passes is waited out behind the provider's record, as for Wakeful's agents."""
+    failed = Failed(describe(error))
+    if isinstance(error, ModelHTTPError):
+        failed = replace(failed, code=f"{_HTTP}{error.status_code}")
+    elif isinstance(error, ModelAPIError):
+        failed = replace(failed, code=_MODEL_ERROR)
+    # A `FallbackModel` raises the errors of all its models together.
+    for each in error.exceptions if isinstance(error, ExceptionGroup) else (error,):
+        if estimate.provider is not None and isinstance(each, ModelAPIError):
+            found = troubles.from_call(estimate.model, each, url=None, began=False, secrets=())
+            if found.trouble in providers.WAITED_OUT:
+                fault = ProviderFault(
+                    found.trouble.value, found.status or 0, found.retry_after or 0
+                )
+                used = Used(estimate.model, counted=estimate.input, fault=fault)
+                return Failed(str(found), failed.code, found.retry_after, used, patient=True)
+    return failed
+
+
+def _has_fallback_left(params: ModelRequestParams) -> bool:
+    """Whether the agent's `ModelFallback` would try another model after this request."""
+    context, found = params.run_context, list[object]()
+    if context.root_capability is not None:
+        context.root_capability.apply(found.append)
+    own = 1 if context.agent is not None and context.agent.model is not None else 0
+    chains = (each for each in found if isinstance(each, ModelFallback))
+    return any(params.attempt < (own + len(each.models)) * each.passes for each in chains)
+
+
 def _estimate(model: str, params: ModelRequestParams) -> Estimate:
     offered = params.model_request_parameters
     tools = [*offered.function_tools, *offered.output_tools]
@@ -155,7 +186,10 @@ def _estimate(model: str, params: ModelRequestParams) -> Estimate:
     parts = [part for message in params.messages for part in message.parts]
     said = [getattr(part, "args", None) or getattr(part, "content", "") for part in parts]
     most = (params.model_settings or {}).get("max_tokens")
-    return Estimate(model, _size(texts) + _size(said) + FRAME * len(parts), most)
+    # The endpoint and key are in the agent's own code, so each agent has its own record of health.
+    agent = agent_of(params.run_context.conversation_id or "")
+    provider = None if _has_fallback_left(params) else f"{model}#{agent}"
+    return Estimate(model, _size(texts) + _size(said) + FRAME * len(parts), most, provider)
 
 
 def _size(value: object) -> int:
