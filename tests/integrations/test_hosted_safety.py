@@ -5,7 +5,7 @@ import urllib.request
 import pydantic_ai as ai
 import pytest
 from langgraph.graph import START, MessagesState, StateGraph
-from pydantic_ai.capabilities import ModelFallback
+from pydantic_ai.capabilities import ModelFallback, ResolveModelId
 from pydantic_ai.messages import ModelResponse, TextPart
 from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.function import FunctionModel
@@ -85,6 +85,7 @@ def running(agent):
     return fleet(None, agents=[Agent(name="a", workflow="w")], workflows=workflows)
 
 
+@pytest.mark.slow
 async def test_hosted_runs_wait_out_an_outage_under_one_alert():
     provider = Provider("first", 503)
     async with running(ai.Agent(provider.model)) as f:
@@ -105,7 +106,8 @@ async def test_a_hosted_agent_tries_its_own_fallback_before_it_waits(as_capabili
     first, second = Provider("first", 503), Provider("second")
     agent = ai.Agent(FallbackModel(first.model, second.model))
     if as_capability:
-        agent = ai.Agent(first.model, capabilities=[ModelFallback(second.model)])
+        by_name = ResolveModelId(lambda ctx, name: second.model if name == "second" else None)
+        agent = ai.Agent(first.model, capabilities=[by_name, ModelFallback("second")])
     async with running(agent) as f:
         assert (await (await f.send("a", "Hello.")).wait()).output == "second"
 

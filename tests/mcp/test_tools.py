@@ -177,3 +177,12 @@ async def test_a_read_only_hint_spares_a_tainted_model_the_approval(site, effect
     async with site.open() as f:
         await (await f.send("a", "go")).wait()
         assert [each.tool for each in await f.approvals()] == ([asked] if asked else [])
+
+
+async def test_a_secret_that_is_written_out_in_the_entry_is_redacted_too(site):
+    site.mock(env={"API_KEY": "written-out-7c1d", "REGION": "europe-west-4"})
+    async with site.open() as f:
+        said = await call(f, "m.echo", text="europe-west-4")
+        seen = await call(f, "m.env")
+    assert (said.output, "[redacted: API_KEY]" in str(seen.output)) == ("europe-west-4", True)
+    assert b"written-out-7c1d" not in site.stored()

@@ -96,7 +96,7 @@ def _check_sequence(states: dict[str, dict[str, str]]) -> dict[str, dict[str, st
 
 
 class TaintExemptions(Spec):
-    allow: Many[str]
+    allow: Many[str] = ()
     """The tools that a tainted model may call without approval."""
 
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -53,6 +54,8 @@ class Variables:
         if not filled[key := "url" if entry.url else "command"]:
             raise Unreachable(f'its "{key}" in {FILE} is empty once the variables are filled in')
         self._secrets.adopt({name: Credential(env=name) for name in secret})
+        for name, written in _secrets_written_in(entry):
+            self._secrets.learn(name, written)
         return entry.model_copy(update=filled)
 
     def without_secrets(self, value: Any) -> Any:
@@ -66,3 +69,14 @@ class Variables:
         for name, value in sorted(self._values.items(), key=lambda each: -len(each[1])):
             text = re.sub(rf"(?<!\w){re.escape(value)}(?!\w)", f"${{{name}}}", text)
         return text
+
+
+def _secrets_written_in(entry: Entry) -> Iterator[tuple[str, str]]:
+    """Those that are in the file itself, each with its key, or with the key's place."""
+    # A header's value may begin with a scheme, as in `Bearer TOKEN`.
+    headers = ((key, text.rpartition(" ")[2]) for key, text in entry.headers.items())
+    args = (("args", text) for text in entry.args)
+    for key, text in (*entry.env.items(), *headers, *args, ("url", entry.url or "")):
+        is_secret = _SECRET_NAME.search(key) or _URL_WITH_PASSWORD.search(text)
+        if is_secret and not VARIABLE.search(text):
+            yield key, text
