@@ -79,7 +79,7 @@ def as_workflow(
 
 async def _is_hopeless(ledger: Ledger, call: Call, failed: Failed) -> bool:
     """Whether a model call should fail after its provider's trouble, where others would wait."""
-    estimate, fault = call.effect.request.estimate, failed.used and failed.used.fault
+    estimate, fault = call.effect.request.estimate, failed.used.fault if failed.used else None
     if estimate is None or (provider := estimate.provider) is None or fault is None:
         return False
 
