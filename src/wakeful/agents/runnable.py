@@ -86,7 +86,7 @@ class Runnable:
         user = run.input.user
         reader = Reader(access.scopes_of(authorities, session.name, user, write=False), user)
         found = guard.staleness(tx, session.state.knowledge, reader, run.input.began or 0)
-        return found and msgspec.structs.replace(found, holds=run.holds < memory.max_holds)
+        return found and msgspec.structs.replace(found, holds=memory.holds_after(run.holds))
 
     def conclude(self, step: Step, output: object) -> None:
         memory = self.definition.memory

@@ -146,6 +146,7 @@ class PythonTool(External):
         is_async = _is_async(function)
         for name in context_parameters(function):
             values[name] = await self._context(call, is_async)
+        await self._vault.learn_commands(granted(call))
         if is_async:
             return await function(**values)
         result = await in_thread(lambda: function(**values))

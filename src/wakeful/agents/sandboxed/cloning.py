@@ -40,7 +40,11 @@ async def start_from_repository(
         # git checks out nothing under `.git`, so this is no link.
         (root / ".git" / "info").mkdir(exist_ok=True)
         (root / ".git" / "info" / "exclude").write_text("/.local/\n__pycache__/\n")
-        files, _ = await asyncio.to_thread(tree.survey, root)
+        files, refused = await asyncio.to_thread(tree.scan, root)
+        if refused:
+            name, reason = min(refused.items())
+            cause = f"it has {name:.200}, and {reason}"
+            raise InvalidInput(f'the repository "{spec.repository}" cannot be kept: {cause}')
         author = Knowledge(tainted=spec.remote is not None)
         await Keeper(sandboxes.ledger, View(session), root, None, author).keep({**files})
 

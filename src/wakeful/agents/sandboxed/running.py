@@ -12,7 +12,8 @@ from wakeful.agents.sandboxed.sandboxes import Sandboxes, scratch_folder
 from wakeful.agents.sandboxed.spec import RUN_PYTHON, SHELL, AgentSandbox
 from wakeful.artifacts import layers, tree
 from wakeful.artifacts.keeping import Keeper, Superseded, choose_artifacts
-from wakeful.artifacts.workspace import WORKSPACE, Workspace
+from wakeful.artifacts.reporting import report
+from wakeful.artifacts.workspace import WORKSPACE, Workspace, author_of
 from wakeful.durations import MINUTE
 from wakeful.engine.actions import Call, Failed, NotDone, Outcome, Succeeded, Unsure
 from wakeful.engine.knowledge import NOTHING, Knowledge
@@ -26,7 +27,6 @@ from wakeful.sandbox.interface import Sandbox, SandboxUnavailable
 
 # Beyond the code's own time: for a turn, a clone, and moving files to and from the ledger.
 LEEWAY = 30 * MINUTE
-MOST_NAMED = 10
 
 Run = Callable[[Sandbox, Path], Awaitable[interface.Outcome]]
 
@@ -81,7 +81,7 @@ class _Running(ExternalBuiltIn):
                     self._ledger, call.session, space, cleared, call.input.run
                 )
                 await layers.lay_out(self._ledger, view, root)
-                before, _ = await asyncio.to_thread(tree.survey, root)
+                before, _ = await asyncio.to_thread(tree.scan, root)
                 ran = await run(sandbox, root)
             except SandboxUnavailable as error:
                 return Failed(str(error), error.code)
@@ -103,26 +103,22 @@ class _Running(ExternalBuiltIn):
     ) -> dict[str, Any]:
         if ran.limit == "disk":
             return {"not_kept": "all of its changes"}
-        after, left_out = await asyncio.to_thread(tree.survey, folder.root)
+        after, refused = await asyncio.to_thread(tree.scan, folder.root)
         # Hard links take no room now, but each comes back as a file of its own.
         if _size(after) > max(spec.disk, _size(folder.before)):
             return {"not_kept": "all of its changes, which pass the limit on disk"}
-        changes = tree.differences(folder.view.tree, folder.before, after)
+        changes = tree.differences(folder.view.tree, folder.before, after, refused)
         artifacts = choose_artifacts(changes, folder.space, self._gated)
         if changes or folder.view.fresh:
             known, began = call.knowledge.plus(folder.view.known), call.input.began or 0
-            in_view = {*reader_of(call).clearances, *known.scopes_since(began)}
-            author = Knowledge(
-                scopes=tuple(scope for scope in known.scopes if scope in in_view),
-                tainted=known.tainted or call.effect.request.untrusted,
-            )
+            known = known.plus(Knowledge(tainted=call.effect.request.untrusted))
+            author = author_of(known, began, reader_of(call).clearances)
             try:
                 keeper = Keeper(self._ledger, folder.view, folder.root, call.effect, author)
                 await keeper.keep(changes, artifacts)
             except (Superseded, InvalidInput) as error:
                 return {"not_kept": f"all of its changes: {error}"}
-        said = {"artifacts": sorted(artifacts), "not_kept": left_out[:MOST_NAMED]}
-        return {key: names for key, names in said.items() if names}
+        return report(folder.view.tree, folder.before, after, refused, changes, artifacts)
 
     async def _settled(self, call: Call) -> Workspace:
         """The workspace, once the outcome of the call before this one has been committed."""

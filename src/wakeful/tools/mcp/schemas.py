@@ -8,6 +8,8 @@ import jsonschema
 import pydantic_core
 from referencing import Registry
 
+from wakeful.engine.json_schemas import unique_items
+
 # With either, the library would run a server's pattern on Python's engine, which can take years.
 _UNBOUNDED = ('"patternProperties":', '"$schema":')
 
@@ -18,8 +20,9 @@ def validator_of(schema: dict[str, Any]) -> Any:
     if any(word in json.dumps(rules) for word in _UNBOUNDED):
         rules = {}
     extend: Any = jsonschema.validators.extend
+    keywords = {"pattern": _pattern, "uniqueItems": unique_items}
     # With an empty registry, a `$ref` fetches nothing.
-    return extend(kind, {"pattern": _pattern})(rules, registry=Registry())
+    return extend(kind, keywords)(rules, registry=Registry())
 
 
 def _pattern(validator: Any, pattern: str, value: object, schema: Any) -> Iterator[Exception]:

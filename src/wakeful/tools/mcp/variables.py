@@ -2,17 +2,29 @@
 
 import os
 import re
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from wakeful.ledger import content
 from wakeful.policy.credentials import Credential
 from wakeful.policy.vault import Vault
+from wakeful.spellings import MIN_SECRET_CHARS
 from wakeful.tools.mcp.spec import FILE, VARIABLE, Entry, Options, Unreachable
 
 _SECRET_NAME = re.compile(r"(?i)token|key|secret|pass|auth|credential|cookie|dsn|(^|_)pat($|_)")
-_URL_WITH_PASSWORD = re.compile(r"://[^/\s]*:[^/\s]*@")
+# Such a name holds the secret itself, where `AUTH_MODE` or `KEY_FILE` only speaks of one.
+_HOLDS_A_SECRET = re.compile(
+    r"(?i)(token|secret|password|passwd|authorization|(api|access|private)[_-]?key|(^|[_-])(pass|pat))$"
+)
+_URL_WITH_PASSWORD = re.compile(r"://[^/\s:]*:([^/\s]*)@")
+
+
+def _require_redactable(name: str, value: str) -> None:
+    if len(value.strip()) < MIN_SECRET_CHARS:
+        raise Unreachable(
+            f"${{{name}}} has under {MIN_SECRET_CHARS} characters, which is too short to redact; "
+            'use a longer value, or give it to the server as a credential with "allow_short: true"'
+        )
 
 
 class Variables:
@@ -38,6 +50,8 @@ class Variables:
                         raise Unreachable(f"{FILE} uses ${{{name}}}, which is not set")
                     return default or ""
                 self._values[name] = known
+                if _HOLDS_A_SECRET.search(name) or _HOLDS_A_SECRET.search(key):
+                    _require_redactable(name, known)
                 if sent or _SECRET_NAME.search(f"{name}_{key}") or _URL_WITH_PASSWORD.search(known):
                     secret.add(name)
                 return known
@@ -49,14 +63,22 @@ class Variables:
             "args": tuple(map(expand, entry.args)),
             "env": given | {key: expand(text, key) for key, text in entry.env.items()},
             "url": expand(entry.url or ""),
-            "headers": {key: expand(text, sent=True) for key, text in entry.headers.items()},
+            "headers": {key: expand(text, key, sent=True) for key, text in entry.headers.items()},
         }
         if not filled[key := "url" if entry.url else "command"]:
             raise Unreachable(f'its "{key}" in {FILE} is empty once the variables are filled in')
         self._secrets.adopt({name: Credential(env=name) for name in secret})
-        for name, written in _secrets_written_in(entry):
-            self._secrets.learn(name, written)
-        return entry.model_copy(update=filled)
+        self._learn_written(entry := entry.model_copy(update=filled))
+        return entry
+
+    def _learn_written(self, entry: Entry) -> None:
+        """A secret may also be written out in the file, or be a part of a URL."""
+        for key, text in (*entry.env.items(), *entry.headers.items()):
+            if _HOLDS_A_SECRET.search(key) and text.strip():
+                self._secrets.learn(key, text.split()[-1])  # It may follow a word such as `Bearer`.
+        for text in (entry.url or "", *entry.args, *entry.env.values()):
+            for password in filter(None, _URL_WITH_PASSWORD.findall(text)):
+                self._secrets.learn("password", password)
 
     def without_secrets(self, value: Any) -> Any:
         """For what a server answers. A value such as a path stays, or the answer is of no use."""
@@ -69,14 +91,3 @@ class Variables:
         for name, value in sorted(self._values.items(), key=lambda each: -len(each[1])):
             text = re.sub(rf"(?<!\w){re.escape(value)}(?!\w)", f"${{{name}}}", text)
         return text
-
-
-def _secrets_written_in(entry: Entry) -> Iterator[tuple[str, str]]:
-    """Those that are in the file itself, each with its key, or with the key's place."""
-    # A header's value may begin with a scheme, as in `Bearer TOKEN`.
-    headers = ((key, text.rpartition(" ")[2]) for key, text in entry.headers.items())
-    args = (("args", text) for text in entry.args)
-    for key, text in (*entry.env.items(), *headers, *args, ("url", entry.url or "")):
-        is_secret = _SECRET_NAME.search(key) or _URL_WITH_PASSWORD.search(text)
-        if is_secret and not VARIABLE.search(text):
-            yield key, text
