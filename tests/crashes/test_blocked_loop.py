@@ -12,6 +12,7 @@ pytestmark = pytest.mark.slow
     ("kind", "agent", "how"),
     [
         ("host", "body", "spin"),
+        ("host", "body", "gather"),
         ("serve", "validator", "spin"),
         ("worker", "result", "deadlock"),
         ("worker", "body", "backtrack"),

@@ -60,6 +60,8 @@ def misbehave(how):
 
 @workflow
 async def body(ctx: Context, how: str) -> str:
+    while how == "gather" and not marked("mended"):
+        await ctx.gather()
     return misbehave(how)
 
 

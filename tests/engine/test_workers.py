@@ -104,6 +104,22 @@ async def test_a_call_far_longer_than_the_lease_is_not_started_again(machines):
     assert bank.calls == 1
 
 
+async def test_the_first_worker_back_from_an_outage_leaves_the_others_their_calls(machines):
+    bank = Bank()
+    first = await machines.start(bank.pay)
+    run = await first.send("a")
+    await bank.entered.wait()
+    second = await machines.start(bank.pay)
+
+    await machines.pass_time(60)
+    await machines.pass_time(5, second, first)
+    await second.work(until_idle=True)
+    bank.finish.set()
+
+    assert (await run.wait()).output == "paid"
+    assert "effect.unknown" not in [entry.type for entry in await second.log("a")]
+
+
 async def test_a_stalled_worker_may_report_its_outcome_but_decides_nothing(machines):
     bank = Bank(reconcile=lambda: False)
     stalled = await machines.start(bank.pay)
@@ -251,6 +267,29 @@ async def test_an_outage_while_a_model_call_reads_its_history_fails_no_run(machi
     await runtime.work(until_idle=True)
 
     assert outages == []
+    assert (await runtime.get_run(run.run)).output == "paid"
+
+
+async def test_a_model_call_waits_for_as_long_as_its_history_is_out_of_reach(machines, monkeypatch):
+    bank = Bank()
+    bank.finish.set()
+    runtime = await machines.start(bank.pay)
+    await runtime.work(until_idle=True)
+
+    async def out_of_reach(ledger, positions):
+        raise Transient("S3 is away")
+
+    with monkeypatch.context() as outage:
+        outage.setattr(Ledger, "events_at", out_of_reach)
+        run = await runtime.send("a")
+        for _ in range(15):
+            await runtime.work(until_idle=True)
+            await machines.pass_time(400)
+        await runtime.work(until_idle=True)
+    assert [alert.code for alert in (await runtime.status()).alerts] == ["call_delayed"]
+    await machines.pass_time(400)
+    await runtime.work(until_idle=True)
+
     assert (await runtime.get_run(run.run)).output == "paid"
 
 

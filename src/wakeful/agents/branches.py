@@ -16,6 +16,8 @@ from typing import Any
 from msgspec import Struct
 
 from wakeful.agents.hosting import Body
+from wakeful.engine.activation import Interrupted
+from wakeful.engine.blocking import drives_user_code
 from wakeful.engine.events import Estimate
 from wakeful.errors import InvalidInput
 
@@ -79,6 +81,7 @@ class Branches:
         self.asked: dict[str, tuple[Branch, Ask]] = {}
         self._shortcut = shortcut
 
+    @drives_user_code
     def resume(self, branch: Branch, value: Any = None) -> None:
         ready = deque([(branch, value)])
         with _NoEventLoop():
@@ -92,7 +95,7 @@ class Branches:
                 request = branch.context.run(branch.coroutine.throw, InvalidInput(NOT_FROM_CTX))
         except StopIteration as stop:
             self._finish(branch, stop.value, None, ready)
-        except KeyboardInterrupt:
+        except (KeyboardInterrupt, Interrupted):
             raise
         except BaseException as error:
             if isinstance(error, RuntimeError) and "running event loop" in str(error):

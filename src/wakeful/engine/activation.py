@@ -26,6 +26,7 @@ from wakeful.ledger.events import Event, Unreadable
 from wakeful.ledger.streams import Head
 from wakeful.ledger.transaction import NeedStream, Stream, Transaction, for_each
 
+A = TypeVar("A")
 T = TypeVar("T")
 
 log = logging.getLogger("wakeful")
@@ -145,12 +146,12 @@ class SessionActivation:
         self._seen, self._pools = head.seq, progress.pools
         shift.flights.recorded(stream, self._reports, head.state)
         self._reports = []
-        if self._program is not None:
-            self._program[1].observe(progress.events)
         for launch in progress.launches:
             if launch.call.effect.id in head.state.effects:
                 shift.flights.launch(launch)
         shift.isolation.keep(stream, probation.suspects(head.state, shift.ledger.clock.now()))
+        if self._program is not None:
+            self._program[1].observe(progress.events)
         self._check_blame()
         if shift.focus is not None:
             self._refocus(head.state, leaving=progress.next is Next.LEAVE)
@@ -198,13 +199,14 @@ class SessionActivation:
         current = control_of(tx).state.revision <= self._shift.catalog.revision
         if not (current and session.held_by(self._shift.worker, self._claim.epoch)):
             raise _Rehearsed(None)
-        level = self._unless_blamed(Step(tx, session, self._shift, self._program_of).rehearse)
-        raise _Rehearsed(None if level else session.first)
+        step = Step(tx, session, self._shift, self._program_of)
+        caught_up = self._unless_blamed(Step.rehearse, step)
+        raise _Rehearsed(None if caught_up else session.first)
 
-    def _unless_blamed(self, decide: Callable[[], T]) -> T:
+    def _unless_blamed(self, decide: Callable[[A], T], argument: A) -> T:
         self._check_blame()  # The writer may be making the same decision again.
         try:
-            result = decide()
+            result = decide(argument)
         except Interrupted:
             raise _Overran from None
         self._check_blame()
@@ -219,6 +221,9 @@ class SessionActivation:
         outcomes.record(tx, session, recovery.believable(session.id, report, self._shift))
 
     def _decide(self, tx: Transaction) -> _Progress:
+        return self._unless_blamed(self._step, tx)
+
+    def _step(self, tx: Transaction) -> _Progress:
         shift, session = self._shift, tx.open(SESSION, self._claim.name)
         for_each(self._reports, lambda report: self._record(tx, session, report))
         if isinstance(self._fault, _Overran):
@@ -231,7 +236,7 @@ class SessionActivation:
             fault = f"{type(self._fault).__name__}: {self._fault}"
             block(session, "internal_error", f"Wakeful could not go on ({fault})")
         step = Step(tx, session, shift, self._program_of)
-        next_ = self._unless_blamed(step.take)
+        next_ = step.take()
         times = [e.due for e in session.state.effects.values() if e.due and e.due > tx.now]
         if step.rest is not None:
             times.append(step.rest.until)

@@ -8,13 +8,17 @@ import os
 import sys
 import sysconfig
 import traceback
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from types import FrameType
+from types import CodeType, FrameType
+from typing import TypeVar
 
 from wakeful.engine.activation import SessionActivation
 from wakeful.engine.flights import LAUNCH, Flights, Launch
 from wakeful.engine.resting import Resting
+
+F = TypeVar("F", bound=Callable[..., object])
 
 _WAKEFUL = f"{Path(__file__).parents[1]}{os.sep}"
 _LIBRARIES = (_WAKEFUL, "<", *(sysconfig.get_path(name) for name in ("stdlib", "purelib")))
@@ -23,6 +27,13 @@ _IN_ACTIVATION = {
     method.__code__
     for method in (SessionActivation.run, SessionActivation._decide, SessionActivation._rehearse)
 }
+_DRIVERS: set[CodeType] = set()
+
+
+def drives_user_code(function: F) -> F:
+    """Marks a function that may call a run's code many times over, which is timed as one call."""
+    _DRIVERS.add(function.__code__)
+    return function
 
 
 @dataclass(frozen=True)
@@ -69,8 +80,12 @@ def find_blocker(thread: int) -> Blocker | None:
 
 
 def _caller(frames: list[FrameType]) -> FrameType | None:
-    foreign = (frame for frame in frames if not frame.f_code.co_filename.startswith(_WAKEFUL))
-    return next((frame.f_back for frame in foreign), None)
+    for frame in frames:
+        if frame.f_code in _DRIVERS:
+            return frame
+        if not frame.f_code.co_filename.startswith(_WAKEFUL):
+            return frame.f_back
+    return None
 
 
 def _place(own: list[FrameType], top: FrameType) -> str:

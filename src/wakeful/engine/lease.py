@@ -16,6 +16,8 @@ from wakeful.ledger.store import Ledger
 log = logging.getLogger("wakeful")
 
 LEASE = 10 * SECOND
+# After a lapse of its own lease, a worker gives the others this many beats to renew theirs.
+BEATS_OF_GRACE = 3
 
 
 class Heartbeat:
@@ -33,6 +35,7 @@ class Heartbeat:
         # The workers that had a lease at the last beat, and the streams of the last that were lost.
         self._peers: set[str] = set()
         self.freed: set[int] = set()
+        self._grace = 0
         # Gets the reason to stop, if a later release migrates the database under this worker.
         self.outdated: asyncio.Future[StoreError] = asyncio.get_running_loop().create_future()
 
@@ -42,7 +45,12 @@ class Heartbeat:
         now = self._ledger.clock.now()
         await self._renew()
         leases = {lease.worker: lease for lease in await self._claims.leases()}
-        self._peers = {id_ for id_, lease in leases.items() if is_alive(lease, now, self._presence)}
+        if self._grace:
+            # What kept this worker from the database has most likely kept the others too.
+            self._grace -= 1
+            self._peers = {id_ for id_ in leases if not self._presence.is_dead(id_)}
+        else:
+            self._peers = {id_ for id_ in leases if is_alive(leases[id_], now, self._presence)}
         lost = [id_ for id_ in leases if id_ != self._worker and id_ not in self._peers]
         if lost := [*lost, *await self._claims.ownerless()]:
             self.freed = set()
@@ -98,6 +106,8 @@ class Heartbeat:
             lease = Lease(self._worker, self._role, until, labels, lacking, declined)
             lease = lease._replace(code=self._catalog.code, place=self._catalog.place)
             await self._claims.renew(lease)
+            if 0 < self._published.until <= self._ledger.clock.now():
+                self._grace = BEATS_OF_GRACE
             self._published = lease
 
 

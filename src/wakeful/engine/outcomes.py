@@ -225,9 +225,13 @@ def try_again(
     if not session.state.owns(effect):
         cancelled = ev.EffectSettled(effect.id, "cancelled", "cancelled")
         settle(tx, session, cancelled, Account(reason=f"{reason}, and its run has ended"))
-    elif count >= MOST_INTERRUPTIONS:
+    elif count >= MOST_INTERRUPTIONS and (lost or once):
         failure = Failed(f"{reason}, {count + 1} times over", "interrupted")
         conclude(tx, session, effect.id, failure)
+    elif count == MOST_INTERRUPTIONS:
+        # The call never began, as while S3 is down, so its run waits for as long as that lasts.
+        message = f"{effect_id(session.id, effect.id)} cannot start, and keeps trying: {reason}"
+        alert(session, "call_delayed", message)
 
 
 def mark_unknown(
