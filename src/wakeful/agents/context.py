@@ -15,6 +15,7 @@ from wakeful.agents.records import NOW, PATCHED, POLL_CLOCK, RANDOM
 from wakeful.clock import to_datetime
 from wakeful.durations import format_duration, parse_duration
 from wakeful.engine.events import Account, EffectSettled, Estimate
+from wakeful.engine.names import NO_RENAMES, Names
 from wakeful.errors import InvalidInput
 from wakeful.memory.facts import Fact
 from wakeful.memory.spec import FactKind
@@ -72,6 +73,7 @@ class Setting:
     result_of: Callable[[str], Typed]
     # Gets a line for each step that the code lets go of without awaiting it.
     dropped: list[str]
+    renames: Names = NO_RENAMES
 
 
 async def _step(ask: Ask, *, typed: bool = False, signal: Typed | None = None) -> Any:
@@ -244,7 +246,8 @@ class Context:
     @must_await("ctx")
     async def run(self, agent: str, message: Any = "", *, artifacts: Sequence[str] = ()) -> Any:
         """Run another agent as a child, handing it these artifacts, and return its output."""
-        step = f"run:{check_label('agent', agent)}"
+        # The step keeps its name when the child's agent is renamed, and the code with it.
+        step = f"run:{self._setting.renames.stored(check_label('agent', agent))}"
         arguments = _plain("run", {"agent": agent, "message": message, "artifacts": artifacts})
         output = await _step(Ask(step, "delegate", arguments))
         return self._setting.result_of(agent).load(output)

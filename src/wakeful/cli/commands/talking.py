@@ -68,7 +68,7 @@ async def send(
     """Queue a message, without waiting."""
     agent, session = _addressee(agent, session)
     text = text_of(message)
-    async with cli.applied(refresh=True) as runtime:
+    async with cli.applied(refresh=True, only_sends=True) as runtime:
         handle = await runtime.send(
             agent, text, session=session, user=user, idempotency_key=idempotency_key, steer=steer
         )
@@ -159,7 +159,10 @@ def _addressee(agent: str, key: str | None) -> tuple[str, str | None]:
 
 
 async def _pending_in(runtime: "Runtime", sessions: set[str]) -> list["Approval"]:
-    return [approval for approval in await runtime.approvals() if approval.session in sessions]
+    # The log names a renamed agent's child by the agent's first name, and a child's key is unique.
+    children = {key for name in sessions if (key := name.partition("/")[2]).startswith("fx-")}
+    pending = await runtime.approvals()
+    return [a for a in pending if a.session in sessions or a.session.partition("/")[2] in children]
 
 
 async def _decide_in_place(
