@@ -1,6 +1,7 @@
 """The model agent's loop and its view of the past, with a scripted model."""
 
 import asyncio
+import itertools
 import re
 
 import pytest
@@ -170,17 +171,15 @@ async def test_a_model_that_keeps_asking_for_a_denied_call_is_stopped_and_nobody
         assert (await f.verify()).faults == ()
 
 
-async def test_an_outage_is_waited_out_for_longer_each_time_and_fails_after_ten_rounds():
-    async with playing({"error": "outage", "repeat": 10}, "back") as f:
+async def test_an_outage_is_waited_out_for_longer_each_time_up_to_five_minutes():
+    async with playing({"error": "outage", "repeat": 12}, "back") as f:
         handle = await f.send("a", "go")
         await f.advance("1h")
-        run = await handle.wait()
 
-        asked = [entry.at for entry in await f.log("a") if entry.type == "effect.requested"]
-        assert (run.status, run.code, len(asked)) == ("failed", "outage", 10)
-        for index in range(9):
-            assert 1 <= (asked[index + 1] - asked[index]).total_seconds() / 2**index <= 1.25
-        assert (await (await f.retry(run.run)).wait()).output == "back"
+        ended = [entry.at for entry in await f.log("a") if entry.type == "effect.settled"]
+        pauses = [(later - earlier).total_seconds() for earlier, later in itertools.pairwise(ended)]
+        assert pauses == [1, 2, 4, 30, 120, *[295] * 7]
+        assert (await handle.wait()).output == "back"
 
 
 @pytest.mark.parametrize(("settings", "minutes"), [({}, 10), ({"request_timeout": "1h"}, 61)])
@@ -205,7 +204,7 @@ async def test_a_model_that_hangs_is_asked_again_but_not_before_its_own_timeout(
         assert deadline - request.at.timestamp() * 1000 == minutes * 60_000
 
         f._clock.set(deadline)
-        assert (await handle.wait()).code == "timer"
+        assert (await handle.wait()).code == "provider"
         await f.advance("2s")
         assert (await handle.wait()).output == "done"
 
@@ -280,6 +279,7 @@ async def erase(f, wanted):
     await f._parts.ledger.write(lambda tx: tx.open(SESSION, "a/main").erase(seq), actor="test")
 
 
+ERASED = "[An earlier request and the work on it have been erased.]"
 ERASABLE = {
     "message": lambda entry: entry.type == "input.received" and "secret" in str(entry.content),
     "reply": lambda entry: "'parts'" in str(entry.content) and "secret" in str(entry.content),
@@ -301,7 +301,7 @@ async def test_erasing_any_part_of_a_run_drops_the_whole_run_from_the_view(part,
         await erase(f, ERASABLE[part])
         await ask(f, "after")
 
-        assert seen[-1] == ["before", "ok", "after"]
+        assert seen[-1] == ["before", "ok", ERASED, "after"]
         assert (await f.verify()).faults == ()
 
 
@@ -315,7 +315,7 @@ async def test_what_is_erased_during_a_run_is_gone_from_its_next_request(seen):
         await ask(f, "secret")
         await ask(f, "now")
 
-        assert seen[1:] == [["secret", "ok", "now"], ["now", "calls", "forgotten"]]
+        assert seen[1:] == [["secret", "ok", "now"], [ERASED, "now", "calls", "forgotten"]]
 
 
 async def test_a_run_whose_own_message_is_erased_does_not_go_on(seen):
