@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+from types import SimpleNamespace
 from urllib.parse import urlencode
 
 import pytest
@@ -48,6 +49,7 @@ async def test_too_many_wrong_proofs_bar_a_public_address_for_a_while_and_no_oth
     server, monkeypatch
 ):
     monkeypatch.setattr(hooks, "WRONG_BURST", 2)
+    monkeypatch.setattr(hooks, "GUESS_DELAY_MS", 0)
     # Kept for documentation, yet not private. They are only ever the text of a header.
     one, other, proxy = "233.252.0.1", "233.252.0.2", "10.0.0.1"
 
@@ -56,14 +58,62 @@ async def test_too_many_wrong_proofs_bar_a_public_address_for_a_while_and_no_oth
         return (await server.post(name, BODY, headers)).status_code
 
     guesses = await asyncio.gather(*(status(one, OTHER) for _ in range(5)))
-    assert sorted(guesses) == [401, 401, 401, 429, 429]
+    assert sorted(guesses) == [401, 401, 429, 429, 429]
     assert [await status(each) for each in (one, f"::ffff:{one}", other)] == [429, 429, 202]
     assert await status(one, name="später") == 202
-    assert [await status(proxy, secret) for secret in [OTHER] * 4 + [SECRET]] == [401] * 4 + [202]
+    assert [await status(proxy, secret) for secret in (OTHER, SECRET)] == [429, 202]
 
     await server.fleet.advance("1s")
     assert await status(one) == 202
     assert len(await server.payloads("token")) == 3
+
+
+async def test_wrong_proofs_through_a_proxy_slow_every_request_and_shut_out_no_right_one(
+    server, monkeypatch
+):
+    monkeypatch.setattr(hooks, "WRONG_BURST", 2)
+    delays = []
+
+    async def note(seconds):
+        delays.append(seconds)
+
+    monkeypatch.setattr(hooks, "asyncio", SimpleNamespace(sleep=note, timeout=asyncio.timeout))
+
+    async def status(secret, name="token"):
+        return (await server.post(name, BODY, token(secret=secret))).status_code
+
+    assert [await status(OTHER) for _ in range(4)] == [401, 401, 429, 429]
+    assert [await status(SECRET), await status(SECRET, "später")] == [202, 202]
+    assert delays == [0.25] * 2
+
+    await server.fleet.advance("1s")
+    assert (await status(SECRET), await status(OTHER), len(delays)) == (202, 401, 2)
+
+
+async def test_a_short_secret_is_refused_unless_its_credential_allows_it(serving, project):
+    os.environ["HOOK"] = short = "fifteen-letters"
+    findings = await Runtime(project).doctor()
+    assert any(not f.ok and "too short" in f.detail and "a:github" in f.detail for f in findings)
+    async with serving() as server:
+        assert (await server.post("token", BODY, token(secret=short))).status_code == 503
+        assert await server.payloads("token") == []
+
+    (project / "wakeful.yaml").write_text("credentials: {hook: {env: HOOK, allow_short: true}}")
+    async with serving() as server:
+        assert (await server.post("token", BODY, token(secret=short))).status_code == 202
+
+
+async def test_a_full_trigger_answers_503_and_takes_the_redelivery_later(server, monkeypatch):
+    monkeypatch.setattr("wakeful.triggers.records.MOST_HELD", 1)
+    await server.fleet.triggers.pause("a:token")
+    assert (await server.post("token", b"1", token(delivery="d1"))).status_code == 202
+    answer = await server.post("token", b"2", token(delivery="d2"))
+    assert (answer.status_code, answer.headers["retry-after"]) == (503, "60")
+    assert await server.payloads("token") == [1]
+
+    await server.fleet.triggers.resume("a:token")
+    await server.fleet.settle()
+    assert (await server.post("token", b"2", token(delivery="d2"))).status_code == 202
 
 
 async def test_a_standard_webhook_is_fresh_and_has_one_good_signature_among_any(server):

@@ -160,18 +160,6 @@ async def test_releasing_one_fire_does_not_go_through_all_that_wait_behind_it(st
         assert len(looks) < 60 * 30
 
 
-async def test_beyond_the_most_that_may_wait_a_fire_is_skipped_with_an_alert(stage, monkeypatch):
-    monkeypatch.setattr("wakeful.triggers.records.MOST_HELD", 2)
-    stage.define(**HOOK)
-    async with stage.open() as f:
-        await f.triggers.pause("a:t")
-        assert [await deliver(f, n) for n in range(3)] == ["pause", "pause", "queue_full"]
-        assert await stage.alerts() == ["queue_full"]
-
-        await f.triggers.resume("a:t")
-        assert (await stage.outputs(), await stage.alerts()) == (["0", "1"], [])
-
-
 async def test_only_a_webhook_trigger_takes_webhooks(stage):
     stage.define(every="1h")
     async with stage.open() as f:

@@ -137,9 +137,11 @@ async def test_a_condition_that_keeps_failing_pauses_its_trigger_and_a_short_out
         assert await stage.alerts() == ["condition_failed"]
 
         await f.restart()
-        await f.advance("1d")
+        await f.advance("1h")
         [alert] = (await f.status()).alerts
         assert "paused itself after 7 failed checks" in alert.message and gauge.reads == 13
+        await f.advance("23h")
+        assert ((await f.status()).alerts, gauge.reads) == ([alert], 18)
 
         await f.triggers.resume("a:t")
         await f.advance("30m")

@@ -69,7 +69,7 @@ async def test_a_session_lists_and_cancels_only_its_own(planning):
         assert (len(await woken(f)), await f.triggers.list()) == (2, [])
 
 
-async def test_the_quota_counts_what_is_pending_in_all_of_the_agents_sessions(planning):
+async def test_the_quota_counts_what_is_pending_in_all_of_a_users_sessions(planning):
     async with planning(max_wakeups=2) as f:
         for session in "xy":
             await call(f, "schedule_wakeup", session, message="", after="1h")
@@ -100,14 +100,14 @@ async def test_policy_and_bad_arguments_schedule_nothing(stage, planning):
 async def test_an_operator_can_cancel_one_and_removing_the_agent_cancels_the_rest(stage, planning):
     stage.define("b", every="1d")
     async with planning() as f:
-        made = [await call(f, "schedule_wakeup", message="", every="1h") for _ in range(2)]
+        made = [await call(f, "schedule_wakeup", message=text, every="1h") for text in "xy"]
         await f.triggers.cancel(f"a:{made[0]['id']}")
         assert [each["id"] for each in await call(f, "list_wakeups")] == [made[1]["id"]]
         with pytest.raises(InvalidInput, match="in its agent's file"):
             await f.triggers.cancel("b:t")
 
         stage.agents.pop()
-        await f.apply()
+        await f.apply(remove=["a"])
         assert [each.trigger for each in await f.triggers.list()] == ["b:t"]
 
 

@@ -8,6 +8,7 @@ from wakeful.durations import SECOND
 from wakeful.engine.spending import Amount, Budget, Caps
 from wakeful.models.prices import micro
 from wakeful.spec import Duration, Spec
+from wakeful.triggers.quotas import DEFAULT_WAKEUPS_PER_DAY
 
 USUAL_STEPS = 100
 
@@ -52,6 +53,8 @@ class BudgetSpec(DayBudget):
     max_tokens: _Count | None = None
     max_usd: _Dollars | None = None
     max_active: _Time | None = None
+    wakeups_per_day: _Count = DEFAULT_WAKEUPS_PER_DAY
+    """How many runs the agent's own wake-ups may start in a UTC day, for each user."""
 
     def caps(self, *, of_workflow: bool) -> Budget:
         steps = self.max_steps or (None if of_workflow else USUAL_STEPS)

@@ -98,8 +98,9 @@ def _hosted(agent: Agent, hosting: Hosting, origin: Origin, code: Code) -> Itera
             # That one's `reconcile` and `undo` would be used for this one's calls.
             message = f'{whose} can use only its own tools, and "{name}" names a @tool; rename one'
             yield origin.problem(message, "tools", index)
+    needing_no_model = ("max_active", "active_per_day", "wakeups_per_day", "on_spent")
     for key, value in agent.budget if hosting.models is None else ():
-        if value is not None and key not in ("max_active", "active_per_day", "on_spent"):
+        if value is not None and key not in needing_no_model:
             message = f'"{key}" cannot be kept, as Wakeful does not see the model calls of {whose}'
             yield origin.problem(message, "budget", key)
 

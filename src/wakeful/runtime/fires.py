@@ -19,15 +19,17 @@ from wakeful.runtime.trail import pages
 from wakeful.triggers import events as ev
 from wakeful.triggers.probes import session_of
 from wakeful.triggers.state import Trigger, read_spec
+from wakeful.triggers.writes import WRITE_FAILED
 
 # Events of a condition's session among which to look for its last failed attempt.
 _LOOK_BACK = 20
 
 _HOLDS = {
-    "overlap": "it waits for the trigger's open run to end",
+    "overlap": "it waits for the trigger's open run to end, or for room in its session or budget",
     "debounce": "it waits to see whether more follow",
-    "pause": "it waits for the trigger to be resumed",
+    "pause": "it waits for the trigger to be resumed, or behind others that wait",
     "condition": "its condition is being checked",
+    "retry": "its condition could not be checked, and will be tried again",
 }
 
 
@@ -63,10 +65,18 @@ async def history(ledger: Ledger, head: Head[Trigger], limit: int) -> list[Fire]
     """The latest records, oldest first. What was held and has moved on is told once, by its end."""
     still_held, through = {held.seq for held in head.state.held}, head.seq
     found: list[tuple[Fire, Position | None]] = []
+    # The log is read backwards, so a run's end comes before its fire.
+    failed_writes: dict[str | None, tuple[str, ...]] = {}
     while through > head.pruned and len(found) < limit:
         after = max(through - PAGE, 0)
         for event in reversed(await ledger.read(head.id, after=after, limit=through - after)):
+            if isinstance(ended := event.data, ev.TriggerRunEnded) and ended.failed_writes:
+                run = run_id(ledger.id_of(SESSION, ended.session), ended.run)
+                failed_writes[run] = ended.failed_writes
             fire = as_fire(ledger, head.name, event)
+            if fire is not None and (tools := failed_writes.get(fire.run)):
+                reason = f"its run ended although a write had failed: {', '.join(tools)}"
+                fire = dataclasses.replace(fire, code=WRITE_FAILED, reason=reason)
             if fire is not None and (fire.outcome != "held" or event.seq in still_held):
                 found.append((fire, payload_place(event)))
         through = after

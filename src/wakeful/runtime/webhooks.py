@@ -13,6 +13,7 @@ from wakeful.errors import InvalidInput
 from wakeful.names import check_label
 from wakeful.policy.credentials import CredentialUnavailable
 from wakeful.policy.vault import Vault
+from wakeful.runtime.lookup import stored_name
 from wakeful.triggers.spec import TriggerSpec
 from wakeful.triggers.state import TRIGGER, read_spec
 
@@ -23,6 +24,8 @@ T = TypeVar("T")
 
 # Anyone can send a request, so none may cost a process of its own.
 KEPT_FOR = 10 * SECOND
+# One captured signature lets a secret be guessed offline, where no rate limit applies.
+MIN_SECRET_BYTES = 16
 
 
 @dataclass(frozen=True)
@@ -36,7 +39,17 @@ class Hook:
         return cls(trigger, spec.webhook, spec.secret) if spec.webhook and spec.secret else None
 
     async def read_key(self, vault: Vault) -> bytes:
-        secret = await vault.resolve(self.credential)
+        """Raises `CredentialUnavailable`, also for a secret that is short enough to guess."""
+        key = self._decode(await vault.resolve(self.credential, any_length=True))
+        if len(key) < MIN_SECRET_BYTES and not vault.credentials[self.credential].allow_short:
+            raise CredentialUnavailable(
+                f'the credential "{self.credential}" is too short for a webhook\'s secret, which '
+                f"needs {MIN_SECRET_BYTES} bytes or more; make one with `openssl rand -hex 32`, "
+                'or give the credential "allow_short: true"'
+            )
+        return key
+
+    def _decode(self, secret: str) -> bytes:
         if self.kind != "standard":
             return secret.encode(errors="surrogateescape")
         with contextlib.suppress(ValueError):
@@ -79,7 +92,8 @@ class Webhooks:
 
     async def find(self, trigger: str) -> Hook | None:
         try:
-            head = await self._parts.ledger.head(TRIGGER, check_label("trigger", trigger))
+            stored = await stored_name(self._parts.ledger, check_label("trigger", trigger))
+            head = await self._parts.ledger.head(TRIGGER, stored)
         except InvalidInput:
             return None
         return Hook.of(trigger, read_spec(head.state.spec)) if head.state.spec else None

@@ -14,7 +14,7 @@ from fastapi import APIRouter, Request, Response
 
 from wakeful.clock import Clock
 from wakeful.durations import SECOND
-from wakeful.errors import InvalidInput, NotFound, StoreError
+from wakeful.errors import Conflict, InvalidInput, NotFound, StoreError
 from wakeful.policy.credentials import CredentialUnavailable
 from wakeful.runtime.records import Fire
 from wakeful.runtime.runtime import Runtime
@@ -27,8 +27,10 @@ log = logging.getLogger("wakeful")
 
 # For each trigger. Only verified deliveries count, so a stranger cannot use up a sender's share.
 PER_SECOND, BURST = 100, 1000
-# Wrong proofs, for each trigger and public address, and how many such pairs are remembered.
+# Wrong proofs, for each trigger and each of its public addresses, and how many counts are kept.
 WRONG_PER_SECOND, WRONG_BURST, MOST_REMEMBERED = 10, 100, 10_000
+# How long each request is delayed while a trigger is being guessed at. Sentry waits only 1 s.
+GUESS_DELAY_MS = 250
 # Seconds for a credential or the database to answer.
 PATIENCE = 10.0
 
@@ -44,19 +46,24 @@ def router(runtime: Runtime, bodies: Bodies) -> APIRouter:
 
 
 class _Guesses:
-    """One address's wrong proofs. While it is barred, even a right one is not looked at."""
+    """The wrong proofs from one address, or from all."""
 
     def __init__(self, clock: Clock) -> None:
         self._clock, self._rate = clock, Rate(clock, WRONG_PER_SECOND, WRONG_BURST)
-        self._barred_at: int | None = None
+        self._exceeded_at: int | None = None
+
+    @property
+    def too_many(self) -> bool:
+        at = self._exceeded_at
+        return at is not None and 0 <= self._clock.now() - at < SECOND
 
     def check(self) -> None:
-        if self._barred_at is not None and 0 <= self._clock.now() - self._barred_at < SECOND:
-            raise too_many("too many requests from this address have failed verification")
+        if self.too_many:
+            raise too_many("too many requests have failed verification")
 
     def count(self) -> None:
         if not self._rate.allows():
-            self._barred_at = self._clock.now()
+            self._exceeded_at = self._clock.now()
 
 
 def _public_address(request: Request) -> str | None:
@@ -77,6 +84,7 @@ class _Intake:
         self._clock = clock = self._webhooks.clock
         self._rates = defaultdict[str, Rate](lambda: Rate(clock, PER_SECOND, BURST))
         self._warnings = defaultdict[tuple[str, int], Rate](lambda: Rate(clock, 1 / 60, 1))
+        self._all_guesses = defaultdict[str, _Guesses](lambda: _Guesses(clock))
         self._guesses = functools.lru_cache(MOST_REMEMBERED)(lambda *whose: _Guesses(clock))
 
     async def receive(self, agent: str, name: str, request: Request) -> Response:
@@ -89,7 +97,10 @@ class _Intake:
                 raise _no_hook()
             address = _public_address(request)
             guesses = self._guesses(hook.trigger, address) if address else _Guesses(self._clock)
-            guesses.check()
+            guesses.check()  # From a public address that is barred, not even a right proof counts.
+            if self._all_guesses[hook.trigger].too_many:
+                # Right proofs wait too, or a guesser could take a slow answer for a no.
+                await asyncio.sleep(GUESS_DELAY_MS / SECOND)
             async with self._bodies.read(request) as body, _within_patience():
                 await self._verify(hook, delivery := Delivery(request.headers, body), guesses)
                 fire = await self._take(hook, delivery)
@@ -108,6 +119,8 @@ class _Intake:
         except Refusal as refusal:
             if refusal.status_code == 401:
                 guesses.count()
+                (everyones := self._all_guesses[hook.trigger]).count()
+                everyones.check()
             raise
 
     async def _take(self, hook: Hook, delivery: Delivery) -> Fire:
@@ -122,6 +135,8 @@ class _Intake:
             )
         except InvalidInput as error:
             raise Refusal(400, "invalid", str(error)) from None
+        except Conflict as error:
+            raise _unavailable("its trigger is full", retry_after=60) from error
         except NotFound:
             raise _no_hook() from None
 
@@ -147,9 +162,9 @@ async def _within_patience() -> AsyncIterator[None]:
     except StoreError as error:
         raise _unavailable("its database failed") from error
     except CredentialUnavailable as error:
-        raise _unavailable("its credential cannot be read") from error
+        raise _unavailable("its credential cannot be used") from error
 
 
-def _unavailable(why: str) -> Refusal:
+def _unavailable(why: str, retry_after: int = 10) -> Refusal:
     message = f"the server cannot take this now, as {why}; send it again"
-    return Refusal(503, "unavailable", message, {"Retry-After": "10"})
+    return Refusal(503, "unavailable", message, {"Retry-After": str(retry_after)})

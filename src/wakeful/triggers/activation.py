@@ -2,12 +2,12 @@
 
 from wakeful.engine.chores import Chore
 from wakeful.engine.control import control_of
-from wakeful.engine.sessions import SESSION
+from wakeful.engine.sessions import MAIN, SESSION
 from wakeful.engine.shift import Activate
 from wakeful.engine.topics import TOPIC
 from wakeful.ledger.streams import Head
 from wakeful.ledger.transaction import NeedStream, Stream, Transaction
-from wakeful.triggers import arrivals, clocks, joins, probes, subscriptions, wakeups, watch
+from wakeful.triggers import arrivals, clocks, joins, probes, stalls, subscriptions, wakeups, watch
 from wakeful.triggers.spec import NEW_SESSION
 from wakeful.triggers.state import TRIGGER, Trigger, read_spec
 
@@ -22,8 +22,8 @@ def _sessions_due(trigger: Head[Trigger], now: int) -> list[str]:
         return [probes.session_of(trigger.agent, spec)]
     if state.owner is not None:
         return [state.owner.session]
-    plain = spec.session != NEW_SESSION and "{{" not in spec.session
-    return [f"{trigger.agent}/{spec.session}"] if plain else []
+    key = spec.session or MAIN
+    return [f"{trigger.agent}/{key}"] if key != NEW_SESSION and "{{" not in key else []
 
 
 def _attend_to(tx: Transaction, trigger: Stream[Trigger]) -> None:
@@ -38,7 +38,8 @@ def _attend_to(tx: Transaction, trigger: Stream[Trigger]) -> None:
     joins.expire(tx, trigger, spec)
     clocks.tick(tx, trigger, spec)
     arrivals.release_due(tx, trigger, spec)
-    watch.note_silence(trigger)
+    watch.note_silence(tx, trigger)
+    stalls.review(tx, trigger)
     wakeups.retire_if_done(tx, trigger)
 
 

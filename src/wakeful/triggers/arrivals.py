@@ -1,18 +1,20 @@
 """The way in for every occurrence: filter it, find its session, drop repeats, wait out bursts."""
 
+from functools import partial
+
 from msgspec.structs import replace
 
 from wakeful.conditions import holds, render
-from wakeful.engine.sessions import OWN_KEY, PERSONAL
+from wakeful.engine.sessions import OPERATOR, OWN_KEY, PERSONAL, default_key
 from wakeful.errors import InvalidInput
 from wakeful.ledger.content import fingerprint
 from wakeful.ledger.events import Event, Position
 from wakeful.ledger.transaction import Stream, Transaction, for_each
 from wakeful.names import check_label, quoted
+from wakeful.triggers import backlog, firing, probes, wording
 from wakeful.triggers import events as ev
-from wakeful.triggers import firing, probes, wording
 from wakeful.triggers.events import Occurrence, Payload
-from wakeful.triggers.records import fail, hold, release, skip
+from wakeful.triggers.records import fail, hold, note_room, release, remembered, skip
 from wakeful.triggers.spec import NEW_SESSION, TriggerSpec
 from wakeful.triggers.state import RELEASED_AT_A_TIME, Held, Trigger
 
@@ -30,15 +32,17 @@ def receive(
     delivery_id: str | None = None,
     causes: tuple[Position, ...] = (),
 ) -> Event:
-    """Keep a payload, whatever then becomes of it."""
+    """Keep a payload, whatever then becomes of it, unless the trigger is full and refuses it."""
+    if occurrence.user == OPERATOR:
+        occurrence = replace(occurrence, user=None)
     key = None if delivery_id is None else fingerprint("delivery", delivery_id)
-    if key is not None and (earlier := trigger.find(key)) is not None:
+    if key is not None and (earlier := remembered(trigger, key)) is not None:
         return skip(trigger, occurrence, "redelivery", f"it was delivered before, as {earlier}")
     if occurrence.origin.kind in ("webhook", "event"):
         # A whole batch arrives in one millisecond, and `after` tells runs apart by their slots.
         occurrence = replace(occurrence, slot=max(occurrence.slot, trigger.state.received + 1))
     received = ev.TriggerReceived(occurrence.origin, occurrence.slot)
-    seq = trigger.append(received, payload, key=key, causes=causes).seq
+    seq = trigger.append(received, payload, user=occurrence.user, key=key, causes=causes).seq
     return occur(tx, trigger, spec, replace(occurrence, received=seq))
 
 
@@ -55,13 +59,22 @@ def occur(
     except InvalidInput as error:
         return fail(trigger, occurrence, "template_failed", str(error))
     if mark is not None:
-        if trigger.find(key := fingerprint("dedupe", trigger.id, mark)) is not None:
+        if remembered(trigger, key := fingerprint("dedupe", trigger.id, mark)) is not None:
             return skip(trigger, occurrence, "duplicate", f"{quoted(mark)} has been seen before")
-        trigger.append(ev.TriggerMarked(), key=key)
-    if spec.debounce is not None and not occurrence.by_hand:
+        occurrence = replace(occurrence, marked=trigger.append(ev.TriggerMarked(), key=key).seq)
+    return backlog.let_in(trigger, occurrence, partial(_route, tx, trigger, spec))
+
+
+def _route(
+    tx: Transaction, trigger: Stream[Trigger], spec: TriggerSpec, occurrence: Occurrence
+) -> Event:
+    state = trigger.state
+    if occurrence.by_hand:
+        return _proceed(tx, trigger, spec, occurrence)
+    if spec.debounce is not None:
         return _debounce(trigger, occurrence, spec.debounce)
-    # What was held during a pause goes first.
-    if not occurrence.by_hand and (trigger.state.paused or trigger.state.waiting("pause")):
+    # What was held during a pause, or for a check that failed, goes first.
+    if state.paused or state.waiting("pause") or state.awaits_check:
         return hold(trigger, ev.TriggerHeld(occurrence, "pause"))
     return _proceed(tx, trigger, spec, occurrence)
 
@@ -83,6 +96,11 @@ def _placed(
         return replace(occurrence, session=owner.session, lane=owner.session)
     if spec.session == NEW_SESSION:
         return replace(occurrence, session=firing.own_session(trigger, spec, occurrence))
+    if spec.session is None:
+        key = default_key(occurrence.user)
+        # The agent's `deliver` applies in a user's session that is only the default.
+        origin = replace(occurrence.origin, delivers=occurrence.user is not None)
+        return replace(occurrence, origin=origin, session=f"{trigger.head.agent}/{key}", lane=key)
     key = check_label("session", render(spec.session, values))
     if key.startswith(OWN_KEY):
         raise InvalidInput(f'the session {quoted(key)} may not start with "{OWN_KEY}"')
@@ -91,14 +109,16 @@ def _placed(
             f"the session {quoted(key)} is a person's own, which only a template that itself "
             f'starts with "{PERSONAL}" may choose'
         )
-    return replace(occurrence, session=f"{trigger.head.agent}/{key}", lane=key)
+    # Others may share a session that the trigger names, so its runs get no user's private facts.
+    return replace(occurrence, session=f"{trigger.head.agent}/{key}", lane=key, user=None)
 
 
 def _debounce(trigger: Stream[Trigger], occurrence: Occurrence, quiet: int) -> Event:
-    since = trigger.now
+    since, whose = trigger.now, (occurrence.lane, occurrence.user)
     for earlier in trigger.state.waiting("debounce"):
+        alike = (earlier.occurrence.lane, earlier.occurrence.user) == whose
         # One whose wait is over is only waiting for a worker.
-        if earlier.occurrence.lane == occurrence.lane and (earlier.hold.until or 0) > trigger.now:
+        if alike and (earlier.hold.until or 0) > trigger.now:
             since = earlier.hold.since or since
             skip(trigger, release(trigger, earlier), "debounced", "a later one took its place")
     until = min(trigger.now + quiet, since + LONGEST_BURST * quiet)
@@ -117,8 +137,13 @@ def release_due(tx: Transaction, trigger: Stream[Trigger], spec: TriggerSpec) ->
     def go_on(held: Held) -> None:
         if held not in trigger.state.waiting(held.hold.on, held.occurrence.lane):
             return  # One that was released before it has taken its place.
-        occurrence = release(trigger, held)
-        (firing.fire if held.hold.on == "overlap" else _proceed)(tx, trigger, spec, occurrence)
+        if held.hold.on != "overlap":
+            _proceed(tx, trigger, spec, release(trigger, held))
+        elif not firing.postpone(tx, trigger, held.occurrence):
+            firing.fire(tx, trigger, spec, release(trigger, held))
 
-    due = [held for at, held in trigger.state.releases() if held.hold.until is None or at <= tx.now]
+    state = trigger.state
+    due = [held for _, held in state.releases() if state.not_before(held) <= tx.now]
     for_each(due[:RELEASED_AT_A_TIME], go_on)
+    backlog.take_up(trigger, partial(_route, tx, trigger, spec))
+    note_room(trigger)

@@ -1,5 +1,7 @@
 """What a clock trigger does when it is due: account for every slot up to now, by `missed`."""
 
+from msgspec.structs import replace
+
 from wakeful.clock import iso
 from wakeful.durations import MINUTE
 from wakeful.engine.alerts import alert
@@ -40,6 +42,7 @@ def tick(tx: Transaction, trigger: Stream[Trigger], spec: TriggerSpec) -> None:
     origin = Origin(spec.kind)
     if owner is not None:
         origin = Origin("wakeup", 0, owner.tainted, reply_to=owner.reply_to, thread=owner.thread)
+        origin = replace(origin, delivers=owner.delivers)
     for_each(slots, lambda slot: occur(tx, trigger, spec, Occurrence(slot, origin)))
 
 
@@ -71,7 +74,8 @@ def note_missed(
 ) -> None:
     count = max(count_slots(spec, first, last, MOST_COUNTED), 1)
     trigger.append(ev.TriggerMissed(first, last, count))
-    if loudly:
+    # A trigger that has paused itself has an alert already.
+    if loudly and not trigger.state.paused:
         which = f"{count:,} slots from {iso(first)} to" if count > 1 else "the slot of"
         alert(trigger, "missed", f"{trigger.name} missed {which} {iso(last)}")
 

@@ -6,7 +6,7 @@ from wakeful.engine.events import Origin, RunStatus, Value
 from wakeful.engine.knowledge import Knowledge
 from wakeful.ledger.events import EventData, event_type
 
-Hold = Literal["debounce", "pause", "condition", "overlap"]
+Hold = Literal["debounce", "pause", "condition", "retry", "overlap"]
 
 
 class Occurrence(Value, frozen=True):
@@ -28,6 +28,8 @@ class Occurrence(Value, frozen=True):
     lane: str = ""
     # The user whose content its payload is.
     user: str | None = None
+    # The event that remembers its `dedupe` value.
+    marked: int | None = None
 
     @property
     def by_hand(self) -> bool:
@@ -50,6 +52,10 @@ class Owner(Value, frozen=True):
     # The conversation that the run came from, where the wake-up's answer goes too.
     reply_to: str | None = None
     thread: str | None = None
+    # The scopes that its message may draw on.
+    knew: Knowledge | None = None
+    # As in the origin of the run that scheduled it.
+    delivers: bool = False
 
 
 @event_type("trigger.armed")
@@ -73,7 +79,8 @@ class TriggerRemoved(EventData, frozen=True):
 
 @event_type("trigger.paused")
 class TriggerPaused(EventData, frozen=True):
-    pass
+    # For a trigger that has paused itself: when it may try one more run.
+    trial_at: int | None = None
 
 
 @event_type("trigger.resumed")
@@ -114,6 +121,8 @@ class TriggerRested(EventData, frozen=True):
 class TriggerReceived(EventData, frozen=True):
     origin: Origin
     slot: int = 0
+    # For `after`: the scopes that the upstream run had read.
+    knew: Knowledge | None = None
 
 
 @event_type("trigger.marked")
@@ -121,11 +130,39 @@ class TriggerMarked(EventData, frozen=True):
     """Its key is a value of `dedupe` that has now been seen."""
 
 
+@event_type("trigger.unmarked")
+class TriggerUnmarked(EventData, frozen=True):
+    """Its key names a `trigger.marked` whose occurrence never ran, so the value may come again."""
+
+
+@event_type("trigger.backlogged")
+class TriggerBacklogged(EventData, frozen=True):
+    """An occurrence waits in the log alone, until the trigger holds fewer than `limit`."""
+
+    occurrence: Occurrence
+    limit: int
+
+
+@event_type("trigger.backlog_taken")
+class TriggerBacklogTaken(EventData, frozen=True):
+    count: int
+    # The rest of the backlog needs no event before this one.
+    since: int
+
+
+@event_type("trigger.postponed")
+class TriggerPostponed(EventData, frozen=True):
+    """What waits in this lane found no room in its session, or in the day's wake-ups."""
+
+    lane: str
+    until: int
+
+
 @event_type("trigger.held")
 class TriggerHeld(EventData, frozen=True):
     occurrence: Occurrence
     on: Hold = "overlap"
-    # When a debounce ends, and when its burst began.
+    # When a debounce ends or a failed check is made again, and when a debounced burst began.
     until: int | None = None
     since: int | None = None
     # The run that is checking the condition.
@@ -162,6 +199,36 @@ class TriggerRunEnded(EventData, frozen=True):
     session: str
     run: int
     status: RunStatus
+    # For a run that succeeded: the tools whose last write failed.
+    failed_writes: tuple[str, ...] = ()
+
+
+@event_type("trigger.run_blocking")
+class TriggerRunBlocking(EventData, frozen=True):
+    """Later fires have been held or skipped behind this open run."""
+
+    session: str
+    run: int
+    review_at: int
+    # Whether that has lasted long enough for an alert.
+    stalled: bool = False
+
+
+@event_type("trigger.run_extended")
+class TriggerRunExtended(EventData, frozen=True):
+    """The run has waited for a model provider, so its `timeout` counts again from `since`."""
+
+    session: str
+    run: int
+    since: int
+    still_waiting: bool = False
+
+
+@event_type("trigger.excused")
+class TriggerExcused(EventData, frozen=True):
+    """A provider's outage explains its silence up to this time."""
+
+    through: int
 
 
 @event_type("trigger.run_retried")

@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from wakeful.clock import iso
+from wakeful.durations import MINUTE
 from wakeful.engine import runs
 from wakeful.engine.events import Delivery, InputReceived
 from wakeful.engine.sessions import SESSION, run_id
@@ -11,11 +12,14 @@ from wakeful.ledger.content import fingerprint
 from wakeful.ledger.events import Erased, Event
 from wakeful.ledger.transaction import Stream, Transaction
 from wakeful.triggers import events as ev
-from wakeful.triggers import watch, wording
+from wakeful.triggers import pausing, quotas, stalls, watch, wording
 from wakeful.triggers.events import Occurrence
-from wakeful.triggers.records import clear, fail, hold, release, skip
+from wakeful.triggers.records import clear, fail, flag_full, hold, note_room, release, skip
 from wakeful.triggers.spec import TriggerSpec
 from wakeful.triggers.state import Trigger
+
+# How soon a trigger looks again at a session whose queue is full.
+FULL_SESSION_RETRY_MS = MINUTE
 
 
 def admit(tx: Transaction, trigger: Stream[Trigger], spec: TriggerSpec, new: Occurrence) -> Event:
@@ -24,9 +28,10 @@ def admit(tx: Transaction, trigger: Stream[Trigger], spec: TriggerSpec, new: Occ
     if earlier is None and not waiting:
         return fire(tx, trigger, spec, new)
     if earlier is not None:
-        watch.note_overlap(trigger, spec, new, earlier)
+        watch.note_overlap(tx, trigger, spec, new, earlier)
     match "queue" if new.origin.kind == "backfill" else spec.on_overlap:
         case "skip":
+            stalls.note_blocked(trigger, new)
             which = earlier and run_id(tx.id_of(SESSION, earlier.occurrence.session), earlier.run)
             return skip(trigger, new, "overlap", f"{which or 'an earlier fire'} is still open")
         case "allow":
@@ -36,20 +41,42 @@ def admit(tx: Transaction, trigger: Stream[Trigger], spec: TriggerSpec, new: Occ
         case "queue" if new.lane and not (waiting or spec.when or spec.timeout):
             return fire(tx, trigger, spec, new)
         case "queue":
-            return hold(trigger, ev.TriggerHeld(new))
+            return _hold_behind(trigger, new)
     if isinstance(refusal := _worded(trigger, spec, new), Event):
         return refusal  # One that cannot fire must displace nothing.
     for held in waiting:
         if held.occurrence.origin.kind != "backfill":
             skip(trigger, release(trigger, held), "superseded", "a later fire took its place")
     if spec.on_overlap == "latest":
-        return hold(trigger, ev.TriggerHeld(new))
+        return _hold_behind(trigger, new)
     running = [run for run in trigger.state.open if run.occurrence.lane == new.lane]
     running = [run for run in running if run.occurrence.origin.kind != "backfill"]
     sessions = tx.open_all(SESSION, [run.occurrence.session for run in running])
     for session, run in zip(sessions, running, strict=True):
         runs.cancel(tx, session, run.run, f"a later fire of {trigger.name} replaced it")
     return fire(tx, trigger, spec, new)
+
+
+def _hold_behind(trigger: Stream[Trigger], new: Occurrence) -> Event:
+    stalls.note_blocked(trigger, new)
+    return hold(trigger, ev.TriggerHeld(new))
+
+
+def postpone(tx: Transaction, trigger: Stream[Trigger], occurrence: Occurrence) -> bool:
+    """If there is no room for its run, make its lane wait, and return True."""
+    until = None if occurrence.by_hand else quotas.spent_until(tx, trigger)
+    if until is None and _is_full(tx, trigger, occurrence.session):
+        until = tx.now + FULL_SESSION_RETRY_MS
+    if until is not None:
+        trigger.append(ev.TriggerPostponed(occurrence.lane, until))
+    return until is not None
+
+
+def _is_full(tx: Transaction, trigger: Stream[Trigger], session: str) -> bool:
+    """The trigger raises its alert as soon as it finds the session so."""
+    if full := len(tx.open(SESSION, session).state.queue) >= runs.LONGEST_QUEUE:
+        flag_full(trigger, f"{runs.LONGEST_QUEUE:,} inputs wait in {session}")
+    return full
 
 
 def fire(
@@ -60,21 +87,29 @@ def fire(
     if changes and baseline is not None and baseline.value == occurrence.value:
         return skip(trigger, occurrence, "unchanged", "the run before it dealt with this value")
     session, owner = tx.open(SESSION, occurrence.session), trigger.state.owner
-    received = InputReceived(
-        spec.name, occurrence.slot, origin=occurrence.origin, knew=occurrence.knew
-    )
-    sources = (occurrence.received, occurrence.checked, trigger.state.armed if owner else None)
-    causes = tuple((trigger.id, seq) for seq in (trigger.next_seq, *sources) if seq)
-    user = owner.user if owner else None
+    knew = owner.knew if owner else occurrence.knew
+    received = InputReceived(spec.name, occurrence.slot, origin=occurrence.origin, knew=knew)
+    user = owner.user if owner else occurrence.user
     if isinstance(delivery := _worded(trigger, spec, occurrence), Event):
         return delivery
+    if postpone(tx, trigger, occurrence):
+        return hold(trigger, ev.TriggerHeld(occurrence))
+    sources = (occurrence.received, occurrence.checked, trigger.state.armed if owner else None)
+    causes = tuple((trigger.id, seq) for seq in (trigger.next_seq, *sources) if seq)
     try:
         run = runs.enqueue(session, delivery, received, user=user, causes=causes)
     except Conflict as error:
         return fail(trigger, occurrence, error.code, str(error))
     key = None if occurrence.tag or not spec.is_clock else slot_key(occurrence.slot)
     fired = trigger.append(ev.TriggerFired(occurrence, run, deadline(trigger, spec)), key=key)
-    clear(trigger, "template_failed", "queue_full")
+    clear(trigger, "template_failed")
+    if not _is_full(tx, trigger, occurrence.session):
+        note_room(trigger)
+    if waiting := trigger.state.waiting("overlap", occurrence.lane):
+        stalls.note_blocked(trigger, waiting[0].occurrence)
+    if not occurrence.by_hand:
+        quotas.count(tx, trigger)
+        pausing.note_trial(trigger, spec)
     return fired
 
 

@@ -4,9 +4,12 @@ from typing import Any
 
 from wakeful.ledger.streams import Facet, Kind
 from wakeful.triggers import endings
+from wakeful.triggers.outages import PROVIDER_WAIT
+from wakeful.triggers.quotas import QUOTA
 from wakeful.triggers.state import TRIGGER
 from wakeful.triggers.wakeups import WAKEUPS
+from wakeful.triggers.writes import WRITES
 
-KINDS: tuple[Kind[Any], ...] = (TRIGGER, WAKEUPS)
-FACETS: tuple[Facet[Any], ...] = ()
+KINDS: tuple[Kind[Any], ...] = (TRIGGER, WAKEUPS, QUOTA)
+FACETS: tuple[Facet[Any], ...] = (WRITES, PROVIDER_WAIT)
 REACTIONS = endings.REACTIONS

@@ -5,16 +5,20 @@ from typing import Any
 from wakeful.clock import iso
 from wakeful.engine import topics
 from wakeful.engine.alerts import alert
+from wakeful.engine.control import control_of
 from wakeful.engine.events import Origin
+from wakeful.engine.knowledge import carrying
+from wakeful.engine.sessions import OPERATOR
 from wakeful.ledger.content import fingerprint
 from wakeful.ledger.events import Event
 from wakeful.ledger.transaction import Stream, Transaction, for_each
 from wakeful.triggers import events as ev
+from wakeful.triggers import outages, writes
 from wakeful.triggers.arrivals import receive
 from wakeful.triggers.events import Occurrence, Payload
 from wakeful.triggers.records import skip
 from wakeful.triggers.spec import TriggerSpec
-from wakeful.triggers.state import Trigger
+from wakeful.triggers.state import TRIGGER, Trigger
 
 # In place of a run's status: the slot was skipped upstream. Only `after` hears of it.
 SKIPPED = "skipped"
@@ -31,9 +35,9 @@ def hear(
     if (slot := published.slot) is None or not names or published.origin.kind == "wakeup":
         return
     outcome = _outcome(trigger, slot)
-    if run["status"] != "succeeded":
-        if outcome is None and trigger.find(_upstream_key(slot, names[0])) is None:
-            reason = f"{names[0]} {_ENDED[run['status']]}: {run['reason']}"
+    if (failure := _failure(tx, run)) is not None:
+        if outcome is None and trigger.find(_upstream_key(tx, slot, names[0])) is None:
+            reason = f"{names[0]} {failure}"
             _give_up(tx, trigger, spec, ev.TriggerJoined(slot, "upstream_failed"), reason)
         return
     if outcome == "complete":
@@ -41,12 +45,13 @@ def hear(
         skip(trigger, Occurrence(slot, Origin("after")), "duplicate", reason)
         return
     for name in names:
-        received, cause = ev.TriggerReceived(published.origin), (news.stream, news.seq)
-        trigger.append(received, Payload(run), key=_upstream_key(slot, name), causes=(cause,))
+        received = ev.TriggerReceived(published.origin, knew=published.knew)
+        key, cause = _upstream_key(tx, slot, name), (news.stream, news.seq)
+        trigger.append(received, Payload(run), user=news.user, key=key, causes=(cause,))
     # A person may revive a slot: by retrying what failed, or by backfilling what never came.
     if outcome == "deadline" and published.origin.kind != "backfill":
         return
-    arrived = _arrived(trigger, spec, slot)
+    arrived = _arrived(tx, trigger, spec, slot)
     if len(arrived) == len(spec.after):
         _complete(tx, trigger, spec, slot, arrived)
     elif outcome is None and slot not in trigger.state.joins:
@@ -56,12 +61,24 @@ def hear(
 _ENDED = {"failed": "failed", "cancelled": "was cancelled", SKIPPED: "was skipped"}
 
 
+def _failure(tx: Transaction, run: dict[str, Any]) -> str | None:
+    if run["status"] != "succeeded":
+        return f"{_ENDED[run['status']]}: {run['reason']}"
+    upstream = control_of(tx).state.names.stored(f"{run['agent']}:{run['trigger']}")
+    if tx.observe(TRIGGER, upstream).find(writes.key_of(run["run"])) is not None:
+        return f"had a write that failed, in {run['run']}"
+    return None
+
+
 def expire(tx: Transaction, trigger: Stream[Trigger], spec: TriggerSpec) -> None:
     def miss(slot: int) -> None:
-        arrived = _arrived(trigger, spec, slot)
+        arrived = _arrived(tx, trigger, spec, slot)
         if not (absent := ", ".join(name for name in spec.after if name not in arrived)):
             # What it waited for has since been taken out of `after`.
             _complete(tx, trigger, spec, slot, arrived)
+            return
+        if (later := outages.last_wait_of(tx, trigger) + spec.deadline) > tx.now:
+            trigger.append(ev.TriggerJoining(slot, later))
             return
         reason = f"{absent} had not succeeded by the deadline"
         _give_up(tx, trigger, spec, ev.TriggerJoined(slot, "deadline"), reason)
@@ -75,13 +92,24 @@ def _complete(
 ) -> None:
     trigger.preload(list(arrived.values()))
     events = {name: trigger.event(seq) for name, seq in arrived.items()}
-    origins = [e.data.origin for e in events.values() if isinstance(e.data, ev.TriggerReceived)]
+    users = {event.user for event in events.values()} - {None, OPERATOR}
+    if len(users) > 1:
+        reason = "its upstream runs were for different users"
+        _give_up(tx, trigger, spec, ev.TriggerJoined(slot, "upstream_failed"), reason)
+        alert(
+            trigger, "upstream_failed", f"{trigger.name} skipped the slot of {iso(slot)}: {reason}"
+        )
+        return
+    heard = [e.data for e in events.values() if isinstance(e.data, ev.TriggerReceived)]
+    origins = [each.origin for each in heard]
+    knew = carrying(*(scope for each in heard if each.knew for scope in each.knew.carried))
     # It adds no depth: `check` has ruled out loops of `after` alone.
     origin = Origin("after", max(o.depth for o in origins), any(o.tainted for o in origins))
     runs = {name: None if e.erased else e.read(Payload).event for name, e in events.items()}
     trigger.append(ev.TriggerJoined(slot, "complete"), key=_join_key(slot, "complete"))
     causes = tuple((trigger.id, seq) for seq in arrived.values())
-    receive(tx, trigger, spec, Occurrence(slot, origin), Payload(runs), causes=causes)
+    occurrence = Occurrence(slot, origin, knew=knew, user=next(iter(users), None))
+    receive(tx, trigger, spec, occurrence, Payload(runs), causes=causes)
 
 
 def _give_up(
@@ -106,19 +134,21 @@ def _outcome(trigger: Stream[Trigger], slot: int) -> str | None:
     return found[0] if found else None
 
 
-def _arrived(trigger: Stream[Trigger], spec: TriggerSpec, slot: int) -> dict[str, int]:
+def _arrived(
+    tx: Transaction, trigger: Stream[Trigger], spec: TriggerSpec, slot: int
+) -> dict[str, int]:
     arrived = {}
 
     def look(name: str) -> None:
-        if (seq := trigger.find(_upstream_key(slot, name))) is not None:
+        if (seq := trigger.find(_upstream_key(tx, slot, name))) is not None:
             arrived[name] = seq
 
     for_each(spec.after, look)
     return arrived
 
 
-def _upstream_key(slot: int, name: str) -> bytes:
-    return fingerprint("upstream", slot, name)
+def _upstream_key(tx: Transaction, slot: int, name: str) -> bytes:
+    return fingerprint("upstream", slot, control_of(tx).state.names.stored(name))
 
 
 def _join_key(slot: int, outcome: str) -> bytes:

@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from wakeful.conditions import holds
+from wakeful.durations import MINUTE
 from wakeful.engine import runs
 from wakeful.engine.events import Account, Delivery, InputReceived, RunEnded, RunStatus
 from wakeful.engine.sessions import OWN_KEY, SESSION
@@ -11,14 +12,15 @@ from wakeful.ledger.content import fingerprint
 from wakeful.ledger.events import Erased, Event
 from wakeful.ledger.transaction import Stream, Transaction
 from wakeful.triggers import events as ev
-from wakeful.triggers import firing, watch, wording
+from wakeful.triggers import firing, pausing, stalls, watch, wording
 from wakeful.triggers.events import Occurrence
-from wakeful.triggers.records import clear, fail, hold, release, skip
+from wakeful.triggers.records import clear, fail, hold, release, report, skip
 from wakeful.triggers.schedule import latest_slot, next_slot
 from wakeful.triggers.spec import TriggerSpec, When
 from wakeful.triggers.state import UNCHECKED, Trigger
 
 TASK = "when"
+MIN_RECHECK_MS, MAX_RECHECK_MS = MINUTE, 15 * MINUTE
 
 
 def session_of(agent: str, spec: TriggerSpec) -> str:
@@ -30,6 +32,7 @@ def start(
 ) -> Event:
     may_drop = spec.is_clock and spec.missed != "all" and not occurrence.by_hand
     if may_drop and trigger.state.waiting("condition"):
+        stalls.note_slow_check(trigger)
         return skip(trigger, occurrence, "checking", "its condition is still being checked")
     session = tx.open(SESSION, session_of(trigger.head.agent, spec))
     received = InputReceived(spec.name, occurrence.slot, origin=occurrence.origin, task=TASK)
@@ -51,15 +54,28 @@ def finish(tx: Transaction, trigger: Stream[Trigger], spec: TriggerSpec, end: Ev
     if tx.observe(SESSION, session_of(trigger.head.agent, spec)).state.knowledge.tainted:
         # The run is told what the condition's tool answered.
         occurrence = replace(occurrence, origin=replace(occurrence.origin, tainted=True))
-    if trigger.state.paused and not occurrence.by_hand:
+    stalls.note_progress(trigger)
+    if not (occurrence.by_hand or trigger.state.is_open_at(tx.now)):
         hold(trigger, ev.TriggerHeld(occurrence, "pause"))
     elif spec.when is None:
         firing.admit(tx, trigger, spec, occurrence)
     elif ended.status is not RunStatus.SUCCEEDED:
-        fail(trigger, occurrence, UNCHECKED, f"in its condition, {account.reason}")
-        watch.note_failed_check(trigger, spec)
+        _note_failure(trigger, spec, occurrence, f"in its condition, {account.reason}")
     elif passed := _judge(trigger, spec, spec.when, occurrence, end):
         firing.admit(tx, trigger, spec, passed)
+
+
+def _note_failure(
+    trigger: Stream[Trigger], spec: TriggerSpec, occurrence: Occurrence, reason: str
+) -> None:
+    """A schedule's next slot checks again. A payload or a one-off time has no next, so it waits."""
+    if occurrence.by_hand or not (occurrence.received or spec.at):
+        fail(trigger, occurrence, UNCHECKED, reason)
+    else:
+        report(trigger, occurrence, UNCHECKED, reason)
+        wait = min(MIN_RECHECK_MS << min(trigger.state.condition.failures, 8), MAX_RECHECK_MS)
+        hold(trigger, ev.TriggerHeld(occurrence, "retry", trigger.now + wait))
+    pausing.note_failed_check(trigger, spec)
 
 
 def _judge(
@@ -74,9 +90,10 @@ def _judge(
         return None
     except InvalidInput as error:
         fail(trigger, occurrence, UNCHECKED, str(error))
-        watch.note_failed_check(trigger, spec)
+        pausing.note_failed_check(trigger, spec)
         return None
     clear(trigger, UNCHECKED)
+    pausing.note_working_check(trigger, spec)
     if refusal is not None:
         trigger.append(ev.TriggerChecked(False))
         skip(trigger, occurrence, *refusal)

@@ -2,13 +2,18 @@
 
 from wakeful.engine.alerts import AlertCleared, Weight, alert
 from wakeful.engine.events import Account, Origin
+from wakeful.ledger.content import fingerprint
 from wakeful.ledger.events import Event, Position
 from wakeful.ledger.transaction import Stream
 from wakeful.triggers import events as ev
 from wakeful.triggers.events import Occurrence
-from wakeful.triggers.state import Held, Trigger
+from wakeful.triggers.state import UNCHECKED, Held, Trigger
 
 MOST_HELD = 10_000
+FULL = "queue_full"
+FAILING = "trigger_paused"
+# After a skip with one of these codes, nothing has run in the occurrence's place.
+_NEVER_RAN = ("removed", "template_failed", FULL, UNCHECKED, "condition_false", "overlap")
 
 
 def _quoted(trigger: Stream[Trigger], occurrence: Occurrence) -> tuple[Position, ...]:
@@ -17,27 +22,62 @@ def _quoted(trigger: Stream[Trigger], occurrence: Occurrence) -> tuple[Position,
 
 
 def skip(trigger: Stream[Trigger], occurrence: Occurrence, code: str, reason: str) -> Event:
-    return trigger.append(
-        ev.TriggerSkipped(occurrence, code),
-        Account(reason=reason),
-        causes=_quoted(trigger, occurrence),
-    )
+    """If nothing runs in its place, its delivery id and `dedupe` value may be used again."""
+    key = None
+    if code in _NEVER_RAN and occurrence.received:
+        key = _forgotten_key(occurrence.received)
+        if occurrence.marked:
+            trigger.append(ev.TriggerUnmarked(), key=_forgotten_key(occurrence.marked))
+    skipped, causes = ev.TriggerSkipped(occurrence, code), _quoted(trigger, occurrence)
+    return trigger.append(skipped, Account(reason=reason), key=key, causes=causes)
+
+
+def remembered(trigger: Stream[Trigger], key: bytes) -> int | None:
+    """The event that has this delivery id or `dedupe` value, unless its occurrence never ran."""
+    seq = trigger.find(key)
+    return None if seq is None or trigger.find(_forgotten_key(seq)) else seq
+
+
+def _forgotten_key(seq: int) -> bytes:
+    return fingerprint("forgotten", seq)
 
 
 def fail(trigger: Stream[Trigger], occurrence: Occurrence, code: str, reason: str) -> Event:
-    """Skip it through a fault. One alert stands for all such skips, until a fire gets through."""
-    # Whoever fires by hand gets the reason as their answer, unless the fire has had to wait.
-    answered = occurrence.origin.kind == "manual" and occurrence.slot == trigger.now
-    if not answered and code not in trigger.state.alerts:
-        message, causes = f"{trigger.name} could not fire: {reason}", _quoted(trigger, occurrence)
-        alert(trigger, code, message, weight="lasting", causes=causes)
+    """Skip it through a fault."""
+    report(trigger, occurrence, code, reason)
     return skip(trigger, occurrence, code, reason)
 
 
+def report(trigger: Stream[Trigger], occurrence: Occurrence, code: str, reason: str) -> None:
+    """One alert stands for all faults with this code, until a fire gets through."""
+    alerts = trigger.state.alerts
+    # Whoever fires by hand gets the reason as their answer, unless the fire has had to wait.
+    answered = occurrence.origin.kind == "manual" and occurrence.slot == trigger.now
+    if not (answered or code in alerts or (code == UNCHECKED and FAILING in alerts)):
+        message, causes = f"{trigger.name} could not fire: {reason}", _quoted(trigger, occurrence)
+        alert(trigger, code, message, weight="lasting", causes=causes)
+
+
 def hold(trigger: Stream[Trigger], held: ev.TriggerHeld) -> Event:
+    """This never refuses. `backlog.py` limits what is let in, before anything is acknowledged."""
+    event = trigger.append(held)
     if trigger.state.held_count >= MOST_HELD:
-        return fail(trigger, held.occurrence, "queue_full", f"{MOST_HELD:,} fires wait already")
-    return trigger.append(held)
+        flag_full(trigger, f"it holds {MOST_HELD:,} fires")
+    return event
+
+
+def flag_full(trigger: Stream[Trigger], cause: str) -> None:
+    fate = "further webhooks are refused, and events wait"
+    flag(trigger, FULL, f"{trigger.name} is full, as {cause}; {fate}")
+
+
+def note_room(trigger: Stream[Trigger]) -> None:
+    """The alert ends at half of the limit, so that a trigger near the limit raises it once."""
+    state = trigger.state
+    if FULL not in state.alerts or state.postponed:
+        return
+    if state.held_count + len(state.open) <= MOST_HELD // 2:
+        clear(trigger, FULL)
 
 
 def release(trigger: Stream[Trigger], held: Held) -> Occurrence:
@@ -46,11 +86,22 @@ def release(trigger: Stream[Trigger], held: Held) -> Occurrence:
 
 
 def drop_waiting(trigger: Stream[Trigger], reason: str) -> None:
-    for held in trigger.state.held:
+    """Skip all that it holds, with an alert if any of that had been acknowledged to a sender."""
+    state = trigger.state
+    payloads = state.backlog.count + sum(bool(held.occurrence.received) for held in state.held)
+    for held in state.held:
         skip(trigger, release(trigger, held), "removed", reason)
-    for slot in trigger.state.joins:
+    if state.backlog.count:
+        trigger.append(ev.TriggerBacklogTaken(state.backlog.count, trigger.next_seq))
+    for slot in state.joins:
         trigger.append(ev.TriggerJoined(slot, "deadline"))
         skip(trigger, Occurrence(slot, Origin("after")), "removed", reason)
+    if payloads:
+        message = (
+            f"{trigger.name} dropped {payloads:,} that it had accepted and not yet run, as "
+            f"{reason}; `wakeful triggers history {trigger.name}` shows their payloads"
+        )
+        alert(trigger, "fires_dropped", message)
 
 
 def flag(trigger: Stream[Trigger], code: str, message: str, weight: Weight = "lasting") -> None:

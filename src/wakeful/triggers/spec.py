@@ -97,7 +97,8 @@ class TriggerSpec(Spec):
 
     when: When | None = None
     overlap: Overlap | None = None
-    session: Annotated[str, _template(), _label("session")] = "main"
+    session: Annotated[str, _template(), _label("session")] | None = None
+    """By default `main`, or the user's own session for a payload that a user caused."""
     message: Annotated[str, _template("when")] | None = None
     timeout: Annotated[Duration, _a_second_or_more("timeout")] | None = None
     pause_after: Annotated[int | Literal["never"], BeforeValidator(_check_pause_after)] = 3
@@ -155,7 +156,7 @@ class TriggerSpec(Spec):
         if len(set(self.after)) < len(self.after):
             raise InvalidInput('"after" names the same agent twice')
         lacking = ["when"] * (not self.when) + ["event"] * self.is_clock
-        for template in (self.session, self.message or ""):
+        for template in (self.session or "", self.message or ""):
             check_template(template, tuple({*_VARIABLES, "when"} - {*lacking}))
         return self
 

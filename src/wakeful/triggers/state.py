@@ -2,7 +2,9 @@
 
 import functools
 from bisect import bisect_left
+from collections.abc import Iterator
 from itertools import islice
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -25,6 +27,11 @@ class OpenRun(Value, frozen=True):
     run: int
     since: int
     deadline: int | None = None
+    # Whether it was waiting for a model provider when its deadline was last put off.
+    excused: bool = False
+    # Once fires have waited behind it: when to look at it next, and whether it has an alert.
+    review_at: int | None = None
+    stalled: bool = False
 
 
 class Held(Value, frozen=True):
@@ -49,6 +56,19 @@ class Condition(Value, frozen=True):
     # The checks in a row that gave no answer, and the time of the first.
     failures: int = 0
     failing_since: int = 0
+    # Whether a failed check is being made again, so that later occurrences must wait for it.
+    retrying: bool = False
+
+
+class Backlog(Value, frozen=True):
+    """Occurrences beyond the most that a trigger holds. Each is found in the log by its number."""
+
+    first: int = 0
+    count: int = 0
+    limit: int = 0
+    # The earliest event that they need, and when the trigger last made room.
+    since: int = 0
+    room_at: int = 0
 
 
 class Trigger(Value, frozen=True):
@@ -76,26 +96,54 @@ class Trigger(Value, frozen=True):
     last_status: RunStatus | None = None
     missed: int = 0
     skipped: int = 0
+    # While it has paused itself: when it may try one more run, and how many waits it has begun.
+    trial_at: int | None = None
+    trials: int = 0
+    backlog: Backlog = Backlog()
+    # The lanes that found no room, each with the time to look again.
+    postponed: dict[str, int] = {}  # noqa: RUF012
+    excused_through: int = 0
+    # Of the latest run that succeeded with a failed write: the tools, and when it ended.
+    failed_writes: tuple[str, ...] = ()
+    failed_writes_at: int = 0
+
+    def is_open_at(self, now: int) -> bool:
+        """Whether it may start a run that nobody fired by hand."""
+        return not self.paused or (self.trial_at is not None and self.trial_at <= now)
 
     @property
     def clock_due(self) -> int | None:
-        if self.next_slot is None or self.paused:
+        if self.next_slot is None or (self.paused and self.trial_at is None):
             return None
-        return max(self.next_slot, self.condition.resting_until or 0) + self.delay
+        due = max(self.next_slot, self.condition.resting_until or 0) + self.delay
+        # A wake-up has one lane, so its slots would only take each other's place.
+        postponed = self.postponed.values() if self.owner else ()
+        return max(due, self.trial_at or 0, *postponed)
 
     @property
     def silence_due(self) -> int | None:
         if self.expects is None or self.paused or "silent" in self.alerts:
             return None
-        return self.quiet_since + self.expects
+        return max(self.quiet_since, self.excused_through) + self.expects
 
     @property
     def held(self) -> list[Held]:
         return sorted((held for queue in self.queues.values() for held in queue), key=_seq)
 
     @property
-    def held_count(self) -> int:
+    def queued_count(self) -> int:
         return sum(map(len, self.queues.values()))
+
+    @property
+    def held_count(self) -> int:
+        return self.queued_count + self.backlog.count
+
+    @property
+    def awaits_check(self) -> bool:
+        """Whether an earlier occurrence waits for its condition to work."""
+        return bool(
+            self.waiting("retry") or (self.condition.retrying and self.waiting("condition"))
+        )
 
     @property
     def behind(self) -> list[tuple[Held, ...]]:
@@ -107,15 +155,36 @@ class Trigger(Value, frozen=True):
 
     def releases(self) -> list[tuple[int, Held]]:
         """The next of what it holds that wait only for a worker or a time, each with that time."""
-        free: list[Held] = []
-        if not self.paused:
-            free += (*self.waiting("pause")[:RELEASED_AT_A_TIME], *self.waiting("debounce"))
-        if behind := self.behind:
+        free = sorted(self._free(), key=_seq)
+        return [(self.not_before(h) or max(h.at, self.last_fired or 0), h) for h in free]
+
+    def not_before(self, held: Held) -> int:
+        at = held.hold.until or 0
+        if self.postponed and held.hold.on == "overlap":
+            at = self.postponed.get(held.occurrence.lane, 0)
+        return at if self.trial_at is None or held.occurrence.by_hand else max(at, self.trial_at)
+
+    def _free(self) -> Iterator[Held]:
+        lanes = self.behind
+        if lanes:
             busy = {run.occurrence.lane for run in self.open}
-            for queue in (queue for queue in behind if queue[0].occurrence.lane not in busy):
-                free += islice((h for h in queue if not self.paused or h.occurrence.by_hand), 1)
-        free.sort(key=_seq)
-        return [(held.hold.until or max(held.at, self.last_fired or 0), held) for held in free]
+            lanes = [queue for queue in lanes if queue[0].occurrence.lane not in busy]
+        if not self.paused:
+            yield from self._next_in(lanes)
+            return
+        for queue in lanes:
+            yield from islice((held for held in queue if held.occurrence.by_hand), 1)
+        if self.trial_at is not None and not self.waiting("condition"):
+            others = (held for held in self._next_in(lanes) if not held.occurrence.by_hand)
+            yield from sorted(others, key=lambda held: (self.not_before(held), _slot(held)))[:1]
+
+    def _next_in(self, lanes: list[tuple[Held, ...]]) -> Iterator[Held]:
+        if not self.awaits_check:
+            yield from self.waiting("pause")[:RELEASED_AT_A_TIME]
+        elif not self.waiting("condition"):
+            yield min(self.waiting("retry"), key=_slot)
+        yield from self.waiting("debounce")
+        yield from (queue[0] for queue in lanes)
 
 
 def _queue(on: ev.Hold, lane: str) -> str:
@@ -125,6 +194,10 @@ def _queue(on: ev.Hold, lane: str) -> str:
 
 def _seq(held: Held) -> int:
     return held.seq
+
+
+def _slot(held: Held) -> int:
+    return held.occurrence.slot
 
 
 @functools.lru_cache(maxsize=16384)
@@ -149,8 +222,13 @@ def _reduce(trigger: Trigger, event: Event) -> Trigger:
         case ev.TriggerHeld():
             name, held = _queue(data.on, data.occurrence.lane), Held(event.seq, event.at, data)
             queue = (*trigger.queues.get(name, ()), held)
+            if data.on == "retry":
+                condition = replace(_unchecked(trigger.condition, event.at), retrying=True)
+                trigger = replace(trigger, condition=condition)
             return replace(trigger, queues={**trigger.queues, name: queue})
         case ev.TriggerReleased(seq):
+            if trigger.backlog.count:
+                trigger = replace(trigger, backlog=replace(trigger.backlog, room_at=event.at))
             return _released(trigger, seq)
         case ev.TriggerSkipped(occurrence, code):
             if code == UNCHECKED and not occurrence.by_hand:
@@ -168,7 +246,35 @@ def _reduce(trigger: Trigger, event: Event) -> Trigger:
             return replace(trigger, joins={**trigger.joins, slot: deadline})
         case ev.TriggerJoined(slot):
             return replace(trigger, joins={s: d for s, d in trigger.joins.items() if s != slot})
+    return _reduce_waits(trigger, event)
+
+
+def _reduce_waits(trigger: Trigger, event: Event) -> Trigger:
+    backlog = trigger.backlog
+    match event.data:
+        case ev.TriggerBacklogged(occurrence, limit):
+            since = backlog.since if backlog.count else occurrence.received or event.seq
+            backlog = Backlog(backlog.first, backlog.count + 1, limit, since, event.at)
+            return replace(trigger, backlog=backlog)
+        case ev.TriggerBacklogTaken(count, since):
+            first, left = backlog.first + count, backlog.count - count
+            return replace(trigger, backlog=Backlog(first, left, backlog.limit, since, event.at))
+        case ev.TriggerPostponed(lane, until):
+            return replace(trigger, postponed={**trigger.postponed, lane: until})
+        case ev.TriggerRunBlocking(session, run, review_at, stalled):
+            return _change_run(trigger, session, run, review_at=review_at, stalled=stalled)
+        case ev.TriggerRunExtended(session, run, since, still_waiting):
+            old = next(each for each in trigger.open if is_run(each, session, run))
+            times = {"since": since, "deadline": since + (old.deadline or 0) - old.since}
+            return _change_run(trigger, session, run, excused=still_waiting, **times)
+        case ev.TriggerExcused(through):
+            return replace(trigger, excused_through=through)
     return _reduce_standing(trigger, event)
+
+
+def _change_run(trigger: Trigger, session: str, run: int, **fields: Any) -> Trigger:
+    runs = (replace(r, **fields) if is_run(r, session, run) else r for r in trigger.open)
+    return replace(trigger, open=tuple(runs))
 
 
 def _reduce_standing(trigger: Trigger, event: Event) -> Trigger:
@@ -187,10 +293,12 @@ def _reduce_standing(trigger: Trigger, event: Event) -> Trigger:
             )
         case ev.TriggerRemoved():
             return Trigger(through=trigger.through, open=trigger.open, owner=trigger.owner)
-        case ev.TriggerPaused():
-            return replace(trigger, paused=True)
+        case ev.TriggerPaused(trial_at):
+            trials = 0 if trial_at is None else trigger.trials + 1
+            return replace(trigger, paused=True, trial_at=trial_at, trials=trials)
         case ev.TriggerResumed():
             trigger = replace(trigger, condition=replace(trigger.condition, failures=0))
+            trigger = replace(trigger, trial_at=None, trials=0)
             return replace(trigger, paused=False, failures=0, quiet_since=event.at)
         case AlertRaised(code, weight=weight) if weight != "passing":
             return replace(trigger, alerts={**trigger.alerts, code: event.seq})
@@ -205,6 +313,10 @@ def _released(trigger: Trigger, seq: int) -> Trigger:
             queues = {**trigger.queues, name: queue[:index] + queue[index + 1 :]}
             if len(queue) == 1:
                 del queues[name]
+            if trigger.postponed and queue[index].hold.on == "overlap":
+                lane = queue[index].occurrence.lane
+                postponed = {key: at for key, at in trigger.postponed.items() if key != lane}
+                trigger = replace(trigger, postponed=postponed)
             return replace(trigger, queues=queues)
     return trigger
 
@@ -215,6 +327,9 @@ def _ended(trigger: Trigger, ended: ev.TriggerRunEnded, at: int) -> Trigger:
     trigger = replace(trigger, open=open_[:index] + open_[index + 1 :], last_status=ended.status)
     if ended.status is not RunStatus.SUCCEEDED:
         return replace(trigger, failures=trigger.failures + (ended.status is RunStatus.FAILED))
+    if ended.failed_writes:
+        # Its work is not done, so the baseline stays and the trigger's silence goes on.
+        return replace(trigger, failed_writes=ended.failed_writes, failed_writes_at=at)
     # An earlier run that succeeds late must not take the baseline back.
     baseline = trigger.condition.baseline
     if (occurrence.checked or 0) > ((baseline.checked or 0) if baseline else 0):
@@ -248,6 +363,10 @@ def _standing(trigger: Trigger) -> Standing:
     times += [at for at in (trigger.clock_due, trigger.silence_due) if at is not None]
     if trigger.queues or trigger.joins:
         times += [*(at for at, _ in trigger.releases()), *trigger.joins.values()]
+    if trigger.backlog.count and trigger.queued_count < trigger.backlog.limit:
+        times.append(trigger.backlog.room_at)
+    if trigger.spec is not None:
+        times += [run.review_at for run in trigger.open if run.review_at is not None]
     wake_at = min(times) if times else None
     if trigger.spec is None:
         return Standing("removed", wake_at)

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from msgspec.structs import replace
 from pydantic import ValidationError
 
 from wakeful.clock import iso
@@ -10,6 +9,7 @@ from wakeful.durations import MINUTE, parse_duration
 from wakeful.engine.actions import Call, Failed, Succeeded
 from wakeful.engine.arguments import InternalBuiltIn
 from wakeful.engine.events import Delivery, Value
+from wakeful.engine.sessions import MAIN, default_key
 from wakeful.errors import InvalidInput
 from wakeful.ledger.events import Event, EventData, event_type
 from wakeful.ledger.streams import Kind
@@ -29,23 +29,33 @@ class WakeupListed(EventData, frozen=True):
     name: str
     # None takes it off the list.
     session: str | None = None
+    user: str | None = None
 
 
 class Wakeups(Value, frozen=True):
-    """One agent's, each with its session."""
+    """One agent's, each with its session, and with its user if it has one."""
 
     pending: dict[str, str] = {}  # noqa: RUF012
+    users: dict[str, str] = {}  # noqa: RUF012
+
+    def count_for(self, user: str | None) -> int:
+        if user is None:
+            return len(self.pending) - len(self.users)
+        return sum(each == user for each in self.users.values())
 
 
 def _reduce(wakeups: Wakeups, event: Event) -> Wakeups:
     if not isinstance(data := event.data, WakeupListed):
         return wakeups
-    pending = dict(wakeups.pending)
+    pending, users = dict(wakeups.pending), dict(wakeups.users)
     if data.session is None:
         del pending[data.name]
+        users.pop(data.name, None)
     else:
         pending[data.name] = data.session
-    return replace(wakeups, pending=pending)
+    if data.user is not None:
+        users[data.name] = data.user
+    return Wakeups(pending, users)
 
 
 WAKEUPS = Kind("wakeups", Wakeups(), _reduce, agent=lambda name: name)
@@ -67,9 +77,50 @@ def retire_if_done(tx: Transaction, trigger: Stream[Trigger]) -> None:
         cancel(tx, trigger)
 
 
-def _own(tx: Transaction, call: Call) -> list[str]:
-    pending = tx.open(WAKEUPS, call.agent).state.pending
-    return [name for name, session in pending.items() if session == call.session]
+def _own(tx: Transaction, call: Call) -> dict[str, Stream[Trigger]]:
+    """The session's wake-ups by their ids, leaving out those of other users who share it."""
+    sessions, user = {call.session}, call.input.user
+    if call.session == f"{call.agent}/{default_key(user)}":
+        # In format 1, a user who named no session made their wake-ups in the shared one.
+        sessions.add(f"{call.agent}/{MAIN}")
+    listed = tx.open(WAKEUPS, call.agent).state
+    names = [
+        name
+        for name, session in listed.pending.items()
+        if session in sessions and listed.users.get(name, user) == user
+    ]
+    triggers = tx.open_all(TRIGGER, [f"{call.agent}:{name}" for name in names], lock=False)
+
+    def is_own(owner: Owner | None) -> bool:
+        assert owner is not None
+        return owner.user == user or (owner.user is None and owner.session == call.session)
+
+    pairs = zip(names, triggers, strict=True)
+    return {name: trigger for name, trigger in pairs if is_own(trigger.state.owner)}
+
+
+def _message_of(trigger: Stream[Trigger]) -> object:
+    armed = trigger.event(trigger.state.armed)
+    return None if armed.erased else armed.read(Delivery).message
+
+
+def _twin(tx: Transaction, call: Call, spec: TriggerSpec, message: str) -> str | None:
+    """The recurring wake-up with the same session, user, schedule and text, if there is one."""
+    twins, whose = list[str](), (call.session, call.input.user)
+
+    def compare(trigger: Stream[Trigger]) -> None:
+        owner, stored = trigger.state.owner, trigger.state.spec
+        assert owner is not None and stored is not None
+        old = read_spec(stored)
+        # An interval is the same in every time zone.
+        same = (old.every, old.cron) == (spec.every, spec.cron)
+        same = same and (spec.cron is None or old.timezone == spec.timezone)
+        if same and (owner.session, owner.user) == whose and _message_of(trigger) == message:
+            twins.append(old.name)
+
+    if spec.at is None:
+        for_each(_own(tx, call).values(), compare)
+    return next(iter(twins), None)
 
 
 class ScheduleWakeup(InternalBuiltIn):
@@ -109,16 +160,24 @@ class ScheduleWakeup(InternalBuiltIn):
         spec = _spec(name=call.id, at=at, every=every, cron=cron, timezone=timezone)
         if (first := next_slot(spec, tx.now)) is None:
             raise InvalidInput(f"that time has passed; it is now {iso(tx.now)}")
-        listed, trigger = tx.open(WAKEUPS, call.agent), tx.open(TRIGGER, f"{call.agent}:{call.id}")
-        if len(listed.state.pending) >= self._quota:
-            return Failed(f"this agent may have {self._quota} wake-ups pending at most", "limit")
-        origin = call.origin
-        owner = Owner(call.session, call.input.user, origin.tainted, origin.reply_to, origin.thread)
-        armed = TriggerArmed(spec.model_dump_json(exclude_defaults=True), first, owner=owner)
-        causes = ((call.stream, call.effect.id),)
-        trigger.append(armed, Delivery(message), user=call.input.user, causes=causes)
-        listed.append(WakeupListed(call.id, call.session))
-        return Succeeded({"id": call.id, "next": iso(first)})
+        listed, user = tx.open(WAKEUPS, call.agent), call.input.user
+        twin = _twin(tx, call, spec, message)
+        if twin is None and listed.state.count_for(user) >= self._quota:
+            return Failed(f"you may have {self._quota} wake-ups pending at most", "limit")
+        name = twin or call.id
+        trigger, origin = tx.open(TRIGGER, f"{call.agent}:{name}"), call.origin
+        knew = call.knowledge.for_wakeup(call.input.began)
+        conversation = (origin.reply_to, origin.thread)
+        owner = Owner(call.session, user, origin.tainted, *conversation, knew, origin.delivers)
+        # A twin is replaced in its own stream, so it keeps its id, pause, alerts and due slot.
+        stored = trigger.state.spec or spec.model_dump_json(exclude_defaults=True)
+        armed = TriggerArmed(stored, trigger.state.next_slot or first, owner=owner)
+        trigger.append(armed, Delivery(message), user=user, causes=((call.stream, call.effect.id),))
+        if twin is not None:
+            note = "it took the place of one with the same text and schedule"
+            return Succeeded({"id": name, "next": iso(first)}, note)
+        listed.append(WakeupListed(name, call.session, user))
+        return Succeeded({"id": name, "next": iso(first)})
 
 
 def _spec(**keys: str | None) -> TriggerSpec:
@@ -139,21 +198,21 @@ class ListWakeups(InternalBuiltIn):
     def perform(self, tx: Transaction, call: Call) -> Succeeded:
         """List the wake-ups that you have scheduled in this session."""
         found: list[dict[str, Any]] = []
+        own = _own(tx, call)
 
         def describe_one(name: str) -> None:
-            trigger = tx.observe(TRIGGER, f"{call.agent}:{name}")
-            state, armed = trigger.state, trigger.event(trigger.state.armed)
+            state = own[name].state
             assert state.spec is not None
             found.append(
                 {
                     "id": name,
                     "schedule": describe(read_spec(state.spec)),
                     "next": None if state.clock_due is None else iso(state.clock_due),
-                    "message": None if armed.erased else armed.read(Delivery).message,
+                    "message": _message_of(own[name]),
                 }
             )
 
-        for_each(_own(tx, call), describe_one)
+        for_each(own, describe_one)
         return Succeeded(found)
 
 

@@ -15,7 +15,13 @@ from wakeful.engine.topics import TOPIC, Published, Topic
 from wakeful.ledger.events import Event, KeptKey
 from wakeful.ledger.streams import Folds, Head, Kind
 from wakeful.tools.undo import UNDO_TASK
-from wakeful.triggers.events import TriggerJoined, TriggerMarked, TriggerReceived
+from wakeful.triggers.events import (
+    TriggerJoined,
+    TriggerMarked,
+    TriggerReceived,
+    TriggerSkipped,
+    TriggerUnmarked,
+)
 from wakeful.triggers.state import TRIGGER, Trigger
 
 KINDS: dict[str, Kind[Any]] = {kind.name: kind for kind in (SESSION, TRIGGER, TOPIC)}
@@ -80,6 +86,8 @@ def _may_have_a_model(session: Head[Session]) -> bool:
 def _awaited(trigger: Trigger) -> Iterator[int | None]:
     if trigger.owner is not None and trigger.spec is not None:
         yield trigger.armed
+    if trigger.backlog.count:
+        yield trigger.backlog.since
     yield from (held.seq for held in trigger.held)
     waiting = [held.occurrence for held in trigger.held] + [run.occurrence for run in trigger.open]
     for occurrence in filter(None, (*waiting, trigger.condition.baseline)):
@@ -124,9 +132,12 @@ def key_to_keep(event: Event) -> KeptKey | None:
     if event.key is None:
         return None
     match event.data:
-        case TriggerMarked() | TriggerJoined():
+        case TriggerMarked() | TriggerUnmarked() | TriggerJoined():
             return KeptKey(event.key, event.seq, None)
         case ev.InputReceived() | ev.RunSteered() | ev.SignalReceived() | Published():
+            return KeptKey(event.key, event.seq, event.at)
+        # It says that a delivery never ran, so it lasts as long as the delivery's id.
+        case TriggerSkipped():
             return KeptKey(event.key, event.seq, event.at)
         # One with no slot is an upstream run that a join has heard of.
         case TriggerReceived(slot=slot) if slot:

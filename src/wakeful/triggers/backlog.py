@@ -1,0 +1,71 @@
+"""What a full trigger does with one more occurrence. It never accepts one and then drops it.
+
+A webhook or a fire by hand is refused, since its sender can try again. An event or a slot has no
+such sender, so it waits in the trigger's log, where it takes no memory.
+"""
+
+from collections.abc import Callable
+
+from wakeful.errors import Conflict
+from wakeful.ledger.content import fingerprint
+from wakeful.ledger.events import Event
+from wakeful.ledger.transaction import Stream, for_each
+from wakeful.triggers import events as ev
+from wakeful.triggers import records
+from wakeful.triggers.events import Occurrence
+from wakeful.triggers.state import RELEASED_AT_A_TIME, Trigger
+
+Route = Callable[[Occurrence], Event]
+
+
+def let_in(trigger: Stream[Trigger], occurrence: Occurrence, route: Route) -> Event:
+    """Raises `Conflict` to refuse it, which discards all that the decision has appended."""
+    state = trigger.state
+    if occurrence.by_hand or occurrence.origin.kind == "webhook":
+        event = route(occurrence)
+        if cause := _lack_of_room(trigger.state, event):
+            message = f"{trigger.name} is full, as {cause}; send this again later"
+            raise Conflict(message, code=records.FULL)
+        return event
+    if not state.backlog.count and state.queued_count < records.MOST_HELD:
+        return route(occurrence)
+    key = _key(state.backlog.first + state.backlog.count)
+    return trigger.append(ev.TriggerBacklogged(occurrence, records.MOST_HELD), key=key)
+
+
+def _lack_of_room(state: Trigger, outcome: Event) -> str | None:
+    match outcome.data:
+        case ev.TriggerHeld() if state.queued_count > records.MOST_HELD:
+            return f"it holds {records.MOST_HELD:,} fires"
+        case ev.TriggerHeld(new, "overlap") if new.lane in state.postponed and not state.owner:
+            return f"the queue of {new.session} has no room"
+        case ev.TriggerSkipped(code=records.FULL):
+            return "too many checks of its condition are waiting"
+    return None
+
+
+def take_up(trigger: Stream[Trigger], route: Route) -> None:
+    """Go on with as many of the oldest as there is room for."""
+    backlog, seqs = trigger.state.backlog, list[int]()
+    if not backlog.count:
+        return
+    count = min(backlog.count, backlog.limit - trigger.state.queued_count, RELEASED_AT_A_TIME)
+
+    def find(number: int) -> None:
+        seq = trigger.find(_key(number))
+        assert seq is not None
+        seqs.append(seq)
+
+    def go_on(seq: int) -> None:
+        waited = trigger.event(seq).data
+        assert isinstance(waited, ev.TriggerBacklogged)
+        trigger.append(ev.TriggerBacklogTaken(1, waited.occurrence.received or seq))
+        route(waited.occurrence)
+
+    for_each(range(backlog.first, backlog.first + count), find)
+    trigger.preload(seqs)
+    for_each(seqs, go_on)
+
+
+def _key(number: int) -> bytes:
+    return fingerprint("backlog", number)

@@ -1,0 +1,73 @@
+"""A run that waits for a model provider is not its trigger's trouble.
+
+The provider's outage has one alert for the whole fleet. So a trigger's `timeout`, `deadline` and
+alerts count from the last time that its work waited for a provider.
+"""
+
+from collections.abc import Iterable
+
+from wakeful.engine import events as ev
+from wakeful.engine.control import control_of
+from wakeful.engine.events import Value
+from wakeful.engine.sessions import SESSION
+from wakeful.ledger.events import Event
+from wakeful.ledger.streams import Facet
+from wakeful.ledger.transaction import Stream, Transaction
+from wakeful.triggers.definitions import definition_of
+from wakeful.triggers.state import TRIGGER, Trigger, read_spec
+
+
+class ProviderWait(Value, frozen=True):
+    # The run that waits, which it still does while it probes the provider.
+    run: int | None = None
+    ended_at: int = 0
+
+
+def _reduce(wait: ProviderWait, event: Event) -> ProviderWait:
+    match event.data:
+        case ev.RunParked(run, "provider" | "billing"):
+            return ProviderWait(run)
+        case _ if wait.run is None:
+            return wait
+        case ev.RunParked() | ev.EffectSettled(status="succeeded") | ev.RunEnded(wait.run):
+            return ProviderWait(ended_at=event.at)
+    return wait
+
+
+PROVIDER_WAIT = Facet(
+    "provider_wait",
+    SESSION,
+    ProviderWait(),
+    _reduce,
+    hears=(ev.RunParked, ev.EffectSettled, ev.RunEnded),
+)
+
+
+def last_wait(tx: Transaction, sessions: Iterable[str]) -> int:
+    """When these sessions or their children last waited for a provider: now, or 0 for never."""
+    latest = 0
+    for session in tx.open_all(SESSION, dict.fromkeys(sessions), lock=False):
+        wait = session.facet(PROVIDER_WAIT)
+        own = wait.ended_at if wait.run is None else tx.now
+        latest = max(latest, own, last_wait(tx, session.state.children()))
+    return latest
+
+
+def last_wait_of(tx: Transaction, trigger: Stream[Trigger]) -> int:
+    """As `last_wait`, for a trigger's open runs and those of all the triggers upstream of it."""
+    seen, pending, sessions = {trigger.name}, [trigger], list[str]()
+    while pending:
+        state = pending.pop().state
+        sessions += [run.occurrence.session for run in state.open]
+        after = read_spec(state.spec).after if state.spec else ()
+        names = sorted({name for entry in after for name in _triggers_named(tx, entry)} - seen)
+        seen.update(names)
+        pending += tx.open_all(TRIGGER, names, lock=False)
+    return last_wait(tx, sessions)
+
+
+def _triggers_named(tx: Transaction, entry: str) -> list[str]:
+    entry = control_of(tx).state.names.stored(entry)
+    if ":" in entry:
+        return [entry]
+    return [f"{entry}:{each['name']}" for each in definition_of(tx, entry).get("triggers", ())]
