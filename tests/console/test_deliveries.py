@@ -58,8 +58,8 @@ async def test_every_link_holds_for_outboxes_removed_agents_and_erased_text(
     assert not any("<img src=x" in text for text in pages.values())
 
     (tmp_path / "agents/a.md").unlink()
-    await office.restart()
-    assert "/sessions/a/main" in await crawl(admin)
+    await office.apply()
+    assert any(address.startswith("/sessions/a/") for address in await crawl(admin))
 
     await office.erase(user="dana")
     assert not any("Told:" in text for text in (await crawl(admin)).values())

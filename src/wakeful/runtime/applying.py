@@ -271,7 +271,11 @@ def _digest(project: Project) -> bytes:
     settings = project.settings.model_dump_json(exclude_defaults=True, exclude=local)
     servers = {name: digest_of(server.entry).hex() for name, server in project.servers.items()}
     code = project.code.digest
-    return fingerprint(_definitions(project), code, project.policies, settings, servers)[:8]
+    # A project that renames an agent back is a new version, and not the one from before.
+    renames = [(name, a.renamed_from) for name, a in project.agents.items() if a.renamed_from]
+    return fingerprint(_definitions(project), code, project.policies, settings, servers, *renames)[
+        :8
+    ]
 
 
 def _prices(project: Project, now: int) -> dict[str, Price | None]:

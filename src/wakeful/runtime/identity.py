@@ -58,7 +58,8 @@ def refusal(fleet: str) -> Conflict:
     return Conflict(
         f'the fleet "{fleet}" in this database has the agents of another project, and this one '
         'names no fleet. Give it a name of its own with "fleet: NAME" in wakeful.yaml, or '
-        f'fleet="NAME" in Python. If it is the same project, write "fleet: {fleet}"',
+        f'fleet="NAME" in Python. If it is the same project, write "fleet: {fleet}", '
+        'and give any agent that was renamed its "renamed_from"',
         code="other_project",
     )
 
