@@ -147,6 +147,29 @@ async def test_a_redirect_does_not_reach_a_credential_unasked(shop, hosts, fault
         assert faulty.requests == ["302"]
 
 
+@pytest.mark.parametrize("rule", ["ask", "deny"])
+async def test_a_redirect_does_not_pass_a_rule_on_the_url(shop, hosts, faulty, rule):  # noqa: F811
+    _, plain, keys = hosts
+    policy = {rule: [{"tool": "http", "if": f'args.url == "{plain}/201"'}]}
+    model(
+        shop,
+        get(f"{plain}/302/{plain}/200"),
+        get(f"{plain}/302/{plain}/201"),
+        policy=policy,
+        **keys,
+    )
+    async with shop.open() as f:
+        assert "not_followed" in (await start(f)).output
+        assert faulty.requests == ["302", "200", "302"]
+
+
+def test_the_command_line_says_how_to_allow_the_tool(shop, wakeful):
+    model(shop, BROWSE, DEPLOY)
+    wakeful("send", "clerk", "Go.")
+    wakeful("worker", "--until-idle")
+    assert ADVICE in " ".join(wakeful("approvals").out.split())
+
+
 @pytest.mark.parametrize(("credential", "decision"), [("key", "ask"), (None, "allow")])
 async def test_a_shell_is_asked_about_if_any_host_gets_a_credential(shop, credential, decision):
     shop.write("wakeful.yaml", "credentials: {key: {env: KEY}}")

@@ -40,10 +40,6 @@ class Code:
         workflow = self.workflows.get(agent.workflow or "")
         return workflow.hosting if workflow else None
 
-    def agrees_with(self, digest: str) -> bool:
-        """Whether it is that code, or is its files with none of what a host declared besides."""
-        return self.digest in (digest, digest.partition("+")[0])
-
 
 def load_code(
     folder: Path | str | None,

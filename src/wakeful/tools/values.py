@@ -5,7 +5,7 @@ import dataclasses
 import json
 import math
 import reprlib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from msgspec import Raw
@@ -24,6 +24,7 @@ from wakeful.ledger import content
 
 LARGEST_RESULT = 32 * 1024 * 1024
 
+_MASK = "*" * 10
 _LOSSLESS = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64", ser_json_inf_nan="strings")
 
 
@@ -40,7 +41,23 @@ def to_json(value: object) -> Any:
 
 def as_argument(value: object) -> Any:
     """Like `to_json`, and equal to its own record in the log in every process."""
-    return value if type(value) in (str, int) else steady(to_json(value), value)
+    if type(value) in (str, int):
+        return value
+    if _holds_secret(plain := to_json(value), value):
+        raise ValueError("a secret would arrive as asterisks; have the tool use call.credential")
+    return steady(plain, value)
+
+
+def _holds_secret(plain: Any, value: object) -> bool:
+    """Whether the JSON form has masked one of Pydantic's secrets, such as a `SecretStr`."""
+    if isinstance(value, RootModel):
+        return _holds_secret(plain, value.root)
+    if isinstance(plain, dict):
+        parts = _parts(plain, value)
+        return any(_holds_secret(each, parts.get(name)) for name, each in plain.items())
+    if isinstance(plain, list):
+        return isinstance(value, Collection) and any(map(_holds_secret, plain, value))
+    return plain == _MASK and hasattr(value, "get_secret_value")
 
 
 def steady(plain: Any, value: object) -> Any:

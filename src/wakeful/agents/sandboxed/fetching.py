@@ -21,6 +21,7 @@ from wakeful.engine.actions import Call, Failed, NotDone, Outcome, Succeeded, Un
 from wakeful.engine.authorizing import facts_of
 from wakeful.errors import InvalidInput, WakefulError
 from wakeful.names import quoted
+from wakeful.policy.decisions import Allow
 from wakeful.sandbox.allowing import PORTS, Resolve, admit, listed
 from wakeful.sandbox.redacting import Redactor
 from wakeful.sandbox.spec import MB, SandboxSpec
@@ -100,12 +101,19 @@ class Http(ExternalBuiltIn):
         except InvalidInput:
             return False  # The call fails on this too, before it sends anything.
 
-    def _needs_approval(self, call: Call, url: str) -> bool:
-        """Whether `tainted: actions` would ask about this URL, and has not asked about the call."""
+    def _may_follow(self, call: Call, request: _Request) -> bool:
+        """Whether policy allows a redirect, or says of it only what it said of the call itself."""
         circumstances = (call.effect.at, call.knowledge.tainted, call.authorities)
-        facts = facts_of(call.input, self.name, self, {"url": url}, *circumstances)
-        asks = any(agent.policy.asks_for_taint(facts) for agent in call.authorities)
-        return asks and not self.is_sensitive(call.arguments)
+        redirected = call.arguments | {"url": request.url, "method": request.method}
+        first, then = (
+            facts_of(call.input, self.name, self, arguments, *circumstances)
+            for arguments in (call.arguments, redirected)
+        )
+        for agent in call.authorities:
+            decision = agent.policy.decide(then)
+            if not isinstance(decision, Allow) and decision != agent.policy.decide(first):
+                return False
+        return True
 
     async def perform(
         self,
@@ -118,7 +126,7 @@ class Http(ExternalBuiltIn):
         """Make an HTTP request. Any credential that the host needs is added for you."""
         spec = self._sandboxes.spec_for(call.session, call.input)
         visit = _Visit(
-            spec, self._sandboxes.resolver(call), functools.partial(self._needs_approval, call)
+            spec, self._sandboxes.resolver(call), functools.partial(self._may_follow, call)
         )
         try:
             async with asyncio.timeout(spec.time / SECOND):
@@ -146,9 +154,9 @@ class Http(ExternalBuiltIn):
 
 class _Visit:
     def __init__(
-        self, spec: SandboxSpec, resolve: Resolve, needs_approval: Callable[[str], bool]
+        self, spec: SandboxSpec, resolve: Resolve, may_follow: Callable[[_Request], bool]
     ) -> None:
-        self._spec, self._resolve, self._needs_approval = spec, resolve, needs_approval
+        self._spec, self._resolve, self._may_follow = spec, resolve, may_follow
         self._secrets: list[str] = []
         self.sent = False
         # The latest whole reply, and whether a request that may change something followed it.
@@ -167,8 +175,8 @@ class _Visit:
                 is_rejected = reply["status"] >= 400 and request.method not in _READS
                 return Succeeded(reply, code="rejected" if is_rejected else None)
             request = request.redirected(reply["status"], location)
-            if self._needs_approval(request.url):
-                reason = "that host gets a credential, which needs approval; request it yourself"
+            if not self._may_follow(request):
+                reason = "policy denies that URL, or it needs approval; request it yourself"
                 return Succeeded(reply | {"not_followed": reason})
         raise InvalidInput(f"it was redirected more than {MOST_REDIRECTS} times")
 

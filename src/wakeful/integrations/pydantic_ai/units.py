@@ -26,7 +26,7 @@ from wakeful.ledger import content
 from wakeful.models import troubles
 from wakeful.tools.failures import doubt_after
 from wakeful.tools.python import describe, outcome_of
-from wakeful.tools.values import Typed, Unstorable, as_argument
+from wakeful.tools.values import Typed, Unstorable, steady, to_json
 
 REQUEST = "(model request)"
 OPERATION = "(operation)"
@@ -112,7 +112,7 @@ def _is_wrapped(value: object) -> bool:
 
 
 def as_recorded(value: object) -> Any:
-    return content.decode(content.encode(as_argument(value)))
+    return content.decode(content.encode(steady(to_json(value), value)))
 
 
 async def ask_model(
