@@ -58,7 +58,7 @@ async def test_the_next_night_makes_up_only_the_review_that_failed(project, repo
     repository.commit("Add a cart", "Add coupons")
     unlucky, other = commits(repository)
     script = (project / "stand-in.yaml").read_text()
-    failing = f"- {{when: message == '{unlucky}', error: auth}}\n{script}"
+    failing = f"- {{when: message == '{unlucky}', error: rejected}}\n{script}"
     (project / "stand-in.yaml").write_text(failing)
     async with fleet(project) as running:
         await running.advance("1d")

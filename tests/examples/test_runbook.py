@@ -63,7 +63,7 @@ async def test_changes_are_made_once_under_a_grant_and_an_approval_and_undone_da
         assert state(cluster) == (2, BAD)
         made = [sent.tool for sent in running.outbox]
         assert made == ["scale", "set_image", "undo:set_image", "undo:scale"]
-        assert os.environ["KUBE_TOKEN"] not in str(await running.log("oncall"))
+        assert os.environ["KUBE_TOKEN"] not in str(await running.log("oncall/@dev"))
 
 
 async def test_after_its_lease_and_with_no_approval_it_changes_nothing(project, cluster):

@@ -300,9 +300,9 @@ async def test_a_graph_whose_messages_are_not_its_input_is_no_chat():
 
 async def test_erasing_a_message_takes_every_checkpoint_that_was_made_from_it():
     async with hosting(chat()) as f:
-        await run(f, "mine", user="ann")
-        await run(f, "later", user="bob")
-        await run(f, "last", user="bob")
+        await run(f, "mine", user="ann", session="main")
+        await run(f, "later", user="bob", session="main")
+        await run(f, "last", user="bob", session="main")
         await f.erase(user="ann")
         assert not any(e.content for e in await f.log("a/main") if e.type == "state.saved")
         assert (await run(f, "again")).output == "again"

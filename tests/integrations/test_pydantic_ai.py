@@ -318,8 +318,8 @@ async def test_history_outlasts_restarts_and_pruning_and_loses_what_is_erased():
 
     shop = Shop()
     async with shop.fleet(options={"history": True}) as f:
-        await run(f, "one", user="ann")
-        await run(f, "two", user="bob")
+        await run(f, "one", user="ann", session="main")
+        await run(f, "two", user="bob", session="main")
         await run(f, "elsewhere", session="other")
         await f.restart(after="90d")
         await f.prune("30d")
