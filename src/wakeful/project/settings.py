@@ -1,14 +1,9 @@
 """What holds for a whole project: `wakeful.yaml` and `.env`."""
 
-import io
 import os
-import re
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
-from dotenv.main import DotEnv
-from dotenv.parser import parse_stream
 from pydantic import AfterValidator, Field
 
 from wakeful.agents.budget import DayBudget
@@ -21,6 +16,7 @@ from wakeful.models.prices import Price, Rates, micro
 from wakeful.names import check_name
 from wakeful.policy.credentials import Credential
 from wakeful.project.origin import Origin, collecting
+from wakeful.project.variables import load_variables
 from wakeful.spec import Count, Duration, Spec
 from wakeful.tools.mcp.spec import Options
 
@@ -114,7 +110,7 @@ def read_settings(folder: Path | None) -> tuple[Settings, Origin]:
     problems: list[Problem] = []
     if folder is not None:
         with collecting(problems):
-            _load_variables(folder / ".env")
+            load_variables(folder)
         with collecting(problems):
             if path := _settings_file(folder):
                 document = parse_yaml(read_text(path, path.name), path.name)
@@ -152,46 +148,3 @@ def entries(folder: Path, shown_as: str) -> list[Path]:
     except OSError as error:
         message = f"the folder cannot be read: {error.strerror}"
         raise ProjectError([Problem(shown_as, None, message)]) from None
-
-
-# For each `.env`, what it has put in the environment.
-_LOADED: dict[Path, dict[str, str]] = {}
-
-
-def _load_variables(path: Path) -> None:
-    # A folder of this name is a virtual environment.
-    if not os.path.lexists(path) or os.path.isdir(path):  # noqa: PTH112
-        return
-    text = read_text(path, path.name)
-    if problems := [Problem(path.name, *fault) for fault in _variable_faults(text)]:
-        raise ProjectError(problems)
-    loaded = _LOADED.setdefault(path, {})
-    for name, value in DotEnv(None, io.StringIO(text), override=False).dict().items():
-        # A variable that came from elsewhere stays. One from this file follows its edits.
-        if value is not None and os.environ.get(name) in (None, loaded.get(name)):
-            os.environ[name] = loaded[name] = value
-
-
-def _variable_faults(text: str) -> Iterator[tuple[int, str]]:
-    """No message repeats any of its line, which may hold a secret."""
-    for key, value, original, error in parse_stream(io.StringIO(text)):
-        blank = original.string[: -len(original.string.lstrip())]
-        line = original.line + blank.count("\n")
-        if error or (key is not None and value is None):
-            yield line, "write this line as NAME=value, and close any quote that it opens"
-        elif key is not None and not re.fullmatch(r"[\w.-]+", key):
-            yield line, "a variable's name may have letters, digits and underscores only"
-        elif value and "\0" in value:
-            yield line, "a variable cannot hold a NUL character"
-        elif not _fits_the_locale(f"{key}{value}"):
-            yield line, "this system's locale cannot hold this text; set PYTHONUTF8=1"
-        elif value and value[0] in "“‘„" and value[-1] in "”’“":
-            yield line, "this value is in curly quotes; use straight ones, or none"
-
-
-def _fits_the_locale(text: str) -> bool:
-    try:
-        os.fsencode(text)
-    except UnicodeEncodeError:
-        return False
-    return True

@@ -16,6 +16,7 @@ from wakeful.ledger import audit
 from wakeful.ledger.audit import Audit
 from wakeful.ledger.progress import Progress
 from wakeful.names import check_label, check_name
+from wakeful.project.variables import keeping_variables
 from wakeful.runtime import (
     applying,
     commands,
@@ -110,13 +111,14 @@ class Runtime(Archiving, Delivering, Governing, Looking, Recourse):
     async def __aenter__(self) -> Self:
         if self._opened is not None:
             raise WakefulError("this runtime is open already")
-        project = await asyncio.to_thread(self._source.project) if self._applies else None
-        parts = await Parts.open(
-            self._source, self._world, self._database_url, self._fleet, self._labels
-        )
-        self._opened = (parts, Working(parts, self._drain))
-        self._closing.push_async_callback(parts.close)
+        self._closing.enter_context(keeping_variables(self._source.folder))
         try:
+            project = await asyncio.to_thread(self._source.project) if self._applies else None
+            parts = await Parts.open(
+                self._source, self._world, self._database_url, self._fleet, self._labels
+            )
+            self._opened = (parts, Working(parts, self._drain))
+            self._closing.push_async_callback(parts.close)
             await self._closing.enter_async_context(observe(parts))
             if project is not None:
                 works = not self._only_sends
@@ -129,12 +131,12 @@ class Runtime(Archiving, Delivering, Governing, Looking, Recourse):
         return self
 
     async def __aexit__(self, *exception: object) -> None:
-        if self._opened is not None:
-            try:
+        try:
+            if self._opened is not None:
                 await self._working.stop()
-            finally:
-                self._opened = None
-                await self._closing.aclose()
+        finally:
+            self._opened = None
+            await self._closing.aclose()
 
     @property
     def _parts(self) -> Parts:

@@ -1,0 +1,92 @@
+"""Loads a project's `.env` into the environment, where providers' SDKs and tools look."""
+
+import contextlib
+import io
+import os
+import re
+import threading
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+from dotenv.main import DotEnv
+from dotenv.parser import parse_stream
+
+from wakeful.documents import read_text
+from wakeful.errors import Problem, ProjectError
+
+FILE = ".env"
+
+# Each variable that was loaded, with its project and value, and the projects that are open.
+_loaded: dict[str, tuple[Path, str]] = {}
+_open = Counter[Path | None]()
+_loading = threading.Lock()
+
+
+@contextlib.contextmanager
+def keeping_variables(folder: Path | None) -> Iterator[None]:
+    """While a project is open, no other may change the variables that it has loaded."""
+    _open[folder] += 1
+    try:
+        yield
+    finally:
+        _open[folder] -= 1
+
+
+def load_variables(folder: Path) -> None:
+    """A variable that was set elsewhere stays. One from this file follows its edits."""
+    # A folder of this name is a virtual environment.
+    is_file = os.path.lexists(path := folder / FILE) and not os.path.isdir(path)  # noqa: PTH112
+    text = read_text(path, FILE) if is_file else ""
+    if problems := [Problem(FILE, *fault) for fault in _variable_faults(text)]:
+        raise ProjectError(problems)
+    with _loading:
+        _unload_closed_projects(folder)
+        for name, value in DotEnv(None, io.StringIO(text), override=False).dict().items():
+            if value is not None:
+                _set(folder, name, value)
+
+
+def _unload_closed_projects(but: Path) -> None:
+    for name, (folder, value) in list(_loaded.items()):
+        if os.environ.get(name) != value:
+            del _loaded[name]
+        elif folder != but and not _open[folder]:
+            del _loaded[name], os.environ[name]
+
+
+def _set(folder: Path, name: str, value: str) -> None:
+    owner, current = _loaded.get(name, (None, None))
+    if owner == folder or name not in os.environ:
+        os.environ[name], _loaded[name] = value, (folder, value)
+    elif owner is not None and current != value:
+        message = (
+            f"{name} has another value in the project {owner}, which is open in this process; "
+            "rename the variable, or give each project a process of its own"
+        )
+        raise ProjectError([Problem(FILE, None, message)])
+
+
+def _variable_faults(text: str) -> Iterator[tuple[int, str]]:
+    """No message repeats any of its line, which may hold a secret."""
+    for key, value, original, error in parse_stream(io.StringIO(text)):
+        blank = original.string[: -len(original.string.lstrip())]
+        line = original.line + blank.count("\n")
+        if error or (key is not None and value is None):
+            yield line, "write this line as NAME=value, and close any quote that it opens"
+        elif key is not None and not re.fullmatch(r"[\w.-]+", key):
+            yield line, "a variable's name may have letters, digits and underscores only"
+        elif value and "\0" in value:
+            yield line, "a variable cannot hold a NUL character"
+        elif not _fits_the_locale(f"{key}{value}"):
+            yield line, "this system's locale cannot hold this text; set PYTHONUTF8=1"
+        elif value and value[0] in "“‘„" and value[-1] in "”’“":
+            yield line, "this value is in curly quotes; use straight ones, or none"
+
+
+def _fits_the_locale(text: str) -> bool:
+    try:
+        os.fsencode(text)
+    except UnicodeEncodeError:
+        return False
+    return True
