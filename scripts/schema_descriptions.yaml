@@ -31,7 +31,8 @@ Agent:
   labels: Only a worker that has all of these labels takes its work.
   concurrency: How many of its runs may be at work at once, across all workers.
   priority: When room is short, the higher goes first.
-  max_wakeups: How many wake-ups of its own it may have pending.
+  max_wakeups: How many wake-ups of its own it may have pending, for each user.
+  renamed_from: The agent's earlier name, or a list of them. Its sessions, open runs, triggers, wake-ups, grants and memory go with it.
 CommonSettings:
   max_tokens: The longest reply.
   temperature: How much replies vary.
@@ -71,10 +72,10 @@ TriggerSpec:
   deadline: With after, how long the first success waits for the others.
   when: A condition that a tool answers, with no model.
   overlap: What to do while the last fire still runs.
-  session: A template for the session's key, or new for one session a fire.
+  session: A template for the session's key, or new for one session a fire. By default main, or the user's own for a payload that a user caused.
   message: A template for the text that the agent receives.
   timeout: A run that is still open this long after its fire fails.
-  pause_after: How many failed runs in a row pause the trigger, or never.
+  pause_after: How many failed runs or checks in a row make it pause itself, or never. It tries again after 1 to 6 hours.
   expect_success_within: This long with no successful run raises an alert.
 When:
   tool: A tool that only reads. With neither if nor changed, any answer but empty or false holds.
@@ -86,9 +87,11 @@ PolicySpec:
   ask: Calls that wait for approval. Each is a tool's name or a rule.
   deny: Calls that are refused. Each is a tool's name or a rule.
   granted: Tools that it may call only while a grant covers the call.
-  tainted: What becomes of a tainted run's calls that do more than read.
+  tainted: What becomes of calls after a run has read untrusted content. With actions, a person is asked before a model's Python and MCP calls that are not read, and before sandbox calls that carry a credential. With ask or deny, the rule covers every call that is not read, a workflow's too. Give allow for no rule, or the tools to allow.
   via: The targets for its questions and requests for approval.
   sequence: For each state from "start" on, the tools allowed in it and the state that each leads to.
+TaintExemptions:
+  allow: The tools that a tainted model may call without approval.
 Rule:
   tool: A tool's name, or SERVER.* for all of an MCP server's.
   if: CEL over args, user and the like. The rule applies only where it holds.
@@ -149,9 +152,10 @@ BudgetSpec:
   max_tokens: How many tokens one run may use, with its children.
   max_usd: How many dollars one run may spend, with its children.
   max_active: How long one run may be at work, with its children.
+  wakeups_per_day: How many of its own wake-ups may start a run in a UTC day, for each user. Later ones wait.
 ContextSpec:
   max_tokens: The most that a request may hold. Leave the model room for its reply.
-  history: Whether the model sees the session's earlier runs, or starts each run afresh.
+  history: Whether the model sees the session's earlier runs, only the recent ones and a summary, or starts each run afresh. By default recent for a clock's run where no person writes, or else session.
   compact_at: The share of max_tokens above which the view is compacted.
   reset_after: After this many compactions, the next is a reset.
   summary_model: The model that writes summaries. By default the agent's.
@@ -214,6 +218,7 @@ Credential:
   env: The environment variable that holds it.
   file: The file that holds it, from the project's folder.
   command: A shell command that prints it.
+  allow_short: Use the value even if it has under 8 characters, and so cannot always be redacted.
 Limits:
   concurrency: How many runs of the fleet may be at work at once, across all workers.
 PriceSpec:
@@ -232,7 +237,7 @@ ScopeRules:
   owners: Whose writes have an owner's trust, as agent/NAME or user/NAME.
   conflicts: How two writes of one key that disagree are settled.
   quarantine: Tainted facts wait for a person.
-  confine: What a run writes to other shared scopes after reading this one waits for a person.
+  confine: If true, what a run writes to other shared scopes after reading this one waits for a person. If false, it does not need this scope even if that is a user's.
   expire_after: The life of a fact that gives none.
   max_facts: A write beyond this many facts evicts others.
 Options:
@@ -285,6 +290,12 @@ Fact:
   kind: By default semantic.
   valid_from: The time from which it holds, such as 2027-01-31.
   valid_until: The time at which it ceases to hold.
-  expires: How long it is kept, such as 30d.
+  expires: How long it is kept, such as 30d, or the time at which it expires.
   trust: How far it is trusted when facts disagree.
   user: Who wrote it.
+  author: The agent or person that wrote it. By default its user.
+  at: When it was recorded. By default the time of the import.
+  status: With quarantined, it is kept from readers until it is released. The others change nothing.
+  id: A name by which other facts of this file refer to it.
+  disputed_with: The ids of the other sides of its dispute.
+  shared_from: The id of the fact that it is a shared copy of.

@@ -293,7 +293,7 @@ async def test_a_stream_that_breaks_is_an_outage_and_its_calls_are_not_run(model
     fake.play(Answer("Posting.", Call("post"), end=end), "Done.")
     async with running(model) as f:
         handle = await f.send("a", "go")
-        assert (await handle.wait()).code == "timer"
+        assert (await handle.wait()).code == "provider"
         await f.advance("2s")
 
         assert (await handle.wait()).output == "Done."
@@ -347,12 +347,11 @@ async def test_a_billing_error_that_mentions_tokens_parks_and_alerts_and_does_no
     async with running(CLAUDE, fallback=[GPT]) as f:
         await ask(f)
         run = await ask(f)
-        await f.restart(after="30d")
+        await f.restart(after="4m")
 
         assert (await f.get_run(run.run)).status == "parked"
         [alert] = (await f.status()).alerts
         assert alert.code == "billing"
-        assert f"wakeful retry {run.run}" in alert.message
         assert (len(anthropic.requests), openai.requests, await trims(f)) == (2, [], 0)
 
         anthropic.play("Thanks.")
@@ -365,7 +364,7 @@ async def test_retry_after_is_waited_out_in_full_across_a_restart(model, fake):
     async with running(model) as f:
         await ask(f)
         run = await ask(f)
-        assert (run.status, run.code) == ("parked", "timer")
+        assert (run.status, run.code) == ("parked", "provider")
         assert "trying again at 2030-01-07T00:10:00Z" in run.reason
 
         await f.restart(after="5m")
@@ -388,9 +387,9 @@ async def test_a_fallback_answers_at_once_and_the_next_step_tries_the_first_choi
         assert "posted it" in last_sent(anthropic)
 
 
-async def test_with_every_model_down_the_run_waits_as_the_first_choice_asked(anthropic, openai):
+async def test_with_every_model_down_each_is_asked_again_when_its_own_pause_ends(anthropic, openai):
     anthropic.play(Failure(429, headers={"Retry-After": 90}), "Done.")
-    openai.play(Failure(503))
+    openai.play(Failure(503, headers={"Retry-After": 120}))
     async with running(CLAUDE, fallback=[GPT]) as f:
         run = await ask(f)
         await f.advance("89s")
@@ -414,16 +413,18 @@ async def test_a_true_overflow_compacts_old_runs_and_does_nothing_else(anthropic
         assert (openai.requests, (await f.status()).alerts) == ([], [])
 
 
-@pytest.mark.parametrize(("status", "code"), [(401, "auth"), (404, "rejected")])
-async def test_a_refusal_fails_the_run_with_no_wait_fallback_or_trim(
-    anthropic, openai, status, code
+@pytest.mark.parametrize(
+    ("status", "outcome"), [(401, ("parked", "provider")), (404, ("failed", "rejected"))]
+)
+async def test_a_refused_key_or_request_brings_no_fallback_or_trim(
+    anthropic, openai, status, outcome
 ):
     anthropic.play("Hello.", Failure(status))
     async with running(CLAUDE, fallback=[GPT]) as f:
         await ask(f)
         run = await ask(f)
 
-        assert (run.status, run.code) == ("failed", code)
+        assert (run.status, run.code) == outcome
         assert (openai.requests, await trims(f)) == ([], 0)
 
 

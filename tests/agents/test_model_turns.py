@@ -210,14 +210,18 @@ async def test_a_model_that_hangs_is_asked_again_but_not_before_its_own_timeout(
 
 
 async def test_the_model_is_told_that_a_failed_request_is_over_until_it_is_retried(seen):
-    steps = [*only_for("first", POST, {"error": "auth"}), {"say": "done", "repeat": 2}]
+    steps = [
+        *only_for("first", POST, {"error": "cut_off", "repeat": 3}),
+        {"say": "done", "repeat": 2},
+    ]
     async with playing(*steps) as f:
         failed = await ask(f, "first")
         await ask(f, "second")
         assert "failed" in seen[-1][-2]
 
         assert (await (await f.retry(failed.run)).wait()).output == "done"
-        assert seen[-1] == ["second", "done", "first", "calls", "posted first"]
+        assert seen[-1][:5] == ["second", "done", "first", "calls", "posted first"]
+        assert not any("failed" in text for text in seen[-1])
         assert len(f.outbox) == 1
 
 
@@ -256,7 +260,7 @@ async def test_a_retried_run_still_sees_its_finished_calls_when_it_has_left_the_
 
     second = [{"error": "overflow"}, {"call": "hold"}]
     steps = [
-        *only_for("first", POST, {"error": "auth"}),
+        *only_for("first", POST, {"error": "rejected"}),
         *only_for("second", *(second if trimmed == "before the retry" else second[::-1])),
         "done",
     ]

@@ -143,6 +143,7 @@ async def test_a_failed_call_is_no_step_and_costs_what_a_provider_would_bill(
 async def test_a_run_with_no_children_and_no_day_budget_has_no_stream_but_its_own(provider):
     provider.configure(a="budget: {max_usd: 1, max_active: 1h}")
     async with provider.fleet() as f:
+        await (await f.send("a", "So that the provider has its record.", session="first")).wait()
         before = (await f.verify()).streams
         await finished(f, "a")
         assert (await f.verify()).streams == before + 1

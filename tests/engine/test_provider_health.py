@@ -187,9 +187,9 @@ async def test_one_models_outage_leaves_another_alone_and_its_fallback_answers(s
         for _ in range(10):
             assert (await (await f.send("a", "x")).wait()).output == SPARE
         assert (await (await f.send("b", "x")).wait()).output == SPARE
-        assert Counter(model for _, model, _ in service.requests)[MAIN] == 1
+        assert Counter(model for _, model, _ in service.requests)[MAIN] == 2
         service.mend()
-        await f.advance("2s")
+        await f.advance("3s")
         assert (await (await f.send("a", "x")).wait()).output == MAIN
 
 

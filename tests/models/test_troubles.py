@@ -55,6 +55,12 @@ CASES = {
         ("anthropic", Failure(200, body="<html>Sign in to this network</html>")),
     ],
     Trouble.AUTH: [("anthropic", Failure(403, "Your key may not use this."))],
+    Trouble.REFUSED: [
+        ("chat", Failure(400, "The response was filtered.", "content_filter")),
+        ("responses", Failure(400, "Your prompt may violate our usage policy.", "invalid_prompt")),
+        ("anthropic", Failure(400, "Output blocked by content filtering policy")),
+        ("chat", Failure(403, "This model requires moderation. Your input was flagged.")),
+    ],
     Trouble.REJECTED: [
         ("ollama", Failure(404, "model 'qwen3' not found")),
         ("chat", Failure(400, "max_tokens is too large: at most 4096 completion tokens.")),
@@ -111,7 +117,7 @@ async def test_an_unfinished_reply_is_never_returned_even_if_its_call_parses(api
         "drop": Trouble.OUTAGE,
         "error": Trouble.OUTAGE,
         "length": Trouble.CUT_OFF,
-        "filter": Trouble.REJECTED,
+        "filter": Trouble.REFUSED,
     }.items():
         for parts in [("Paying.", Call("pay", {"usd": 5})), ("Half a sent",), ()]:
             assert (await api.failure(Answer(*parts, end=end))).trouble == trouble, (end, parts)

@@ -70,9 +70,18 @@ class ModelProgram:
         elif not turn.briefed and (briefing := self._briefing(step, turn)) in self._actions:
             step.request(Request(briefing, briefing, {}))
         elif self._judge is None or not self._judge.attend(step, turn):
-            hopeless = _is_hopeless(step, turn)
+            hopeless = self._is_hopeless(step, turn)
             move = moves.decide(turn, len(self._models), self._agent.drift, hopeless=hopeless)
             self._make(step, turn, move)
+
+    def _is_hopeless(self, step: Step, turn: Turn) -> bool:
+        if turn.setback is None or turn.provider is None:
+            return False
+        has_fallback = turn.step.isdecimal() and int(turn.step) < len(self._models) - 1
+        is_poison = not has_fallback and providers.is_poison(step.tx, step.session, turn.provider)
+        return is_poison or providers.has_bad_key(
+            step.tx, turn.provider, turn.setback.code, step.run
+        )
 
     def _briefing(self, step: Step, turn: Turn) -> str:
         afresh = self._agent.context.history == "run" and step.run.input.task is None
@@ -103,14 +112,14 @@ class ModelProgram:
         self, step: Step, turn: Turn, call: ModelCall, models: Mapping[int, str]
     ) -> tuple[int, Estimate]:
         """The first model that may be called. With none, the call waits for any of them."""
-        ready = (
-            choice
-            for choice, model in models.items()
-            if providers.admits(step.tx, step.session, call.provider_of(model))
-        )
-        chosen = next(ready, min(models))
-        others = [model for model in dict.fromkeys(models.values()) if model != models[chosen]]
-        return chosen, call.estimate(models[chosen], self._expected_size(turn), others)
+        size, tried = self._expected_size(turn), list[str]()
+        for choice, model in models.items():
+            if providers.admits(step.tx, step.session, provider := call.provider_of(model)):
+                return choice, call.estimate(model, size, tried)
+            tried.append(model)
+            if not providers.allows_fallback(step.tx, provider):
+                break
+        return min(models), call.estimate(tried[0], size, tried[1:])
 
     def _expected_size(self, turn: Turn) -> int:
         """What a budget should set aside. A request that needs more is made again."""
@@ -180,9 +189,3 @@ class ModelProgram:
 
     def close(self) -> None:
         """It holds nothing that needs closing."""
-
-
-def _is_hopeless(step: Step, turn: Turn) -> bool:
-    if turn.setback is None or turn.provider is None:
-        return False
-    return providers.is_hopeless(step.tx, step.session, turn.provider, turn.setback.code)

@@ -11,6 +11,7 @@ from wakeful.durations import DAY, MINUTE, SECOND
 from wakeful.engine.alerts import AlertCleared, AlertRaised, alert_rows
 from wakeful.engine.events import ProviderFault, Value
 from wakeful.engine.sessions import agent_of
+from wakeful.engine.state import Run
 from wakeful.ledger.events import Event, EventData, event_type
 from wakeful.ledger.streams import Kind, Standing
 from wakeful.models.messages import Trouble
@@ -26,7 +27,7 @@ LAPSE_AFTER_WAITING_MS, LAPSE_MS = 10 * MINUTE, DAY
 
 @event_type("provider.failed")
 class ProviderFailed(EventData, frozen=True):
-    """Its content is what the provider said."""
+    """It holds none of the provider's words, which may quote a user's request."""
 
     fault: ProviderFault
     session: str
@@ -84,9 +85,8 @@ class Suspect(Value, frozen=True):
 
 class Health(Value, frozen=True):
     has_worked: bool = False
-    # While the breaker is open: the latest fault, the event that tells of it, and the next probe.
+    # While the breaker is open: the latest fault, the probes so far, and when the next may go.
     fault: ProviderFault | None = None
-    failure: int = 0
     probes: int = 0
     until: int = 0
     # The only session that has failed so far. The fault may be its request's, so another may probe.
@@ -113,7 +113,7 @@ class Health(Value, frozen=True):
         """Whether the trouble is more than a blip."""
         if self.fault is None:
             return False
-        if self.probes >= QUICK_PROBES or self.fault.trouble in (Trouble.AUTH, Trouble.BILLING):
+        if self.probes >= QUICK_PROBES or self.is_account_trouble:
             return True
         # Whoever works near a rate limit is told to wait a minute all the time.
         return self.fault.retry_after > (2 * MINUTE if self.alone else 15 * SECOND)
@@ -130,11 +130,20 @@ class Health(Value, frozen=True):
         found = self.suspects.get(session)
         return found if found is not None and found.started == started else None
 
-    def ready_at(self, session: str, started: int) -> int:
-        """The time from which the session's run may call."""
-        suspect = self.suspect(session, started)
-        second_opinion = self.alone not in (None, session) and not self.is_told_to_wait
+    def ready_at(self, session: str, run: Run) -> int:
+        """The time from which the session's open run may call."""
+        is_repeat = run.provider_error is not None
+        suspect = self.suspect(session, run.started) if is_repeat else None
+        is_other_request = self.alone != session or not (is_repeat or self.probes)
+        second_opinion = (
+            self.alone and is_other_request and self.fault and not self.fault.retry_after
+        )
         return max(0 if second_opinion else self.until, suspect.until if suspect else 0)
+
+    @property
+    def is_account_trouble(self) -> bool:
+        """Whether the trouble is with the key or the account, and not with the service."""
+        return self.fault is not None and self.fault.trouble in (Trouble.AUTH, Trouble.BILLING)
 
     @property
     def is_told_to_wait(self) -> bool:
@@ -188,7 +197,7 @@ def _fail(health: Health, failed: ProviderFailed, event: Event) -> Health:
     until = max(health.until, event.at + max(fault.retry_after, PROBE_DELAYS_MS[0]))
     if fault.trouble == Trouble.BILLING:
         until = max(until, event.at + PROBE_DELAYS_MS[-1])
-    opened = replace(health, fault=fault, failure=event.seq, until=until)
+    opened = replace(health, fault=fault, until=until)
     if health.fault is not None:
         return opened if health.alone == session else replace(opened, alone=None)
     if opened.is_told_to_wait:
@@ -211,7 +220,7 @@ def _involve(health: Health, session: str) -> Health:
 
 def _close(health: Health) -> Health:
     """The spell of trouble is over only once the line is empty too."""
-    health = replace(health, fault=None, failure=0, probes=0, until=0, alone=None)
+    health = replace(health, fault=None, probes=0, until=0, alone=None)
     return health if health.waiting else replace(health, woken=0, agents=(), has_waited=False)
 
 

@@ -63,16 +63,23 @@ def admits(tx: Transaction, session: Stream[Session], provider: str | None) -> b
     health = tx.observe(PROVIDER, provider).state
     if health.fault is not None and _is_bad_key(health, health.fault.trouble, run):
         return True
-    return health.ready_at(session.name, run.started) <= tx.now
+    return health.ready_at(session.name, run) <= tx.now
 
 
-def is_hopeless(tx: Transaction, session: Stream[Session], provider: str, trouble: str) -> bool:
-    """Whether the open run should fail after this trouble, where others would wait."""
+def has_bad_key(tx: Transaction, provider: str, trouble: str, run: Run) -> bool:
+    return _is_bad_key(tx.observe(PROVIDER, provider).state, trouble, run)
+
+
+def is_poison(tx: Transaction, session: Stream[Session], provider: str) -> bool:
+    """Whether the open run's request keeps failing while the provider serves others."""
     health, run = tx.observe(PROVIDER, provider).state, session.state.run
-    assert run is not None
-    suspect = health.suspect(session.name, run.started)
-    is_poison = suspect is not None and suspect.failures >= MAX_LONE_FAILURES
-    return is_poison or _is_bad_key(health, trouble, run)
+    suspect = health.suspect(session.name, run.started) if run else None
+    return suspect is not None and suspect.failures >= MAX_LONE_FAILURES
+
+
+def allows_fallback(tx: Transaction, provider: str) -> bool:
+    """A refused key or a spend limit is no reason to spend with another provider."""
+    return not tx.observe(PROVIDER, provider).state.is_account_trouble
 
 
 def begin(tx: Transaction, session: Stream[Session], estimate: Estimate | None) -> bool:
@@ -95,7 +102,7 @@ def hold_back(tx: Transaction, session: Stream[Session], effect: Effect) -> None
         health = record.state
         # A run that is in trouble by itself needs no turn, and keeps its own time.
         if health.fault is None or health.alone == session.name:
-            times.append(health.ready_at(session.name, run.started))
+            times.append(health.ready_at(session.name, run))
         else:
             record.append(CallQueued(session.name, effect.id))
             lines.append(record.name)
@@ -164,7 +171,7 @@ def _on_attempt_ended(tx: Transaction, before: Head[Session], event: Event) -> N
         tx.open(PROVIDER, estimate.provider).append(ProbeDue(before.name))
     if news is not None:
         record = tx.open(PROVIDER, estimate.provider)
-        record.append(news, event.content, causes=((event.stream, event.seq),))
+        record.append(news)
         _alert_if_lasting(record)
 
 
@@ -172,11 +179,11 @@ def _alert_if_lasting(record: Stream[Health]) -> None:
     health = record.state
     if health.alert is not None or health.fault is None or not health.is_lasting:
         return
-    failure = record.event(health.failure)
-    said = "" if failure.erased else f" The last error: {failure.read(Account).reason}"
-    reason = f"{describe(record.name, health.fault)}; runs wait, and go on by themselves.{said}"
-    causes = ((record.id, failure.seq),)
-    alert(record, code_of(health.fault), reason, weight="lasting", causes=causes)
+    reason = (
+        f"{describe(record.name, health.fault)}. Runs that need it wait, and go on by themselves; "
+        "`wakeful runs --status parked` has its errors"
+    )
+    alert(record, code_of(health.fault), reason, weight="lasting")
 
 
 def end_alert_if_over(record: Stream[Health]) -> None:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable
 from operator import attrgetter
 from typing import Any, cast
+from urllib.parse import urlsplit
 
 from pydantic_ai import messages as ai
 from pydantic_ai.direct import model_request_stream
@@ -33,7 +34,9 @@ class ProviderModel:
         except Exception as error:  # Each SDK has its own errors for a missing credential.
             raise troubles.from_setup(name, error) from None
         bases = (base.__name__ for base in type(self._model).__mro__)
-        self._is_responses_api = "OpenAIResponsesModel" in bases
+        # Some compatible servers refuse the key `store` in a chat completion.
+        at_openai = urlsplit(self._model.base_url or "").hostname == "api.openai.com"
+        self._keeps_calls = at_openai or "OpenAIResponsesModel" in bases
         self._variables = getattr(self._model.provider, "credential_env_vars", ())
         for variable in self._variables or [f"{self._model.system.upper()}_API_KEY"]:
             key = os.environ.get(variable, "")
@@ -85,8 +88,8 @@ class ProviderModel:
 
     def _settings(self, request: Request) -> ModelSettings:
         settings = library_settings(request.settings)
-        if self._is_responses_api:
-            # It would keep each call, where `erase` cannot reach.
+        if self._keeps_calls:
+            # `erase` could not reach that copy.
             settings.setdefault("openai_store", False)
         if self._model.system not in _FIXED_RETRIES:
             settings["max_retries"] = 0  # The agent loop retries, durably.

@@ -292,10 +292,10 @@ async def test_a_long_run_keeps_its_task_its_steers_and_its_latest_results_throu
 
 @pytest.mark.parametrize("between", [0, 1, 12])
 async def test_a_retried_run_that_was_cut_into_goes_on_from_where_it_failed(sent, between):
-    steps = [call("delete"), call("fetch", words=300, repeat=8), {"error": "auth"}, "done"]
+    steps = [call("delete"), call("fetch", words=300, repeat=8), {"error": "rejected"}, "done"]
     async with desk(*on("long", *steps), "Noted.", summary()) as f:
         failed = await (await f.send("a", "long")).wait()
-        assert failed.code == "auth" and await compactions(f)
+        assert failed.code == "rejected" and await compactions(f)
         await chat(f, between, words=500)
         await f.restart()
 

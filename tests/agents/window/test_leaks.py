@@ -43,14 +43,14 @@ async def test_another_user_of_the_session_finds_nothing_of_a_personal_scope(sen
     steps = [*on("read", READ, KEEP), *on("look", *LOOK), "Noted.", *FAITHFUL]
     async with desk(*steps, memory=PERSONAL, window=8000) as f:
         await f.memory.add("The salary is ninety", scope="user/ann")
-        await ask(f, "read", user="ann")
-        await chat(f, 6, words=900, user="ann")
+        await ask(f, "read", user="ann", session="main")
+        await chat(f, 6, words=900, user="ann", session="main")
         assert "In short:\nDECISION: the salary is ninety" in sent.last
-        assert (await ask(f, "look", user="ann")).output.count("ninety") >= 5
+        assert (await ask(f, "look", user="ann", session="main")).output.count("ninety") >= 5
 
         sent.clear()
-        await ask(f, "look", user="bob")
-        await chat(f, 6, words=900, user="bob")
+        await ask(f, "look", user="bob", session="main")
+        await chat(f, 6, words=900, user="bob", session="main")
         assert sent.summaries
         assert not any("ninety" in view(request) for request in sent)
 
@@ -62,10 +62,12 @@ async def test_what_a_child_writes_for_one_user_is_kept_from_another(sent):
     steps = [*on("read", READ, hand_on), *on("copy", copy), *on("look", *LOOK), "Noted."]
     async with fleet(None, agents=agents, model=steps) as f:
         await f.memory.add("The salary is ninety", scope="user/ann")
-        await ask(f, "read", user="ann")
+        await ask(f, "read", user="ann", session="main")
 
-        assert "copy The salary is ninety" in (await ask(f, "look", user="ann")).output
-        assert "ninety" not in (await ask(f, "look", user="bob")).output
+        assert (
+            "copy The salary is ninety" in (await ask(f, "look", user="ann", session="main")).output
+        )
+        assert "ninety" not in (await ask(f, "look", user="bob", session="main")).output
 
 
 async def test_a_scope_withdrawn_during_a_run_does_not_outlive_it_in_a_summary(tmp_path, sent):
@@ -95,16 +97,16 @@ async def test_an_erased_users_words_leave_summaries_artifacts_and_searches(sent
     write = call("write_artifact", name="pay", text="The salary is ninety")
     steps = [*on("mine", write), *on("look", *LOOK), "Noted.", *FAITHFUL]
     async with desk(*steps) as f:
-        await ask(f, "mine", user="ann")
-        await chat(f, 12, user="bob")
+        await ask(f, "mine", user="ann", session="main")
+        await chat(f, 12, user="bob", session="main")
         assert "ninety" in sent.last and len(await compactions(f)) > 1
 
         await f.erase(user="ann")
-        await ask(f, "look", user="bob")
+        await ask(f, "look", user="bob", session="main")
         assert "ninety" not in sent.last
         assert await f.artifacts("a") == []
 
-        await ask(f, "mine", user="bob")
+        await ask(f, "mine", user="bob", session="main")
         assert [each.version for each in await f.artifacts("a")] == [2]
         assert (await f.verify()).faults == ()
 
@@ -116,8 +118,8 @@ async def test_a_summary_of_what_is_erased_while_it_is_written_is_thrown_away(se
 
     sent.meddle = erase_meanwhile
     async with desk("Noted.", FAITHFUL[0], {**summary(), "repeat": 2}) as f:
-        await ask(f, "it is ninety", user="ann")
-        await chat(f, 8, user="bob")
+        await ask(f, "it is ninety", user="ann", session="main")
+        await chat(f, 8, user="bob", session="main")
 
         assert "ninety" in view(sent.summaries[0]) and "So far" in sent.last
         assert "ninety" not in str(await f.log("a"))
