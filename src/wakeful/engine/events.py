@@ -358,6 +358,14 @@ class EffectSettled(EventData, frozen=True):
     edited: int | None = None
 
 
+def fault_of(ended: EventData) -> ProviderFault | None:
+    """The provider's trouble, if that is how a model call's attempt ended."""
+    if isinstance(ended, EffectSettled) and ended.code == "timeout":
+        return ProviderFault(ended.code)
+    used = ended.used if isinstance(ended, EffectSettled | EffectDeferred) else None
+    return used.fault if used else None
+
+
 @event_type("effect.late")
 class EffectLate(EventData, frozen=True):
     """An outcome that came after the effect had moved on. It is evidence, and changes nothing."""

@@ -122,8 +122,12 @@ def lines_of(session: Session) -> list[str]:
 
 def holds_up(tx: Transaction, session: Stream[Session]) -> bool:
     """Whether the open run, or a child of it at any depth, waits for a provider."""
-    if any(effect.provider is not None for effect in session.state.effects.values()):
-        return True
+    for effect in session.state.effects.values():
+        # A call whose turn has come, or that is probing, has not got through yet either.
+        if (estimate := effect.request.estimate) is not None and estimate.provider is not None:
+            health = tx.observe(PROVIDER, estimate.provider).state
+            if effect.provider or health.fault or health.waiting:
+                return True
     children = tx.open_all(SESSION, session.state.children(), lock=False)
     return any(holds_up(tx, child) for child in children)
 
@@ -152,27 +156,25 @@ def _on_attempt_ended(tx: Transaction, before: Head[Session], event: Event) -> N
     estimate, attempt, used = effect.request.estimate, effect.attempt, ended.used
     if estimate is None or estimate.provider is None or attempt is None or not effect.in_flight:
         return
-    health, news = tx.observe(PROVIDER, estimate.provider).state, None
-    settled = ended if isinstance(ended, ev.EffectSettled) else None
-    fault = ProviderFault(TIMEOUT) if settled and settled.code == TIMEOUT else used and used.fault
+    health, fault = tx.observe(PROVIDER, estimate.provider).state, ev.fault_of(ended)
+    news: EventData | None = None
     if fault and run and not _is_bad_key(health, fault.trouble, run):
         # A crowd that was in flight when the trouble began adds nothing, one by one.
         if attempt.probe or health.alone or not health.fault:
             news = ProviderFailed(fault, before.name, run.started)
     elif used and used.counted and not fault:
-        succeeded = settled is not None and settled.status == "succeeded"
-        is_news = health.fault or before.name in health.suspects or succeeded > health.has_worked
+        succeeded = isinstance(ended, ev.EffectSettled) and ended.status == "succeeded"
+        is_first = succeeded and not health.has_worked
+        is_news = is_first or health.fault or before.name in health.suspects
         # A call that got in before a rate limit does not show that the limit has passed.
         if is_news and (attempt.probe or not health.is_told_to_wait):
-            record = tx.open(PROVIDER, estimate.provider)
-            record.append(ProviderAnswered(before.name, succeeded))
-            end_alert_if_over(record)
+            news = ProviderAnswered(before.name, succeeded)
     elif attempt.probe:
-        tx.open(PROVIDER, estimate.provider).append(ProbeDue(before.name))
+        news = ProbeDue(before.name)
     if news is not None:
-        record = tx.open(PROVIDER, estimate.provider)
-        record.append(news)
+        (record := tx.open(PROVIDER, estimate.provider)).append(news)
         _alert_if_lasting(record)
+        end_alert_if_over(record)
 
 
 def _alert_if_lasting(record: Stream[Health]) -> None:

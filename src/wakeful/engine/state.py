@@ -376,9 +376,8 @@ def _release(session: Session, id_: int, event: Event) -> Session:
         else:
             tally = replace(run.tally, spent=run.tally.spent.plus(usage.amount))
         run = replace(run, tally=tally)
-        if estimate is not None:
-            used = getattr(event.data, "used", None)
-            run = replace(run, provider_error=event.seq if used and used.fault else None)
+        if estimate is not None and estimate.provider is not None:
+            run = replace(run, provider_error=event.seq if ev.fault_of(event.data) else None)
     return replace(session, run=run, meter=meter)
 
 
