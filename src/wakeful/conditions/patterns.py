@@ -1,6 +1,7 @@
 """The size of a regular expression, which bounds the work of compiling it and of matching."""
 
 import re
+from collections.abc import Callable
 
 _PIECE = re.compile(
     r"\\[pPxuUN]\{[^{}]*\}|\\.|\{(?P<counts>[\d\s,]{1,40})\}|\[\^?\]?(?:\\.|[^\]\\])*\]?|.",
@@ -9,21 +10,24 @@ _PIECE = re.compile(
 _UNICODE_CLASS = re.compile(r"\\[wWdDpP]")
 _IGNORES_CASE = re.compile(r"\(\?[a-zA-Z]*i")
 
-STEPS_PER_STATE, STEPS_PER_UNICODE_STATE, STEPS_PER_CASE_FOLDING = 10, 5000, 30_000
+STEPS_PER_STATE, STEPS_PER_UNICODE_STATE, STEPS_PER_CASE_FOLDING = 50, 10_000, 30_000
 # The engine gives up on a pattern whose program passes 10 MB, which takes about so long.
 MAX_STEPS_FOR_STATES = 1_500_000
 
 
 def compile_steps(pattern: str) -> int:
     """What it costs at worst to compile a pattern with the engine that CEL uses."""
-    each = STEPS_PER_UNICODE_STATE if _UNICODE_CLASS.search(pattern) else STEPS_PER_STATE
-    steps = min(expanded_size(pattern) * each, MAX_STEPS_FOR_STATES)
+    steps = min(expanded_size(pattern, _steps_of), MAX_STEPS_FOR_STATES)
     if _IGNORES_CASE.search(pattern):
         steps += STEPS_PER_CASE_FOLDING * len(re.findall(r"\[|\\[pP]", pattern))
     return steps
 
 
-def expanded_size(pattern: str) -> int:
+def _steps_of(piece: str) -> int:
+    return STEPS_PER_UNICODE_STATE if _UNICODE_CLASS.search(piece) else STEPS_PER_STATE
+
+
+def expanded_size(pattern: str, size_of: Callable[[str], int] = lambda piece: 1) -> int:
     """About how many states it has once each counted repeat, such as `x{20}`, is written out."""
     groups, last = [0], 0
     for piece in _PIECE.finditer(pattern):
@@ -37,7 +41,7 @@ def expanded_size(pattern: str) -> int:
             last = groups.pop()
             groups[-1] += last
         else:
-            groups[-1] += 1
+            groups[-1] += (size := size_of(piece[0]))
             # A verbose pattern may have a space between a group and its count.
-            last = max(last, 1) if piece[0].isspace() else 1
+            last = max(last, size) if piece[0].isspace() else size
     return sum(groups)
