@@ -53,7 +53,7 @@ async def test_to_a_limited_admin_another_agent_does_not_exist(server):
     lim = await server.client("lim", "admin", agents=["waiter"], trusted=True)
     run = await server.admin.send("poster", "private")
     [approval] = await server.admin.get("/v1/approvals")
-    ids = {"run": run["run"], "session": "poster/main", "id": approval["id"]}
+    ids = {"run": run["run"], "session": run["session"], "id": approval["id"]}
     ids["trigger"] = "echo:yearly"
     needed = {"signals": {"name": "go"}, "artifact": {"name": "a"}}
     needed["backfill"] = {"start": "2020-01-01T00:00Z"}
@@ -67,7 +67,7 @@ async def test_to_a_limited_admin_another_agent_does_not_exist(server):
 
     own = await lim.send("waiter", "")
     assert await lim.get("/v1/runs") == [own]
-    assert [each["session"] for each in await lim.get("/v1/sessions")] == ["waiter/main"]
+    assert [each["session"] for each in await lim.get("/v1/sessions")] == ["waiter/@lim"]
     assert await lim.get("/v1/approvals") == await lim.get("/v1/triggers") == []
     await lim.post("/v1/runs", 403, agent="waiter", for_user="bob")
     assert await server.admin.get("/v1/approvals") == [approval]

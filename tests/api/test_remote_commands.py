@@ -61,7 +61,7 @@ def test_commands_answer_alike_from_a_server_and_from_the_folder(shell, remote, 
 
 def test_a_key_in_any_script_is_the_same_key_over_http(shell, remote, office):
     words = ("send", "echo", "hi", "--idempotency-key", "ключ-é")
-    assert shell.json(*words)["run"] == shell.json("-C", office, *words)["run"]
+    assert shell.json(*words)["run"] == shell.json("-C", office, *words, "--user", "ada")["run"]
 
 
 def test_a_topic_may_hold_a_slash_over_http(shell, remote):

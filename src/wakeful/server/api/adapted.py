@@ -135,18 +135,27 @@ async def check(runtime: Runtime, caller: Caller) -> list[str]:
 
 
 async def import_file(
-    runtime: Runtime, caller: Caller, content: bytes, *, format: str, scope: str | None = None
+    runtime: Runtime,
+    caller: Caller,
+    content: bytes,
+    *,
+    format: str,
+    scope: str | None = None,
+    ignore_erasures: bool = False,
 ) -> Imported:
     """Add the facts in a file, which is the body. If any is faulty, none is added.
 
     Args:
         format: `jsonl`, `csv` or `markdown`.
+        ignore_erasures: Add to a scope that has had an erasure, though it may bring a fact back.
     """
     with tempfile.TemporaryDirectory() as folder:
         await asyncio.to_thread((file := Path(folder, UPLOAD)).write_bytes, content)
         try:
             user = access.acting_as(caller)
-            return await runtime.memory.import_file(file, scope=scope, format=format, user=user)
+            return await runtime.memory.import_file(
+                file, scope=scope, format=format, user=user, ignore_erasures=ignore_erasures
+            )
         except ProjectError as error:
             problems = (dataclasses.replace(each, file=UPLOAD) for each in error.problems)
             raise ProjectError(problems) from None

@@ -176,7 +176,7 @@ class _Api:
     async def _view(self, caller: Caller, arguments: dict[str, Any]) -> MemoryView | None:
         agent, user, key = map(arguments.pop, ("as_agent", "as_user", "as_session"))
         if agent is not None:
-            return await self._runtime.memory.seen_by(agent, user=user, session=key or "main")
+            return await self._runtime.memory.seen_by(agent, user=user, session=key)
         if user is not None or key is not None:
             raise InvalidInput('"as_user" and "as_session" need "as_agent"')
         return confining.memory_of(self._runtime, caller) if caller.limited else None

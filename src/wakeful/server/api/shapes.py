@@ -3,7 +3,7 @@
 import functools
 import inspect
 import re
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Annotated, Any, get_args, get_origin, get_type_hints
@@ -67,7 +67,7 @@ def shape_of(operation: Operation) -> Shape:
     fields: dict[str, Any] = {
         name: (
             _on_the_wire(hints[name]),
-            Field(_default(parameter.default), description=said.get(name)),
+            Field(_default(parameter.default, hints[name]), description=said.get(name)),
         )
         for name, parameter in arguments.items()
         if name not in (operation.actor, KEY, FILE, PROGRESS, "seen_by", "before")
@@ -94,16 +94,16 @@ def shape_of(operation: Operation) -> Shape:
 
 
 def _on_the_wire(hint: Any) -> Any:
-    """Times, durations and lists of names are all written as text."""
+    """Whatever may be given as text, such as a time or a list of names, is written as text."""
     if hint is object:
         return Any
-    if get_origin(hint) is not Mapping and str in (choices := get_args(hint)):
+    if get_origin(hint) not in (Mapping, Sequence) and str in (choices := get_args(hint)):
         text: Any = _Brief if datetime in choices or timedelta in choices else str
         return text | None if type(None) in choices else text
     return hint
 
 
-def _default(value: object) -> Any:
+def _default(value: object, hint: Any) -> Any:
     if value is inspect.Parameter.empty:
         return ...
-    return ",".join(value) if isinstance(value, tuple) else value
+    return ",".join(value) if isinstance(value, tuple) and _on_the_wire(hint) is not hint else value
