@@ -78,3 +78,12 @@ async def test_doctor_fails_a_short_value_without_showing_it(tmp_path):
     [finding] = [each for each in await runtime.doctor() if each.check == "credential pin"]
     assert not finding.ok and "under 8 characters" in finding.detail
     assert "qzxwvuj" not in finding.detail
+
+
+async def test_a_commands_value_is_hidden_though_no_tool_here_has_asked_for_it(opened):
+    @tool(effect="read")
+    def cached(call: ToolContext) -> str:
+        return (call.folder / "pin.txt").read_text()
+
+    async with opened("a long value", cached, {"command": "cat pin.txt"}) as fleet:
+        assert await results(fleet) == ["[redacted: pin]"]

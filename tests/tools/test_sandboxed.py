@@ -209,12 +209,14 @@ async def test_erasing_a_fact_finds_it_quoted_in_a_large_file():
 
 async def test_erasing_a_user_removes_their_files_and_what_later_calls_made_of_them():
     async with opened("python") as f:
-        await do(f, py("open('.cache', 'w').write('earlier')"), user="bob")
-        await do(f, py(f"open('.local', 'w').write('{SECRET}'[::-1])"), user="ann")
-        await do(f, py("open('copy', 'w').write(open('.local').read())"), user="bob")
+        await do(f, py("open('.cache', 'w').write('earlier')"), user="bob", session="main")
+        await do(f, py(f"open('.local', 'w').write('{SECRET}'[::-1])"), user="ann", session="main")
+        await do(
+            f, py("open('copy', 'w').write(open('.local').read())"), user="bob", session="main"
+        )
         await f.erase(user="ann")
         assert not any(SECRET[::-1].encode() in (e.content or b"") for e in await events(f))
-        [ran] = await do(f, py("import os\nprint(os.listdir('.'))"), user="bob")
+        [ran] = await do(f, py("import os\nprint(os.listdir('.'))"), user="bob", session="main")
         assert ran["stdout"] == "['.cache']\n"
 
 

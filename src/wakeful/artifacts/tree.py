@@ -110,11 +110,6 @@ def scan(root: Path) -> tuple[Tree, dict[str, str]]:
     return found, refused
 
 
-def survey(root: Path) -> tuple[Tree, list[str]]:
-    found, refused = scan(root)
-    return found, [*refused]
-
-
 def _look_at(root: Path, name: str) -> Entry | str:
     path = root / name
     facts = path.lstat()
@@ -133,9 +128,7 @@ def _look_at(root: Path, name: str) -> Entry | str:
     return Entry("file", bool(facts.st_mode & stat.S_IXUSR), modified, facts.st_size, digest)
 
 
-def differences(
-    stored: Tree, before: Tree, after: Tree, refused: Mapping[str, str] = {}
-) -> Changes:
+def differences(stored: Tree, before: Tree, after: Tree, refused: Mapping[str, str]) -> Changes:
     """A file that was only touched keeps its stored content. An artifact counts as written."""
     # A file that cannot be kept may hold all that is left of those that the call removed.
     loses_data = any(reason != NOT_A_FILE for reason in refused.values())
