@@ -42,6 +42,8 @@ class Blocker:
 
     # The innermost line of the operator's own code, as `FILE:LINE in FUNCTION`.
     place: str
+    # False if there is no such line, and `place` is in a library.
+    is_own: bool
     launch: Launch | None = None
     # For a run's own code: Wakeful's frame that called it, which is a new one for each call.
     caller: FrameType | None = None
@@ -75,14 +77,16 @@ def find_blocker(thread: int) -> Blocker | None:
             launch = frame.f_locals["flight"].launch
         elif code in _IN_ACTIVATION or code is Resting._drop.__code__:
             activation = frame.f_locals["self"] if code in _IN_ACTIVATION else None
-            return Blocker(_place(own, top), None, _caller(frames[index:]), activation)
-    return Blocker(_place(own, top), launch)
+            return Blocker(_place(own, top), bool(own), None, _caller(frames[index:]), activation)
+    return Blocker(_place(own, top), bool(own), launch)
 
 
 def _caller(frames: list[FrameType]) -> FrameType | None:
     for frame in frames:
         if frame.f_code in _DRIVERS:
             return frame
+        if frame.f_code.co_filename.startswith("<frozen importlib"):
+            return None  # Wakeful is loading a library, which is no run's fault.
         if not frame.f_code.co_filename.startswith(_WAKEFUL):
             return frame.f_back
     return None

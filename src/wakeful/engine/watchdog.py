@@ -21,7 +21,7 @@ from wakeful.engine.lease import Heartbeat
 log = logging.getLogger("wakeful")
 
 TICK_MS = 500
-# A block that lasts this long is logged, and shows in `status`.
+# From here on the lease is kept, and a tool or run that blocks is logged and shows in `status`.
 MIN_REPORTED_MS = 2 * SECOND
 # How long a run's code may go without returning to Wakeful. A tool gets this after its timeout.
 MAX_RUNNING_MS = 10 * SECOND
@@ -92,7 +92,10 @@ class Watchdog:
         self._running_ms += TICK_MS
         if self._blocked_ms < MIN_REPORTED_MS:
             return
-        self._warn(blocker)
+        # Other code, such as an import on a busy machine, is not worth a warning so soon.
+        is_culprit = blocker.is_own and bool(blocker.launch or blocker.caller)
+        if is_culprit or self._blocked_ms >= MAX_RUNNING_MS:
+            self._warn(blocker)
         if self._is_overdue(blocker):
             self._overdue_ms += TICK_MS
             self._interrupt(blocker)
@@ -139,7 +142,8 @@ class Watchdog:
             # Code that ignores an interruption is named, so that no other worker need try it.
             ignores = blocker.activation if self._overdue_ms > TICK_MS else None
             stuck_in = ignores.session if ignores else ""
-            self._renewal = self._renewer.submit(self._heartbeat.keep, str(blocker), stuck_in)
+            blocked_by = str(blocker) if self._logged else ""
+            self._renewal = self._renewer.submit(self._heartbeat.keep, blocked_by, stuck_in)
 
     def _give_up(self, blocker: Blocker) -> None:
         if self._overdue_ms == MAX_STOPPING_MS + TICK_MS:
