@@ -231,7 +231,7 @@ class Catalog:
         return self._tools.get(name) or own
 
     def _program(self, agent: Runnable, session: str) -> Program:
-        access = CodeAccess(self._ledger, self._tool_named, self._result_of)
+        access = CodeAccess(self._ledger, self._tool_named, self._result_of, self._renames)
         if (name := agent.definition.workflow) is None:
             stream = self._ledger.id_of(SESSION, session)
             return ModelProgram(agent.definition, agent.actions, agent.offer, self._models, stream)

@@ -5,11 +5,13 @@ from collections.abc import Callable, Coroutine, Sequence
 from typing import Any
 
 from wakeful.agents.branches import Ask, Branch, Branches
+from wakeful.agents.definition import DELEGATE, MEMORY_TOOLS
 from wakeful.agents.records import PATCHED, POLL_CLOCK
 from wakeful.engine import events as ev
 from wakeful.engine.actions import Action, current_step
 from wakeful.engine.events import Account
 from wakeful.engine.knowledge import Knowledge
+from wakeful.engine.names import Names
 from wakeful.errors import InvalidInput
 from wakeful.ledger.events import Event
 from wakeful.policy.vault import REDACTED
@@ -26,8 +28,9 @@ class Replay:
         run: int,
         past: Sequence[Event],
         find_action: Callable[[str], Action | None],
+        renames: Names,
     ) -> None:
-        self._run, self._find_action = run, find_action
+        self._run, self._find_action, self._renames = run, find_action, renames
         self.branches = Branches(coroutine, self._shortcut)
         self.waiting: dict[int, tuple[Branch, Ask]] = {}
         # The steps that read facts which have gone stale. A retry reads them again.
@@ -94,6 +97,12 @@ class Replay:
 
     def _same_arguments(self, request: Event, ask: Ask) -> bool:
         recorded = request.read() or {}
+        # The code may have been changed to use a renamed agent's new name.
+        key = "agent" if ask.tool == DELEGATE else "scope" if ask.tool in MEMORY_TOOLS else ""
+        stored = self._renames.stored if key == "agent" else self._renames.stored_scope
+        then, now = recorded.get(key), ask.arguments.get(key)
+        if isinstance(then, str) and isinstance(now, str) and stored(then) == stored(now):
+            recorded = {**recorded, key: now}
         if recorded == ask.arguments:
             return True
         action = self._find_action(ask.tool)

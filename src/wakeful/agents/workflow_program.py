@@ -19,6 +19,7 @@ from wakeful.engine import events as ev
 from wakeful.engine.actions import Action, Call
 from wakeful.engine.door import Request
 from wakeful.engine.events import Delivery
+from wakeful.engine.names import Names
 from wakeful.engine.sessions import SESSION, run_id
 from wakeful.engine.state import Run, Session
 from wakeful.engine.step import Step
@@ -39,6 +40,7 @@ class CodeAccess:
     ledger: Ledger
     tool_named: Callable[[str], Tool[..., Any] | None]
     result_of: Callable[[str], Typed]
+    renames: Names
 
 
 class WorkflowProgram:
@@ -204,9 +206,10 @@ class WorkflowProgram:
                 access.tool_named,
                 access.result_of,
                 self._dropped,
+                access.renames,
             )
             coroutine = self._workflow(Context(setting), *_arguments(self._workflow, delivery))
-            self._replay = Replay(coroutine, run.id, past, self.action)
+            self._replay = Replay(coroutine, run.id, past, self.action, access.renames)
         except (InvalidInput, Erased) as error:
             self._halt = error
         # In pieces, so that a long replay holds up neither other sessions nor the worker's lease.
