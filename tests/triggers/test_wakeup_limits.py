@@ -1,7 +1,11 @@
 """An agent that schedules itself cannot run away."""
 
+import pytest
+
 from tests.triggers.test_wakeups import TOOLS
 from wakeful import Agent
+from wakeful.cli.scaffold import sources_of, write_project
+from wakeful.project import load_project
 
 MODEL_AGENT = {"workflow": None, "model": "ollama:unused", "tools": TOOLS}
 
@@ -67,3 +71,13 @@ async def test_one_user_uses_up_neither_anothers_day_nor_their_pending_wakeups(s
 
 def test_the_default_allows_one_wakeup_a_minute():
     assert Agent(name="a").budget.wakeups_per_day == 1500
+
+
+@pytest.mark.parametrize("model", ["script:replies.yaml", "ollama:with-no-price"])
+def test_a_new_project_has_a_budget_that_needs_no_price(tmp_path, model):
+    write_project(tmp_path, sources_of(None))
+    file = tmp_path / "agents/assistant.md"
+    file.write_text(file.read_text().replace("script:replies.yaml", model))
+
+    [agent] = load_project(tmp_path).agents.values()
+    assert (agent.model, agent.budget.steps_per_day) == (model, 1000)
