@@ -267,7 +267,7 @@ async def test_a_persons_run_is_no_overlap_and_is_never_replaced(scheduled):
 
 
 async def test_a_failed_run_frees_its_trigger_and_counts_again_once_retried(scheduled):
-    async with scheduled([{"error": "auth"}, *SLOW], **HOURLY, overlap="skip") as f:
+    async with scheduled([{"error": "rejected"}, *SLOW], **HOURLY, overlap="skip") as f:
         await f.advance("2h")
         assert ((await trigger(f)).last_status, await statuses(f)) == ("failed", ["failed"] * 2)
 

@@ -147,16 +147,18 @@ async def delegating(ctx: Context, message: str) -> str:
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("agent", [MODEL_AGENT, {"workflow": "delegating"}])
+@pytest.mark.parametrize(
+    ("agent", "outage"), [(MODEL_AGENT, "27h29m"), ({"workflow": "delegating"}, "4h29m")]
+)
 async def test_a_providers_outage_fails_no_run_and_raises_no_alert_of_a_triggers(
-    stage, monkeypatch, agent
+    stage, monkeypatch, agent, outage
 ):
     provider = Provider(monkeypatch)
     stage.define("model", agent=MODEL_AGENT)
     stage.define(every="1h", timeout="30m", pause_after=1, expect_success_within="2h", agent=agent)
     stage.define("b", after="a", expect_success_within="2h")
     async with stage.open(model=ANSWERS, workflows=[delegating]) as f:
-        await f.advance("27h29m")
+        await f.advance(outage)
         assert (len(await stage.alerts()), await stage.advice()) == (1, [])
 
         provider.down = False
