@@ -86,6 +86,16 @@ async def test_a_busy_key_holds_a_run_only_so_often_and_never_one_that_ignores_i
     assert [(a.code, a.source) for a in (await t.fleet.status()).alerts] == [("stale", "a/main")]
 
 
+async def test_by_default_no_number_of_holds_lets_a_stale_call_through(team):
+    t = await team()
+    await set_region(t, "0")
+    await t.run("a", READ, *(r for n in "12345" for r in (WAIT, call("deploy", region=n))))
+    for text in "12345":
+        await set_region(t, text)
+        await t.go("a")
+    assert t.deployed == []
+
+
 async def test_a_later_run_and_its_child_are_held_for_what_the_model_still_has_in_view(team):
     t = await team(agent("a", delegates=["b"]), agent("b", {}))
     await set_region(t, "eu-1")

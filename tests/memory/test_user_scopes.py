@@ -162,6 +162,7 @@ async def relay(ctx, message):
         {"event": "relayed"},
         {"event": "run/teller"},
         {"event": "memory/user/ann"},
+        {"after": ["teller"]},
     ],
     ids=str,
 )
@@ -185,7 +186,9 @@ async def test_the_need_passes_to_the_runs_that_an_event_or_output_starts(trigge
 async def test_the_need_passes_to_a_wakeup_that_starts_afresh(team):
     keys = {"tools": ["schedule_wakeup"], "context": {"history": "run"}}
     t = await with_secrets(team, agent("a", LISTS, **keys))
-    await t.run("a", recall("dx"), call("schedule_wakeup", message=SECRET, after="1h"), user="ann")
+    await t.run(
+        "a", recall("dx"), call("schedule_wakeup", message="No sugar", after="1h"), user="ann"
+    )
     t.job(remember("copy"), message="*")
     await t.fleet.advance("2h")
     assert await needs(t) == {"copy": ("user/ann",)}
@@ -239,6 +242,46 @@ async def test_a_users_fact_cannot_be_flagged_against_everyones(team):
     flag = call("flag_conflict", one=open_.id, other=own.id, reason="sugar")
     job = await t.run("a", recall(query="cake"), flag, user="ann")
     assert "different users" in job.shown and await t.memory.conflicts() == []
+
+
+async def test_erasing_a_user_reaches_their_templated_scopes(team):
+    t = await team(agent("tutor", {"read": [TUTOR]}))
+    for user in ("ann", "bob"):
+        await t.memory.add(f"{user} failed", scope=f"agent/tutor/{user}")
+    await t.fleet.erase(user="ann")
+    assert [fact.text for fact in await t.memory.search("")] == ["bob failed"]
+
+
+async def test_an_import_keeps_users_versions_apart_where_no_agent_has_their_scopes(team, tmp_path):
+    t = await team()
+    rows = [f"{user}'s,plan,{user},agent/tutor/{user}" for user in ("ann", "bob")]
+    (file := tmp_path / "facts.csv").write_text("\n".join(["text,key,user,needs", *rows]))
+    await t.memory.import_file(file, scope=TEAM)
+    assert await t.history("plan") == [("ann's", "live"), ("bob's", "live")]
+
+
+@workflow
+async def keep_or_copy(ctx, message):
+    if ctx.event:
+        await ctx.artifacts.write("news", ctx.event)
+    else:
+        await ctx.memory.put(await ctx.artifacts.read("news"))
+
+
+async def test_the_need_passes_through_an_artifact_to_a_later_run():
+    hears = {"triggers": [{"name": "t", "event": "news", "session": "main"}]}
+    agents = [
+        Agent(name="teller", workflow="tell", memory={"read": [OWN]}, tools=["publish_event"]),
+        Agent(name="keeper", workflow="keep_or_copy", memory={"write": [TEAM]}, **hears),
+    ]
+    async with fleet(None, agents=agents, workflows=[tell, keep_or_copy]) as f:
+        await f.memory.add(SECRET, scope="user/ann", key="dx")
+        await f.send("teller", "go", user="ann")
+        await f.settle()
+        [heard] = await f.runs("keeper")
+        await f.send("keeper", "copy", session=heard.session.partition("/")[2], user=heard.user)
+        await f.settle()
+        assert await needs(f) == {SECRET: ("user/ann",)}
 
 
 async def test_a_view_for_a_user_is_of_that_users_own_session(team):

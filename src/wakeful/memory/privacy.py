@@ -3,10 +3,12 @@
 import functools
 import json
 from collections.abc import Iterable, Mapping
+from typing import Self
 
-from wakeful.engine.control import control_of
+from wakeful.engine.control import Control, control_of
 from wakeful.engine.sessions import PERSONAL
 from wakeful.ledger.transaction import Transaction
+from wakeful.memory.events import Record
 from wakeful.memory.spec import SESSION_SCOPE, USER_SCOPES, MemorySettings
 
 
@@ -25,12 +27,23 @@ def _prefixes(stored: str) -> tuple[str, ...]:
     return ("user/", "@", *sorted(json.loads(stored or "[]"), key=len, reverse=True))
 
 
+def scopes_of_user(control: Control, user: str) -> list[str]:
+    prefixes = _prefixes(control.rules.settings.get(USER_SCOPES, ""))
+    return [prefix + user for prefix in prefixes if prefix != "@"]
+
+
 class Privacy:
     """`own` maps the scopes that a run has through a template with `user` to that user."""
 
     def __init__(self, tx: Transaction, own: Mapping[str, str] | None = None) -> None:
         self._settings, self._own = settings_of(tx), own or {}
         self._prefixes = _prefixes(control_of(tx).state.rules.settings.get(USER_SCOPES, ""))
+
+    @classmethod
+    def of_fact(cls, tx: Transaction, record: Record) -> Self:
+        """For a fact away from its run, whose agent's templates this fleet may not know."""
+        user = record.user
+        return cls(tx, {need: user for need in record.needs if user and need.endswith(f"/{user}")})
 
     def user_of(self, need: str) -> str | None:
         """Whose scope this is, or the user of a need that is written `@USER`."""

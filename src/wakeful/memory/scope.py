@@ -134,7 +134,9 @@ class Scope:
                 self._extend(earlier, new, expires_at)
                 return earlier
         fact, peers = self.stream.next_seq, {}
-        audience = new.audience or Privacy(self._tx).audience(self.name, said.key, new.needs)
+        audience = new.audience or Privacy.of_fact(self._tx, new).audience(
+            self.name, said.key, new.needs
+        )
         new = replace(new, line=line, repeats=latest, expires_at=expires_at, audience=audience)
         if new.status == "live":
             peers = self._peers(new.slot, twin)
@@ -287,7 +289,9 @@ class Scope:
             record.kind,
             user=record.user,
             tainted=record.tainted,
-            needs=tuple(sorted(Privacy(self._tx).restricting(record.needs) - {target.name})),
+            needs=tuple(
+                sorted(Privacy.of_fact(self._tx, record).restricting(record.needs) - {target.name})
+            ),
             valid_from=record.valid_from,
             valid_until=record.valid_until,
             expires_at=record.expires_at,

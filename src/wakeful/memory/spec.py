@@ -107,7 +107,7 @@ class MemorySpec(Spec):
     auto_save: bool = False
     extract: Switch[Extract] = None
     stale: Literal["hold", "ignore"] = "hold"
-    max_holds: Count = 3
+    max_holds: Count | None = None
 
     def holds_after(self, holds: int) -> bool:
         """Whether a run that has been held this often is held again."""

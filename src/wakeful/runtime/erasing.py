@@ -10,7 +10,7 @@ from sqlalchemy import LargeBinary, func, literal, or_, select
 from wakeful.agents.definition import LISTED_BUILT_INS
 from wakeful.engine import events as ev
 from wakeful.engine import runs, topics
-from wakeful.engine.control import SEE_CONTROL
+from wakeful.engine.control import CONTROL, FLEET, SEE_CONTROL
 from wakeful.engine.events import Account, Delivery
 from wakeful.engine.grants import GrantIssued
 from wakeful.engine.outcomes import UNCHECKABLE, mark_unknown
@@ -24,6 +24,7 @@ from wakeful.ledger.store import Ledger
 from wakeful.ledger.transaction import Stream, Transaction, for_each
 from wakeful.memory import keys
 from wakeful.memory.events import MEMORY, FactChanged, FactRemembered, Statement
+from wakeful.memory.privacy import scopes_of_user
 from wakeful.memory.scope import Scope
 from wakeful.memory.twins import twins_of
 from wakeful.runtime.digests import Digest, remaining
@@ -67,10 +68,11 @@ async def erase_fact(ledger: Ledger, fact: Position, actor: str, *, dry_run: boo
 
 
 async def erase_user(ledger: Ledger, user: str, actor: str, *, dry_run: bool) -> Erasure:
-    facts, own = schema.facts, ledger.id_of(MEMORY, f"user/{user}")
+    facts, control = schema.facts, (await ledger.head(CONTROL, FLEET)).state
+    own = [ledger.id_of(MEMORY, name) for name in scopes_of_user(control, user)]
     roots: dict[Position, Reach] = {}
     for table, theirs in (
-        (facts, or_(facts.c.for_user == user, facts.c.stream == own)),
+        (facts, or_(facts.c.for_user == user, facts.c.stream.in_(own))),
         (schema.runs, schema.runs.c.for_user == user),
     ):
         query = select(table.c.stream, table.c.seq).where(table.c.fleet == ledger.fleet, theirs)

@@ -1,7 +1,7 @@
 """`runtime.memory`: the operator's own way in, which no agent's scope list binds."""
 
 import dataclasses
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterable
 from datetime import timedelta
 from pathlib import Path
 
@@ -10,7 +10,7 @@ from sqlalchemy import func, tuple_
 
 from wakeful.agents.definition import Agent
 from wakeful.engine.control import CONTROL, FLEET, SEE_CONTROL
-from wakeful.engine.names import Names
+from wakeful.engine.names import NO_RENAMES, Names
 from wakeful.engine.sessions import default_key
 from wakeful.errors import Conflict, InvalidInput, NotFound
 from wakeful.ledger.ids import parse_id
@@ -105,17 +105,22 @@ class MemoryView:
             after = page[-1].position
 
     async def _facts(self, found: list[Found]) -> list[Fact]:
-        names = await agent_names(self._ledger)
+        names = await self._names(s for each in found for s in (each.fact.scope, *each.fact.needs))
         return [_as_named_now(each.fact, names) for each in found]
 
     async def _stream(self, scope: str) -> str:
-        return (await agent_names(self._ledger)).stored_scope(stream_name(scope))
+        return (await self._names([name := stream_name(scope)])).stored_scope(name)
+
+    async def _names(self, scopes: Iterable[str]) -> Names:
+        """A rename changes only agents' and sessions' scopes, so others are spared the query."""
+        affected = any(scope.startswith(("agent/", f"{SESSION_SCOPE}/")) for scope in scopes)
+        return await agent_names(self._ledger) if affected else NO_RENAMES
 
     async def _view(self, scope: str | None) -> View:
-        stored, reader = (await agent_names(self._ledger)).stored_scope, self._reader
-        if reader is not None:
+        if (reader := self._reader) is not None:
+            stored = (await self._names(reader.scopes)).stored_scope
             reader = Reader(tuple(map(stored, reader.scopes)), reader.user)
-        return View(self._ledger, None if scope is None else [stored(stream_name(scope))], reader)
+        return View(self._ledger, None if scope is None else [await self._stream(scope)], reader)
 
     async def _find(self, id: str) -> Found:
         """A fact that the reader may not see is as unknown as one that does not exist."""
@@ -274,7 +279,7 @@ class Memory(MemoryView):
     ) -> Fact:
         needs, actor = (NeedStream(MEMORY, name), SEE_CONTROL), actor_for(user)
         fact = await self._ledger.write(lambda tx: decide(tx, Scope(tx, name)), *needs, actor=actor)
-        return _as_named_now(fact, await agent_names(self._ledger))
+        return _as_named_now(fact, await self._names((fact.scope, *fact.needs)))
 
 
 def _as_named_now(fact: Fact, names: Names) -> Fact:
