@@ -214,6 +214,33 @@ async def test_each_user_has_their_own_version_of_a_key(team):
     assert await shared(t, "ann") == await shared(t, "cy") == ["corrected"]
 
 
+async def test_a_user_can_set_a_key_back_to_a_version_that_is_hidden_from_them(team):
+    t = await with_secrets(team)
+    await t.run("a/all", remember("eu", "region"))
+    await t.run("a/one", recall("region"), recall("dx"), remember("us", "region"), user="ann")
+    await t.run("a/one", remember("eu", "region"), user="ann")
+    assert await shared(t, "ann") == ["eu"]
+
+    await t.run("a/all", remember("ap", "region"))
+    await t.run("a/two", recall("dx"), remember("eu", "region"), user="ann")
+    assert (await shared(t, "ann"), await shared(t, "bob")) == (["eu"], ["ap"])
+
+
+async def test_what_draws_on_one_user_replaces_nothing_in_anothers_scope(team):
+    head = agent("head", {"read": ["user/bob"], "write": ["user/ann"]})
+    t = await with_secrets(team, agent("a", LISTS), head)
+    await t.run("head", recall("dx"), remember("Like Bob", "dx"))
+    assert await t.visible(user="ann") == [SECRET]
+
+
+async def test_a_users_own_session_keeps_one_version_of_a_key(team):
+    t = await with_secrets(team)
+    first, second = (remember(text, "plan", scope="session") for text in ("first", "second"))
+    await t.run("a/@ann", first, recall("dx"), second, user="ann")
+    history = await t.history("plan", "session/a/@ann")
+    assert history == [("first", "superseded"), ("second", "live")]
+
+
 async def test_a_person_corrects_a_users_version_by_naming_it(team):
     t = await with_secrets(team)
     await t.run("a", recall("dx"), remember("wrong", "plan"), user="ann")

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Self
 
 from wakeful.engine.control import Control, control_of
-from wakeful.engine.sessions import PERSONAL
+from wakeful.engine.sessions import own_key
 from wakeful.ledger.transaction import Transaction
 from wakeful.memory.events import Record
 from wakeful.memory.spec import SESSION_SCOPE, USER_SCOPES, MemorySettings
@@ -66,10 +66,12 @@ class Privacy:
 
     def audience(self, scope: str, key: str | None, needs: Iterable[str]) -> tuple[str, ...]:
         """The users for whom a fact's key is kept apart from the same key of everyone else."""
-        users = self.users_of(needs)
-        family, _, session = scope.partition("/")
-        own_session = family == SESSION_SCOPE and session.partition("/")[2].startswith(PERSONAL)
-        if key is None or own_session or self.user_of(scope):
+        if key is None:
             return ()
+        # A scope that is one user's has no other reader to keep that user's facts from.
+        family, _, session = scope.partition("/")
+        path = f"{session.partition('/')[2]}/" if family == SESSION_SCOPE else ""
+        others = (user for user in self.users_of(needs) if user != self.user_of(scope))
+        users = tuple(user for user in others if not path.startswith(f"{own_key(user)}/"))
         # An extracted key has its user in its name already.
         return () if len(users) == 1 and key.endswith(f"@{users[0]}") else users

@@ -13,7 +13,7 @@ from wakeful.ledger.events import Position
 from wakeful.ledger.transaction import Transaction, for_each
 from wakeful.memory import events as ev
 from wakeful.memory import keys
-from wakeful.memory.contest import MOST_RIVALS, contradict, corrects, judge
+from wakeful.memory.contest import MOST_RIVALS, contradict, corrects, hides, judge
 from wakeful.memory.events import MEMORY, Record, Statement, Trust, Withdrawal
 from wakeful.memory.facts import Fact, brief, fact_of
 from wakeful.memory.privacy import Privacy, settings_of
@@ -67,6 +67,13 @@ class Scope:
         moved = self.stream.event(seq).data
         assert isinstance(moved, ev.KeyMoved)
         return moved.live
+
+    def is_hidden(self, fact: int, user: str | None) -> bool:
+        """Whether this user is shown a later fact, for another audience, in its place."""
+        record = self.record(fact)
+        other = replace(record, audience=() if record.audience or user is None else (user,))
+        live = {} if other.slot == record.slot else self.live_of(other.slot)
+        return any(later > fact and hides(its, record) for later, its in live.items())
 
     def last_twin(self, fact: int) -> int | None:
         """The latest fact of this scope with the same statement, which may be this one."""
@@ -129,14 +136,14 @@ class Scope:
         latest = self.stream.find(ev.statement_key(said, new.needs))
         twin, life = self._live_twin(latest), self.rules.expire_after
         expires_at = new.expires_at or (life and max(now, new.valid_from or 0) + life)
-        for earlier in dict.fromkeys(filter(None, (twin, latest))):
-            if self._repeats(earlier, new):
-                self._extend(earlier, new, expires_at)
-                return earlier
-        fact, peers = self.stream.next_seq, {}
         audience = new.audience or Privacy.of_fact(self._tx, new).audience(
             self.name, said.key, new.needs
         )
+        for earlier in dict.fromkeys(filter(None, (twin, latest))):
+            if self._repeats(earlier, new) and not self.is_hidden(earlier, new.user):
+                self._extend(earlier, new, expires_at)
+                return earlier
+        fact, peers = self.stream.next_seq, {}
         new = replace(new, line=line, repeats=latest, expires_at=expires_at, audience=audience)
         if new.status == "live":
             peers = self._peers(new.slot, twin)

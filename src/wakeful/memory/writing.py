@@ -48,6 +48,7 @@ def write(
     privacy, private = access.privacy_of(tx, call), name.startswith(f"{SESSION_SCOPE}/")
     read = _drawn_on(call, reader, name, privacy)
     confined = privacy.confined(read)
+    needs = _needs(call, name, read) if derived or private else privacy.restricting(read)
     record = Record(
         call.agent,
         tx.now,
@@ -57,9 +58,7 @@ def write(
         user=call.input.user,
         run=(call.stream, call.input.run),
         tainted=known.tainted,
-        needs=_needs(call, name, read)
-        if derived or private
-        else tuple(sorted(privacy.restricting(read))),
+        needs=tuple(sorted(needs)),
         valid_from=valid_from,
         valid_until=valid_until,
         expires_at=expires_at,
@@ -127,12 +126,12 @@ def _drawn_on(call: Call, reader: Reader, name: str, privacy: Privacy) -> set[st
     return (read | privacy.restricting(heard) | privacy.confined(heard)) - {name}
 
 
-def _needs(call: Call, name: str, read: set[str]) -> tuple[str, ...]:
+def _needs(call: Call, name: str, read: set[str]) -> set[str]:
     """Those who share a session hear each other anyway. A task's session serves all users."""
     user = call.input.user
     heard = name.startswith(f"{SESSION_SCOPE}/") and call.input.task is None
     personal = user is not None and name != f"user/{user}" and not heard
-    return tuple(sorted(read | {f"@{user}"} if personal else read))
+    return read | {f"@{user}"} if personal else read
 
 
 def _echoed(scope: Scope, call: Call, reader: Reader, said: Statement, new: Record) -> int | None:
@@ -149,7 +148,7 @@ def _echoed(scope: Scope, call: Call, reader: Reader, said: Statement, new: Reco
         if not same or not reader.may_read(scope.name, record):
             continue
         if record.holds(new.at):
-            return event.seq
+            return None if said.key and scope.is_hidden(event.seq, new.user) else event.seq
         # With its key, an old version meets the new one as a conflict.
         if record.status in _TAKEN_BACK or (record.status == "superseded" and said.key is None):
             raise InvalidInput(
