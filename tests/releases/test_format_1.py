@@ -58,8 +58,11 @@ async def open_and_finish(project, url, stored):
         waiting = [run for run in await fleet.runs() if run.status != "succeeded"]
         assert {run.code for run in waiting} >= {"approval", "child", "signal", "unknown"}
 
-        repeat = await fleet.send("clerk", "A", idempotency_key="k1")
-        assert repeat.run in stored["seen"]["runs"]
+        for user in ("ann", None):
+            repeat = await fleet.send("clerk", "A", user=user, idempotency_key="k1")
+            assert repeat.run in stored["seen"]["runs"]
+        another = await fleet.send("clerk", "Z", user="bob", idempotency_key="k1")
+        assert (await fleet.cancel(another.run)).session == "clerk/@bob"
         assert await fleet.publish("news", "opened", idempotency_key="n1") is None
         assert await fleet.publish("news", "sold out") == 1
         assert [fact.text for fact in await fleet.memory.search("courier zebra")] == ["by courier"]
@@ -69,6 +72,7 @@ async def open_and_finish(project, url, stored):
         await fleet.signal("seller/main", "packed")
         await fleet.signal("measurer/main", "go")
         again = await fleet.send("seller", "C", session="later")
+        anothers = await fleet.send("seller", "C", user="bob")
         granted = await fleet.send("clerk", "G", session="rush")
         await fleet.settle()
         assert (await fleet.get_run(granted.run)).output == "shipped G"
@@ -82,6 +86,7 @@ async def open_and_finish(project, url, stored):
         others = [len(LARGE), "charged C", "wired F", "labelled H", '{"apologise":"sorry"}']
         assert Counter(outputs) == Counter(shipped + others)
         assert (await fleet.get_run(again.run)).status == "succeeded"
+        assert (await fleet.get_run(anothers.run)).code == "duplicate"
         done = sorted((sent.tool, sent.arguments["order"]) for sent in fleet.outbox)
         assert done == [("ship", order) for order in "ABCCDEG"]
         old = stored["seen"]["runs"]
