@@ -40,7 +40,7 @@ async def test_a_childs_artifacts_come_back_all_together_or_the_call_fails(
         run = await ask(f, ["a", "c", "d"])
         assert run.status == "failed" and "room for 1 of its 2 new ones" in run.reason
         assert await names(f) == ["a", "b"]
-        child = (await f.runs(agent="child"))[-1]
+        [child] = [each for each in await f.runs(agent="child") if each.run in run.reason]
         assert child.status == "succeeded" and child.session in run.reason
         assert await names(f, child.session) == ["a", "c", "d"]
 
