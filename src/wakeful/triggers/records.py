@@ -99,7 +99,7 @@ def drop_waiting(trigger: Stream[Trigger], reason: str) -> None:
     if payloads:
         message = (
             f"{trigger.name} dropped {payloads:,} that it had accepted and not yet run, as "
-            f"{reason}; `wakeful triggers history {trigger.name}` shows their payloads"
+            f"{reason}; `wakeful triggers history {trigger.name}` shows the oldest"
         )
         alert(trigger, "fires_dropped", message)
 
