@@ -19,7 +19,7 @@ class World:
 
 async def unbook(room: str, result: int, call: ToolContext):
     if room in world.failing:
-        raise ConnectionError("the desk is closed")
+        raise ConnectionRefusedError("the desk is closed")
     world.undone.append((room, result, call.user))
     if room in world.hanging:
         world.hung.set()

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from tests.console.conftest import visiting  # noqa: F401
 from tests.policy.shop import LISTED, done, pending, results, start
 from tests.tools.faulty_servers import faulty  # noqa: F401
 from wakeful import Conflict, ProjectError, Runtime
@@ -161,6 +162,14 @@ async def test_a_redirect_does_not_pass_a_rule_on_the_url(shop, hosts, faulty, r
     async with shop.open() as f:
         assert "not_followed" in (await start(f)).output
         assert faulty.requests == ["302", "200", "302"]
+
+
+async def test_the_console_says_how_to_allow_the_tool(shop, visiting):  # noqa: F811
+    model(shop, BROWSE, DEPLOY)
+    async with shop.open() as f:
+        await start(f)
+        approver = await visiting(f, "approver")
+        assert ADVICE in await approver.read(f"/approvals/{(await pending(f)).id}")
 
 
 def test_the_command_line_says_how_to_allow_the_tool(shop, wakeful):
