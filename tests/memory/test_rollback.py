@@ -153,7 +153,7 @@ async def test_actions_are_undone_in_reverse_through_children_and_only_once(f):
     assert world.undone == [("ccc", 3, "ann"), ("bb", 2, "ann"), ("a", 1, "ann")]
     assert done.undoing.status == "succeeded" and len(done.runs) == 2
     assert again.undone == done.undone and again.undoing is None
-    assert [entry.type for entry in await f.log("a/main")].count("effect.undone") == 2
+    assert [entry.type for entry in await f.log("a/@ann")].count("effect.undone") == 2
 
 
 async def test_an_undone_unique_value_is_free_and_a_duplicate_has_nothing_to_undo(f):

@@ -85,9 +85,10 @@ async def _is_hopeless(ledger: Ledger, call: Call, failed: Failed) -> bool:
 
     def look(tx: Transaction) -> bool:
         session = tx.observe(SESSION, call.session)
-        if not session.state.owns(call.effect):
+        if (run := session.state.run) is None or not session.state.owns(call.effect):
             return True
-        return providers.is_hopeless(tx, session, provider, fault.trouble)
+        has_bad_key = providers.has_bad_key(tx, provider, fault.trouble, run)
+        return has_bad_key or providers.is_poison(tx, session, provider)
 
     return await ledger.write(look, actor="")
 
