@@ -2,11 +2,13 @@
 
 import argparse
 import contextlib
+import gc
 import sys
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 
 from tests.simulator.batch import EXPECTED, describe_failure, simulate, tally
+from wakeful.cli.lifetime import ALLOCATIONS_BETWEEN_COLLECTIONS
 
 SEEDS_AT_A_TIME = 100
 
@@ -55,4 +57,7 @@ def soak(seeds, jobs):
 
 
 if __name__ == "__main__":
+    # The collector would otherwise go over every imported module again and again.
+    gc.freeze()
+    gc.set_threshold(ALLOCATIONS_BETWEEN_COLLECTIONS)
     sys.exit(main())

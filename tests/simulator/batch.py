@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from tests.simulator import faults
 from tests.simulator.disk import Disk
+from tests.simulator.features.applies import Applies
 from tests.simulator.features.approvals import Approvals
 from tests.simulator.features.budgets import Budgets
 from tests.simulator.features.chains import Chains
@@ -18,15 +19,18 @@ from tests.simulator.features.grants import Grants
 from tests.simulator.features.ledger import Ledger
 from tests.simulator.features.memory import Memory
 from tests.simulator.features.news import News
+from tests.simulator.features.providers import Providers
 from tests.simulator.features.pruning import Pruning
 from tests.simulator.features.retries import Retries
 from tests.simulator.features.triggers import Triggers
+from tests.simulator.features.users import Users
 from tests.simulator.features.waits import Waits
 from tests.simulator.loop import Violation
 from tests.simulator.simulation import Simulation
 
 FEATURES = (
     *(Errands, Effects, Approvals, Waits, Children, Retries),
+    *(Users, Providers, Applies),
     *(Triggers, Chains, News, Memory, Budgets, Grants, Deliveries, Ledger, Pruning),
 )
 EXPECTED = (*faults.EXPECTED, *(what for feature in FEATURES for what in feature.expected))

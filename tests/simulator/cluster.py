@@ -77,7 +77,7 @@ class Cluster:
         runtime._source = dataclasses.replace(runtime._source, carrier=sim.carrier)
         entropy = Entropy(f"{sim.seed} {node.name}".encode())
         runtime._world = World(
-            node, entropy, presence=node, model_named=lambda name: sim.model, embeds=False
+            node, entropy, presence=node, model_named=sim.model_named, embeds=False
         )
         await runtime.__aenter__()
         node.runtime, node.writer = runtime, runtime._parts.ledger.writer

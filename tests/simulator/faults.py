@@ -30,6 +30,8 @@ class Faults:
         self._sim, self._random, self._cluster = sim, sim.random, sim.cluster
         self._left = {kind: self._random.choice((0, 1, 2)) for kind in KINDS}
         self._left["loss"] *= 4
+        # Commits are so many that they would use up the faults before any call of a tool met one.
+        self._spares_commits = self._random.random() < 0.3
         self._latest = 0
         self.active = False
 
@@ -52,7 +54,8 @@ class Faults:
         if not self.active or node.runtime is None:
             return
         for kind, chance in AT_POINTS[point].items():
-            spared = node is self._cluster.desk and kind != "loss"
+            is_kept = self._spares_commits and "world" not in point
+            spared = kind != "loss" and (is_kept or node is self._cluster.desk)
             if not spared and self._random.random() < chance:
                 self._strike(kind, node, point)
                 return

@@ -4,9 +4,12 @@ import re
 from dataclasses import dataclass, field
 
 from wakeful.engine import events as ev
+from wakeful.engine.crashes import EffectReturned
 from wakeful.engine.sessions import effect_id, run_id
 from wakeful.ledger.events import Checkpoint, Event, unseal
 from wakeful.ledger.ids import parse_id
+
+ABOUT_AN_EFFECT = ("effect.", "approval.", "provider.awaited", "provider.eased")
 
 _HEADS = "SELECT id, name, seq, owner FROM wakeful_streams"
 _EVENTS = """SELECT body, value FROM wakeful_events LEFT JOIN wakeful_contents USING (stream, seq)
@@ -22,6 +25,11 @@ class Run:
     effects: list["Effect"] = field(default_factory=list)
     ended: Event | None = None
     retried: bool = False
+
+    @property
+    def agent(self):
+        """By its first name, which its streams keep."""
+        return self.session.partition("/")[0]
 
 
 @dataclass
@@ -63,6 +71,8 @@ class Entry:
     event: Event
     stream: str
     holder: str | None
+    # Its commit's place among all. Within one, the events of different streams have no order.
+    commit: int
     run: Run | None = None
     effect: Effect | None = None
 
@@ -94,7 +104,7 @@ class History:
             self._heads[id_] = (seq, owner)
             if seq > seen:
                 rows = execute(_EVENTS, (id_, seen))
-                new += [Entry(unseal(*row), name, holder) for row in rows]
+                new += [Entry(unseal(*row), name, holder, len(self.entries)) for row in rows]
         for entry in new:
             self._place(entry)
         for entry in new:
@@ -122,12 +132,20 @@ class History:
                 entry.run.effects.append(entry.effect)
                 if data.redoes:
                     self.redone_by[effect_id(stream, data.redoes.effect)] = entry.effect.id
-            case _ if data.type.startswith(("effect.", "approval.")):
+            case EffectReturned():
+                pass  # It clears a call of suspicion, and leaves the effect as it was.
+            case _ if data.type.startswith(ABOUT_AN_EFFECT):
                 entry.effect = self.effects[effect_id(stream, data.effect)]
                 entry.run = entry.effect.run
                 entry.effect.events.append(event)
                 if isinstance(data, ev.EffectSettled):
                     entry.effect.settled = event
+
+    def output_of(self, run):
+        """What a run that succeeded answered."""
+        place = (run.ended.stream, run.ended.data.output_at or run.ended.seq)
+        event = next(e.event for e in self.entries if (e.event.stream, e.event.seq) == place)
+        return event.read(ev.Account).value
 
     def names_something_pruned(self, text):
         cuts = {entry.event.stream: entry.data.through for entry in self.of(Checkpoint)}

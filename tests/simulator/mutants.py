@@ -6,14 +6,23 @@ from unittest import mock
 from msgspec.structs import replace
 
 from tests.simulator.loop import PROCESS
+from wakeful import OutcomeUnknown
+from wakeful.agents.window import transcript
+from wakeful.agents.window.asking import ModelCall
+from wakeful.durations import MINUTE
 from wakeful.engine.door import Door
+from wakeful.engine.events import Account
 from wakeful.engine.flights import Flights
-from wakeful.engine.sessions import SESSION
+from wakeful.engine.idempotency import IdempotencyKey
+from wakeful.engine.sessions import MAIN, SESSION
 from wakeful.engine.spending import ZERO, Tally
 from wakeful.engine.step import Step
+from wakeful.engine.unique import UNIQUE
 from wakeful.ledger.transaction import Stream, Transaction
+from wakeful.models.messages import Trouble
 from wakeful.policy.decisions import Allow
 from wakeful.policy.rules import Policy
+from wakeful.tools.failures import Doubt, doubt_after
 
 
 def no_epoch_check():
@@ -86,3 +95,79 @@ def no_care_in_pruning():
     return mock.patch.multiple(
         "wakeful.runtime.retention.holds", holds=lambda *_, **__: (), is_at_rest=lambda state: True
     )
+
+
+def no_doubt_after_a_timeout():
+    """Whatever a tool's client raises, its action is taken not to have happened."""
+    return mock.patch(
+        "wakeful.tools.python.doubt_after",
+        lambda error: Doubt.ANSWERED if isinstance(error, OutcomeUnknown) else Doubt.NONE,
+    )
+
+
+def no_wait_for_a_late_request():
+    """`reconcile` is believed at once, though the other system may still be working."""
+    return mock.patch(
+        "wakeful.tools.python.doubt_after", lambda error: min(doubt_after(error), Doubt.ANSWERED)
+    )
+
+
+def no_session_for_each_user():
+    """Users who name no session share one."""
+    return mock.patch("wakeful.runtime.sending.default_key", lambda user: MAIN)
+
+
+def no_keys_for_each_user():
+    """An idempotency key turns away whoever sends it next."""
+    return mock.patch(
+        "wakeful.runtime.sending.IdempotencyKey",
+        lambda purpose, text, user: IdempotencyKey(purpose, text, None),
+    )
+
+
+def no_owner_of_a_unique_result():
+    """Whoever repeats a `unique` value is given the first call's result."""
+    duplicate = Door._duplicate
+
+    def share(door, tool, arguments, unique, effect):
+        ruling = duplicate(door, tool, arguments, unique, effect)
+        holder = door.tx.open_new(UNIQUE, unique).state
+        if ruling is None or holder.outcome is None:
+            return ruling
+        first = door.tx.observe(SESSION, holder.session).event(holder.outcome)
+        return replace(ruling, status="succeeded", account=first.read(Account))
+
+    return mock.patch.object(Door, "_duplicate", share)
+
+
+def no_patience_with_an_outage():
+    """A run gives up on its provider after some minutes."""
+    return mock.patch(
+        "wakeful.engine.providers.is_hopeless",
+        lambda tx, session, provider, trouble: tx.now > session.state.run.input.at + 5 * MINUTE,
+    )
+
+
+def no_patience_with_a_refused_key():
+    """A run fails if its key is refused, even one that has worked."""
+    return mock.patch(
+        "wakeful.engine.providers.is_hopeless",
+        lambda tx, session, provider, trouble: trouble == Trouble.AUTH,
+    )
+
+
+def no_shared_record_of_a_provider():
+    """Each session finds out for itself that the provider is in trouble."""
+    return mock.patch.object(
+        ModelCall, "provider_of", lambda call, model: f"{model}#{call._window.transcript._stream}"
+    )
+
+
+@contextlib.contextmanager
+def no_withdrawal_of_a_refused_run():
+    """A message that the provider refused stays in the model's view."""
+    with (
+        mock.patch.object(transcript, "withdrawal_by", lambda ended: None),
+        mock.patch.object(transcript.History, "without_earlier_runs", lambda history: history),
+    ):
+        yield

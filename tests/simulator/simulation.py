@@ -34,6 +34,12 @@ class Simulation(logging.Handler):
         self._disk, self._kinds = disk, features
         self.counts, self._story, self.failure = Counter(), [], None
         self.model = self.carrier = None
+        # The models that are not `model`, by name.
+        self.models = {}
+        # The agents whose runs must finish with no operator's help.
+        self.unaided = set()
+        # In the loop's time. A provider's trouble may outlast the other faults.
+        self.troubled_until = STORM
         # From this time on the clock, every lost worker has been noticed and nothing may be late.
         self.settled_at = math.inf
         self._people = set()
@@ -43,7 +49,9 @@ class Simulation(logging.Handler):
             self.loop = Loop(self.random, self._observe)
             self.history, self.cluster = History(observer), Cluster(self)
             self.world, self.faults = World(self), Faults(self)
-            self.features = [kind(self) for kind in self._kinds]
+            self.features = []
+            for kind in self._kinds:
+                self.features.append(kind(self))
             try:
                 self.loop.run(self._main())
             except Exception as error:
@@ -65,6 +73,13 @@ class Simulation(logging.Handler):
             mock.patch.multiple(log, handlers=[self], propagate=False),
         ):
             yield
+
+    def feature(self, kind):
+        """One that is listed earlier than the feature that asks."""
+        return next(each for each in self.features if isinstance(each, kind))
+
+    def model_named(self, name):
+        return self.models.get(name, self.model)
 
     def _open_database(self, url):
         return Unreliable(self._disk, self.faults)
@@ -96,7 +111,7 @@ class Simulation(logging.Handler):
         # One worker must be enough. It is no fresh one, so what it has got wrong stays wrong.
         for node in self.cluster.workers[1:]:
             self.cluster.stop(node)
-        while self.loop.time() < STORM + LONGEST_CALM:
+        while self.loop.time() < self.troubled_until + LONGEST_CALM:
             for feature in self.features:
                 await feature.tend()
             left = [what for feature in self.features for what in feature.unfinished()]
@@ -105,14 +120,15 @@ class Simulation(logging.Handler):
             await asyncio.sleep(2)
         raise Violation("nothing due stays asleep", ", ".join(left) or "a command has no answer")
 
-    async def apply(self):
-        """Record the definitions as the features now have them."""
+    async def apply(self, without=None, **options):
+        """Record the definitions as the features now have them, or all but one agent's."""
         async with self._applying:
             agents = {}
             for feature in self.features:
                 feature.define(agents)
+            agents.pop(without, None)
             self.code["agents"][:] = [Agent(name=name, **keys) for name, keys in agents.items()]
-            await self.cluster.insist(lambda runtime: runtime.apply())
+            await self.cluster.insist(lambda runtime: runtime.apply(**options))
 
     def spawn(self, work, process=None):
         task = self.loop.spawn(process or self.loop.outside, work)

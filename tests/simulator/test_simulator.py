@@ -9,11 +9,12 @@ import pytest
 from tests.simulator import mutants
 from tests.simulator.__main__ import main
 from tests.simulator.batch import EXPECTED, describe_failure, simulate
-from tests.simulator.features import approvals, budgets, effects, ledger, pruning
+from tests.simulator.features import approvals, budgets, effects, ledger, providers, pruning, users
 
 QUICK = 40
 # Any change to the engine gives every seed a new story, so a test goes on until it has seen enough.
 SEEDS = range(1, 400)
+SEEDS_WITH_USERS = range(users.ONE_SEED_IN, 1000, users.ONE_SEED_IN)
 
 
 def test_a_quick_batch_meets_every_fault_and_outcome_and_breaks_no_invariant():
@@ -58,6 +59,27 @@ def test_a_seed_tells_the_same_story_in_any_process_and_after_any_other_seed():
 def test_an_engine_that_lacks_a_safeguard_is_caught(mutant, invariant):
     with mutant():
         assert any(getattr(sim.failure, "invariant", "") == invariant for sim in simulate(SEEDS))
+
+
+@pytest.mark.parametrize(
+    ("mutant", "invariant"),
+    [
+        (mutants.no_doubt_after_a_timeout, effects.ONCE),
+        (mutants.no_wait_for_a_late_request, effects.ONCE),
+        (mutants.no_session_for_each_user, users.PRIVATE),
+        (mutants.no_keys_for_each_user, users.OWN_RUN),
+        (mutants.no_owner_of_a_unique_result, users.PRIVATE),
+        (mutants.no_patience_with_an_outage, users.ANSWERED),
+        (mutants.no_patience_with_a_refused_key, users.ANSWERED),
+        (mutants.no_shared_record_of_a_provider, providers.PATIENT),
+        (mutants.no_withdrawal_of_a_refused_run, users.ANSWERED),
+    ],
+)
+@pytest.mark.slow
+def test_an_engine_that_ordinary_life_would_break_is_caught(mutant, invariant):
+    with mutant():
+        failures = (sim.failure for sim in simulate(SEEDS_WITH_USERS))
+        assert any(getattr(failure, "invariant", "") == invariant for failure in failures)
 
 
 def test_a_failure_prints_its_seed_and_the_command_that_repeats_it(capsys):

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 
 from tests.simulator.feature import Feature
 from tests.simulator.features.effects import find_payment
@@ -36,7 +37,7 @@ class Approvals(Feature):
     def __init__(self, sim):
         super().__init__(sim)
         self._expires = self.random.choice(("6s", "1h"))
-        self._tightened = self._denied = False
+        self._tightened, self._denied_in = False, math.inf
         self._granted, self._ignored, self._cancelled = set(), [], set()
 
     def define(self, agents):
@@ -55,6 +56,8 @@ class Approvals(Feature):
             case ev.InputReceived(task=None) if self.sim.faults.active and random.random() < 0.12:
                 self.sim.count("fault: cancel at any time")
                 self.sim.act(self._cancel(entry.run, random.choice((0, 0.05, 0.4, 1.5, 6))))
+            case ev.InputReceived() if entry.run.parent and random.random() < 0.2:
+                self.sim.act(self._cancel(entry.run.parent, random.choice((0, 0.4))))
             case ev.ApprovalRequested():
                 self._meet(effect)
             case ev.ApprovalDecided(verdict=verdict):
@@ -64,17 +67,18 @@ class Approvals(Feature):
                 self.sim.count(f"{cause} stopped an approved call")
             case ev.RunEnded(status="cancelled"):
                 self._cancelled.add(entry.run.id)
-            case AgentDefined("flow"):
-                self._denied = "deny" in entry.event.read()["policy"]
+            case AgentDefined("flow") if "deny" in entry.event.read()["policy"]:
+                self._denied_in = entry.commit
         if entry.is_intent:
-            self._check_intent(entry.run, effect)
+            self._check_intent(entry, entry.run, effect)
 
-    def _check_intent(self, run, effect):
+    def _check_intent(self, entry, run, effect):
         self.require(run.id not in self._cancelled, CANCELLED, f"{effect.tool} {effect.id}")
         if effect.tool in ("refund", "ask_human"):
             self.require(self._approved(effect) and effect.id in self._granted, APPROVED, effect.id)
         if effect.tool == "refund":
-            self.require(not self._denied, ALLOWED, effect.id)
+            # One commit may hold a step and then the apply.
+            self.require(entry.commit <= self._denied_in, ALLOWED, effect.id)
 
     def _approved(self, effect):
         return any(each.data.verdict == "approved" for each in effect.found(ev.ApprovalDecided))

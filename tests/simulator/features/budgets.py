@@ -25,8 +25,8 @@ class Budgets(Feature):
         super().__init__(sim)
         self._other_model, sim.model = sim.model, self
         self._budget, self._billed = BUDGET, 0
-        # Two seeds in three are left to the other features.
-        self._sessions = self.random.choice((0, 0, 4))
+        # Three seeds in four are left to the other features.
+        self._sessions = self.random.choice((0, 0, 0, 4))
 
     def define(self, agents):
         agents["spender"] = {

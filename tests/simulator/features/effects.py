@@ -58,6 +58,8 @@ class Effects(Feature):
     tools = (look, put, mail, pay, book, rent)
     weight = 12
     expected = (
+        "fault: a client gave up after the world changed",
+        "fault: a request landed after its client gave up",
         "an outcome was unknown",
         "reconcile found it done",
         "reconcile found it not done",
@@ -116,6 +118,8 @@ class Effects(Feature):
         """The operator looks at the world, and says truthfully what became of each call."""
         for effect in list(self.history.effects.values()):
             if not effect.waits_for_a_person or effect.tool.startswith("deliver:"):
+                continue
+            if effect.run.agent in self.sim.unaided:
                 continue
             if any(call.under_way for call in self.world.calls if call.effect == effect.id):
                 continue

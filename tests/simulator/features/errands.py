@@ -59,8 +59,7 @@ def make_errand(sim, ref, most_stages=3):
 
 def plan_of(run):
     """The run's errand, or None if it has other work."""
-    is_errand = run.session.partition("/")[0] in AGENTS
-    return json.loads(run.input.read(ev.Delivery).message) if is_errand else None
+    return json.loads(run.input.read(ev.Delivery).message) if run.agent in AGENTS else None
 
 
 def steps_of(run):
@@ -142,7 +141,7 @@ class Errands(Feature):
 
     def _check_run(self, run, plan):
         status, code = run.ended.data.status, run.ended.data.code
-        self.sim.count(f"a run of {run.session.partition('/')[0]} {status}")
+        self.sim.count(f"a run of {run.agent} {status}")
         if status == "failed":
             fell = any(effect.settled.data.status != "succeeded" for effect in run.effects)
             self.require(fell, NOT_LOST, f"{run.id} failed ({code}), though no step did")

@@ -18,6 +18,10 @@ DECISIONS = (
 )
 
 
+def _is_a_persons_doing(ended):
+    return ended.status == "cancelled" or ended.code == "agent_removed"
+
+
 class Ledger(Feature):
     expected = ("a worker recorded an outcome after losing its claim", "a run changed workers")
 
@@ -27,7 +31,7 @@ class Ledger(Feature):
 
     def on_entry(self, entry):
         kind, actor = entry.data.type, entry.event.actor
-        if kind in DECISIONS or (kind == "run.ended" and entry.data.status != "cancelled"):
+        if kind in DECISIONS or (kind == "run.ended" and not _is_a_persons_doing(entry.data)):
             detail = (
                 f"{actor} wrote {kind} in {entry.stream}, which {entry.holder or 'nobody'} held"
             )

@@ -47,13 +47,15 @@ class Memory(Feature):
         super().__init__(sim)
         # For each fact that is gone, how long the history was after the commit that took it.
         self._gone_by, self._written = {}, set()
+        # Two seeds in three are left to the other features.
+        self._used = self.random.random() < 1 / 3
 
     def define(self, agents):
         lists = {"read": [SCOPE], "write": [SCOPE]}
         agents["planner"] = {"workflow": "planner", "tools": ["follow_plan"], "memory": lists}
 
     async def drive(self):
-        for number in range(6):
+        for number in range(6) if self._used else ():
             self.sim.act(self._send(f"p{number}") if number % 4 else self._add(f"p{number}"))
             await asyncio.sleep(self.random.choice((0, 0.5, 3)))
 
@@ -102,7 +104,7 @@ class Memory(Feature):
             if effect.tool == "remember" and effect.run.session.startswith("planner/"):
                 self.require(effect.id in self._written, TOGETHER, f"{effect.id} left no fact")
         live = await self.sim.cluster.insist(lambda runtime: runtime.memory.search("", scope=SCOPE))
-        self.require(live, IN_THE_OPEN, "the key has no fact")
+        self.require(live or not self._used, IN_THE_OPEN, "the key has no fact")
         for fact in live:
             others = {other.id for other in live} - {fact.id}
             self.require({*fact.disputed_with} == others, IN_THE_OPEN, fact.id)

@@ -90,8 +90,8 @@ class Waits(Feature):
                 return min(filter(None, (wait.until, signal and signal.at)), default=None)
             case ev.EffectDeferred(until=due) | ev.EffectUnknown(check_at=due):
                 return due
-            case ev.ApprovalRequested(expires_at=due):
+            case ev.ApprovalRequested(expires_at=due) | ev.ProviderAwaited(until=due):
                 return due
-            case ev.ApprovalDecided():
+            case ev.ApprovalDecided() | ev.ProviderEased():
                 return event.at
         return None
