@@ -182,7 +182,8 @@ async def test_the_models_next_request_holds_the_whole_turns_that_survive(f, mon
     await say(f, "hello again")
 
     said = [each.text.splitlines()[-1] for each in asked[0].messages]
-    assert said == ["hello", "Hello.", "hello again"]
+    erased = "[An earlier request and the work on it have been erased.]"
+    assert said == ["hello", "Hello.", erased, erased, "hello again"]
     assert traces(f) == []
 
 

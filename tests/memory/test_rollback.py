@@ -228,7 +228,8 @@ async def test_a_parent_cannot_go_on_from_a_child_that_was_undone(f, ending):
     await f.rollback(child.run)
     await f.settle()
 
-    assert ((await f.get_run(parent.run)).status, rooms()) == ("failed", ["blue"])
+    stopped = "parked" if "sleep" in str(ending) else "failed"
+    assert ((await f.get_run(parent.run)).status, rooms()) == (stopped, ["blue"])
     with pytest.raises(Conflict, match=f"a child of {parent.run} was rolled back"):
         await f.retry(parent.run)
 

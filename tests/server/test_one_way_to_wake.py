@@ -3,7 +3,7 @@ from tests.server.senders import github
 AGENT = """\
 ---
 tools: [look, erase, post]
-policy: {deny: [erase], ask: [post]}
+policy: {deny: [erase], ask: [post], tainted: allow}
 memory: {read: [team/ops], write: [team/ops]}
 triggers:
   - {name: cron, cron: "@daily", message: cron}
