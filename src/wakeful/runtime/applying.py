@@ -30,7 +30,7 @@ from wakeful.engine.control import (
     define,
     differences,
 )
-from wakeful.engine.sessions import SESSION
+from wakeful.engine.sessions import OPERATOR, SESSION
 from wakeful.errors import InvalidInput
 from wakeful.ledger.content import fingerprint
 from wakeful.ledger.schema import runs, streams
@@ -42,7 +42,6 @@ from wakeful.project import Project
 from wakeful.project.pricing import models_of, price_of
 from wakeful.runtime import health, identity, removing, roster, rules
 from wakeful.runtime.adopting import adopt
-from wakeful.runtime.commands import OPERATOR
 from wakeful.runtime.parts import Parts
 from wakeful.runtime.plans import Change, plan_of
 from wakeful.runtime.records import Dropped, Plan

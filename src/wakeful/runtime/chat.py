@@ -18,7 +18,7 @@ from wakeful.durations import MINUTE, SECOND
 from wakeful.engine import topics
 from wakeful.engine.control import SEE_CONTROL
 from wakeful.engine.events import Verdict
-from wakeful.engine.sessions import SESSION
+from wakeful.engine.sessions import SESSION, own_key
 from wakeful.errors import Conflict, InvalidInput, NotFound, WakefulError
 from wakeful.ledger import schema
 from wakeful.ledger.transaction import Transaction
@@ -26,7 +26,6 @@ from wakeful.names import check_label, quoted
 from wakeful.runtime import listings, lookup
 from wakeful.runtime.health import standing_alerts
 from wakeful.runtime.parts import Parts
-from wakeful.runtime.tokens import own_key
 from wakeful.runtime.webhooks import Kept as Kept
 
 if TYPE_CHECKING:

@@ -19,8 +19,7 @@ from wakeful.engine.control import (
     control_of,
 )
 from wakeful.engine.events import RunStatus
-from wakeful.engine.sessions import OPERATOR as OPERATOR
-from wakeful.engine.sessions import SESSION, run_id
+from wakeful.engine.sessions import OPERATOR, SESSION, run_id
 from wakeful.engine.state import Session
 from wakeful.errors import Conflict, InvalidInput
 from wakeful.ledger import content, schema

@@ -11,14 +11,13 @@ from wakeful.engine.alerts import AlertCleared, alert
 from wakeful.engine.control import AgentAbsent, AgentReturned, Control, absence_of, control_of
 from wakeful.engine.names import Names
 from wakeful.engine.runs import fail_as_removed
-from wakeful.engine.sessions import SESSION, effect_id, run_id
+from wakeful.engine.sessions import OPERATOR, SESSION, effect_id, run_id
 from wakeful.engine.topics import TOPIC
 from wakeful.errors import Conflict
 from wakeful.ledger.schema import effects, runs, streams
 from wakeful.ledger.store import Ledger
 from wakeful.ledger.transaction import NeedStream, Stream, Transaction
 from wakeful.runtime import listings
-from wakeful.runtime.commands import OPERATOR
 from wakeful.runtime.records import Dropped
 from wakeful.triggers.schedule import describe
 from wakeful.triggers.state import TRIGGER, read_spec

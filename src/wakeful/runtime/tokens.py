@@ -10,7 +10,7 @@ from sqlalchemy import select
 
 from wakeful.clock import to_datetime
 from wakeful.engine.control import CONTROL, FLEET
-from wakeful.engine.sessions import own_key as own_key
+from wakeful.engine.sessions import OPERATOR
 from wakeful.engine.tokens import TOKEN, Access, Role, TokenIssued
 from wakeful.errors import InvalidInput, NotFound
 from wakeful.ledger.ids import public_id
@@ -18,7 +18,7 @@ from wakeful.ledger.schema import streams
 from wakeful.ledger.store import Ledger
 from wakeful.memory.spec import SESSION_SCOPE, check_scope
 from wakeful.names import check_label, check_name, quoted, unknown
-from wakeful.runtime.commands import OPERATOR, actor_for
+from wakeful.runtime.commands import actor_for
 from wakeful.runtime.keyring import Keyring, digest_of, new_secret
 from wakeful.runtime.listings import when
 from wakeful.runtime.lookup import locate_in

@@ -5,10 +5,9 @@ from typing import Literal
 
 from fastapi import Request
 
-from wakeful.engine.sessions import PERSONAL, own_key
+from wakeful.engine.sessions import OPERATOR, PERSONAL, own_key
 from wakeful.engine.tokens import Role
 from wakeful.names import check_label
-from wakeful.runtime.commands import OPERATOR
 from wakeful.runtime.runtime import Runtime
 from wakeful.runtime.tokens import Caller
 from wakeful.server.refusals import Refusal

@@ -4,11 +4,11 @@ from typing import Any
 
 from fastapi import Response
 
+from wakeful.engine.sessions import own_key
 from wakeful.errors import InvalidInput
 from wakeful.names import unknown
 from wakeful.runtime import commands
 from wakeful.runtime.granting import check_period
-from wakeful.runtime.tokens import own_key
 from wakeful.runtime.views import session as sessions
 from wakeful.server import access
 from wakeful.server.console.pages.memory import rollback_page, rollback_target

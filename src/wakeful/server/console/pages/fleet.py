@@ -9,9 +9,9 @@ from datetime import datetime
 from fastapi import Response
 
 from wakeful.engine.events import RunStatus
+from wakeful.engine.sessions import own_key
 from wakeful.errors import NotFound
 from wakeful.runtime.records import Alert, Approval, Effect, Status
-from wakeful.runtime.tokens import own_key
 from wakeful.runtime.views import fleet, memory, paging
 from wakeful.runtime.views import session as sessions
 from wakeful.server.console import charts, graphs

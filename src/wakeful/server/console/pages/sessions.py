@@ -5,11 +5,10 @@ import secrets
 
 from fastapi import Response
 
-from wakeful.engine.sessions import agent_of
+from wakeful.engine.sessions import agent_of, own_key
 from wakeful.errors import NotFound, WakefulError
 from wakeful.names import quoted
 from wakeful.runtime.lookup import session_name
-from wakeful.runtime.tokens import own_key
 from wakeful.runtime.views import fleet, paging
 from wakeful.runtime.views import session as sessions
 from wakeful.server import access
