@@ -7,7 +7,7 @@ the content of one `KeyNamed`, which is erased with the last fact that has the k
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 
-from sqlalchemy import bindparam, select
+from sqlalchemy import Connection, bindparam, select
 
 from wakeful.ledger import schema
 from wakeful.ledger.content import fingerprint
@@ -66,10 +66,9 @@ def line_of(scope: Stream[Scope], key: str) -> bytes | None:
     return None if moved is None else format_1_line(scope.id, key)
 
 
-async def lines_in(ledger: Ledger, scopes: Sequence[int], key: str) -> list[bytes]:
+def lines_in(connection: Connection, scopes: Sequence[int], key: str) -> list[bytes]:
     """Every line that may hold facts of this key in these scopes."""
-    values = {"scopes": list(scopes), "digest": digest_of(key)}
-    rows = await ledger.database.read(lambda c: c.execute(_NAMED, values).all())
+    rows = connection.execute(_NAMED, {"scopes": list(scopes), "digest": digest_of(key)}).all()
     named = (line_at(row.stream, row.seq) for row in rows)
     return [*named, *(format_1_line(scope, key) for scope in scopes)]
 

@@ -7,6 +7,8 @@ from typing import Any
 
 from sqlalchemy import (
     ColumnElement,
+    Connection,
+    Row,
     Select,
     Table,
     and_,
@@ -123,8 +125,12 @@ class View:
     async def fetch(
         self, query: Select[Any], as_of: int | None = None, **values: object
     ) -> list[Found]:
+        rows = await self.ledger.database.read(lambda c: c.execute(query, values).all())
+        return await self._decode(rows, as_of)
+
+    async def _decode(self, rows: Sequence[Row[Any]], as_of: int | None) -> list[Found]:
         found, now = [], self.ledger.clock.now()
-        for row in await self.ledger.database.read(lambda c: c.execute(query, values).all()):
+        for row in rows:
             event = unseal(row.body, await self.ledger.blobs.fetch(row.content))
             record = decode_record(row.record)
             if as_of is None or record.was_live(as_of):
@@ -146,13 +152,25 @@ class View:
         self, key: str, as_of: int | None = None, valid_at: int | None = None
     ) -> list[Found]:
         """The facts with this key, by scope. Of disputed ones, the most trusted comes first."""
-        return await self.on_lines(await self.lines(key), as_of, valid_at)
+        query = self.select(_KEYED, self.current(as_of, valid_at))
+
+        # Both queries share one trip to the database's thread, which costs more than either.
+        def read(connection: Connection) -> Sequence[Row[Any]]:
+            lines = keys.lines_in(connection, self.scopes or (), key)
+            return connection.execute(query, {"lines": lines}).all()
+
+        return self._versions_shown(
+            await self._decode(await self.ledger.database.read(read), as_of)
+        )
 
     async def on_lines(
         self, lines: list[bytes], as_of: int | None = None, valid_at: int | None = None
     ) -> list[Found]:
         query = self.select(_KEYED, self.current(as_of, valid_at))
-        found, scopes = await self.fetch(query, as_of, lines=lines), self.scopes or []
+        return self._versions_shown(await self.fetch(query, as_of, lines=lines))
+
+    def _versions_shown(self, found: list[Found]) -> list[Found]:
+        scopes = self.scopes or []
 
         def order(each: Found) -> tuple[int, ...]:
             scope, record = scopes.index(each.position[0]), each.record
@@ -210,7 +228,7 @@ class View:
         return [known[position] for position in dict.fromkeys(wanted) if position in known]
 
     async def lines(self, key: str) -> list[bytes]:
-        return await keys.lines_in(self.ledger, self.scopes or (), key)
+        return await self.ledger.database.read(lambda c: keys.lines_in(c, self.scopes or (), key))
 
 
 def _hides(later: Found, earlier: Found) -> bool:
