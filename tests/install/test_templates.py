@@ -41,7 +41,20 @@ def test_each_example_is_copied_whole_and_has_no_faults(wakeful, tmp_path, name)
 
 def test_the_fleet_is_named_for_its_folder(wakeful):
     wakeful("init", "Night shift: 2", "--template", "starter")
-    assert wakeful.json("status", "-C", "Night shift: 2")["fleet"] == "Night-shift-2"
+    assert wakeful.json("status", "-C", "Night shift: 2")["fleet"].startswith("Night-shift-2-")
+
+
+@pytest.mark.parametrize("options", [(), ("--template", "starter")])
+def test_new_projects_in_folders_of_one_name_are_two_fleets(
+    wakeful, tmp_path, monkeypatch, options
+):
+    monkeypatch.setenv("WAKEFUL_DATABASE_URL", f"sqlite:///{tmp_path}/shared.db")
+    for folder in ("hr/app", "web/app"):
+        wakeful("init", folder, *options)
+        wakeful("apply", "-C", folder)
+    wakeful("memory", "add", "Layoffs in March", "--scope", "fleet", "-C", "hr/app")
+    assert len(wakeful.json("memory", "search", "layoffs", "-C", "hr/app")) == 1
+    assert wakeful.json("memory", "search", "layoffs", "-C", "web/app") == []
 
 
 def test_what_a_run_left_in_the_example_is_not_copied(wakeful, tmp_path, example):

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import secrets
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -60,7 +61,9 @@ def _is_agent(name: str) -> bool:
 
 
 def _named_for(folder: Path, settings: bytes) -> bytes:
-    fleet = re.sub(r"[^\w.-]+", "-", folder.resolve().name).strip(".-")[:64] or "fleet"
+    """The random ending keeps apart two projects in folders of one name, on one database."""
+    name = re.sub(r"[^\w.-]+", "-", folder.resolve().name).strip(".-")[:32] or "fleet"
+    fleet = f"{name}-{secrets.token_hex(3)}"
     line = f"fleet: {json.dumps(fleet, ensure_ascii=False)}".encode()
     return re.sub(rb"(?m)^fleet: *\S+", lambda _: line, settings)
 
