@@ -194,6 +194,16 @@ async def test_the_need_passes_to_a_wakeup_that_starts_afresh(team):
     assert await needs(t) == {"copy": ("user/ann",)}
 
 
+async def test_the_need_and_a_taint_pass_to_a_run_that_lists_the_wakeup(team):
+    keys = {"tools": ["browse", "schedule_wakeup", "list_wakeups"], "context": {"history": "run"}}
+    t = await with_secrets(team, agent("a", LISTS, **keys))
+    remind = call("schedule_wakeup", message="No sugar", after="30d")
+    await t.run("a", recall("dx"), call("browse"), remind, user="ann")
+    await t.run("a", remember("before"), call("list_wakeups"), remember("after"), user="ann")
+    found = {f.text: (f.needs, f.tainted) for f in await t.memory.search("", scope=TEAM)}
+    assert found == {"before": ((), False), "after": (("user/ann",), True)}
+
+
 async def test_each_user_has_their_own_version_of_a_key(team):
     t = await with_secrets(team)
     await t.run("a/all", remember("for all", "plan"))

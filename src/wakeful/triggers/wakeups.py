@@ -9,6 +9,7 @@ from wakeful.durations import MINUTE, parse_duration
 from wakeful.engine.actions import Call, Failed, Succeeded
 from wakeful.engine.arguments import InternalBuiltIn
 from wakeful.engine.events import Delivery, Value
+from wakeful.engine.knowledge import NOTHING, Knowledge
 from wakeful.engine.sessions import MAIN, default_key
 from wakeful.errors import InvalidInput
 from wakeful.ledger.events import Event, EventData, event_type
@@ -213,7 +214,11 @@ class ListWakeups(InternalBuiltIn):
             )
 
         for_each(own, describe_one)
-        return Succeeded(found)
+        # A message may hold whatever the run that wrote it had read.
+        learnt = NOTHING
+        for owner in filter(None, (trigger.state.owner for trigger in own.values())):
+            learnt = learnt.plus(owner.knew or NOTHING).plus(Knowledge(tainted=owner.tainted))
+        return Succeeded(found, learnt=None if learnt == NOTHING else learnt)
 
 
 class CancelWakeup(InternalBuiltIn):
