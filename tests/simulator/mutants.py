@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from tests.simulator.loop import PROCESS
 from wakeful import OutcomeUnknown
+from wakeful.agents.model_program import ModelProgram
 from wakeful.agents.window import transcript
 from wakeful.agents.window.asking import ModelCall
 from wakeful.durations import MINUTE
@@ -142,17 +143,19 @@ def no_owner_of_a_unique_result():
 
 def no_patience_with_an_outage():
     """A run gives up on its provider after some minutes."""
-    return mock.patch(
-        "wakeful.engine.providers.is_hopeless",
-        lambda tx, session, provider, trouble: tx.now > session.state.run.input.at + 5 * MINUTE,
+    return mock.patch.object(
+        ModelProgram,
+        "_is_hopeless",
+        lambda program, step, turn: step.tx.now > step.run.input.at + 5 * MINUTE,
     )
 
 
 def no_patience_with_a_refused_key():
     """A run fails if its key is refused, even one that has worked."""
-    return mock.patch(
-        "wakeful.engine.providers.is_hopeless",
-        lambda tx, session, provider, trouble: trouble == Trouble.AUTH,
+    return mock.patch.object(
+        ModelProgram,
+        "_is_hopeless",
+        lambda program, step, turn: turn.setback is not None and turn.setback.code == Trouble.AUTH,
     )
 
 
