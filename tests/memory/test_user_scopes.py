@@ -204,6 +204,16 @@ async def test_the_need_and_a_taint_pass_to_a_run_that_lists_the_wakeup(team):
     assert found == {"before": ((), False), "after": (("user/ann",), True)}
 
 
+async def test_the_need_passes_through_a_search_that_finds_only_a_retelling(team):
+    keys = {"context": {"history": "run"}, "triggers": [{"name": "t", "event": "news"}]}
+    t = await with_secrets(team, agent("a", LISTS), agent("b", **keys))
+    t.job("Noted: diabetes.", message="*")
+    await t.run("a", recall("dx"), call("publish_event", topic="news", data=SECRET), user="ann")
+    await t.run("b/@ann", call("search_history", query="diabetes"), "No sugar.", user="ann")
+    await t.run("b/@ann", call("search_history", query="sugar"), remember("copy"), user="ann")
+    assert await needs(t) == {"copy": ("user/ann",)}
+
+
 async def test_each_user_has_their_own_version_of_a_key(team):
     t = await with_secrets(team)
     await t.run("a/all", remember("for all", "plan"))

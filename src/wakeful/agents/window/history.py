@@ -120,6 +120,7 @@ class _Past:
                         other.withdrawn |= other is not run and other.has_started
                 run.tainted |= request.untrusted or learnt.tainted
                 run.scopes.update(learnt.scopes)
+                run.carried.update(learnt.carried)
                 if request.tool == MODEL and data.status == "succeeded":
                     return request.run, "you"
                 # What memory said then may since have been corrected.
