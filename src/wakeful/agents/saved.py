@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from wakeful.engine.actions import Call
 from wakeful.engine.events import Value
+from wakeful.engine.knowledge import NOTHING, carrying
 from wakeful.engine.sessions import SESSION
 from wakeful.errors import Conflict
 from wakeful.ledger.events import Event, EventData, event_type
@@ -25,6 +26,8 @@ class StateSaved(EventData, frozen=True):
     whole: bool = False
     # Its run had read what outsiders wrote.
     tainted: bool = False
+    # The memory scopes that had been drawn on for what its run was told.
+    carried: tuple[str, ...] = ()
 
 
 class Saved(Value, frozen=True):
@@ -63,8 +66,12 @@ async def save(
     *,
     whole: bool,
     after: Sequence[int] = (),
+    carried: Sequence[str] = (),
 ) -> int:
-    """Erasing any of the events that it comes `after` takes this one too."""
+    """Erasing any of the events that it comes `after` takes this one too.
+
+    `carried` is what earlier state had drawn on, where the run has not been told so yet.
+    """
     attempt = call.effect.attempt
     assert attempt is not None
 
@@ -75,7 +82,10 @@ async def save(
         is_current = effect is not None and effect.in_flight and effect.attempt == attempt
         if effect is None or not is_current or not session.state.owns(effect):
             raise Conflict("the run has ended, or has gone on without this attempt")
-        data = StateSaved(call.input.run, format_, whole, session.state.knowledge.tainted)
+        known = session.state.knowledge
+        drawn_on = carrying(*carried, *(known.published(call.input.began) or NOTHING).carried)
+        scopes = drawn_on.carried if drawn_on else ()
+        data = StateSaved(call.input.run, format_, whole, known.tainted, scopes)
         return session.append(data, content, causes=tuple((call.stream, s) for s in after)).seq
 
     return await ledger.write(decide, NeedStream(SESSION, call.session), actor=attempt.worker)

@@ -20,6 +20,7 @@ from wakeful.agents.hosting import Hosting, Terms
 from wakeful.agents.workflow import Workflow
 from wakeful.durations import format_duration, parse_duration
 from wakeful.engine.actions import Call, Failed, NotDone, Outcome, Succeeded, Unsure
+from wakeful.engine.knowledge import carrying
 from wakeful.errors import InvalidInput, StoreError
 from wakeful.integrations.langgraph.saver import Config, Saver
 from wakeful.ledger import content
@@ -154,7 +155,7 @@ class _Host:
             return _asking(state, saver)
         output = to_json(options.output(result) if options.output else self._output(result))
         Typed().store(output)  # It may be too large.
-        return Succeeded(output)
+        return Succeeded(output, learnt=carrying(*saver.carried))
 
     @functools.cached_property
     def _is_chat(self) -> bool:

@@ -39,6 +39,8 @@ class Saver(BaseCheckpointSaver[int]):
         # LangGraph works on shallow copies of a saver, so all that changes is within these.
         self.threads, self._writing = Threads(), asyncio.Lock()
         self._failures: list[Exception] = []
+        # The memory scopes that the loaded state drew on.
+        self.carried: list[str] = []
         self._loop, self._loop_thread = asyncio.get_running_loop(), threading.get_ident()
 
     @classmethod
@@ -48,6 +50,7 @@ class Saver(BaseCheckpointSaver[int]):
         saver = cls(ledger, call, serde)
         for data, event in await saved.load(ledger, call, FORMAT):
             saver.threads.take(event.read(list[Change]), event.seq, data.run)
+            saver.carried += [scope for scope in data.carried if scope not in saver.carried]
         return saver
 
     async def _record(self, changes: Sequence[Change]) -> None:
@@ -64,7 +67,13 @@ class Saver(BaseCheckpointSaver[int]):
             after = [threads.seq] if threads.seq else []
             try:
                 seq = await saved.save(
-                    self._ledger, self._call, FORMAT, changes, whole=whole, after=after
+                    self._ledger,
+                    self._call,
+                    FORMAT,
+                    changes,
+                    whole=whole,
+                    after=after,
+                    carried=self.carried,
                 )
             except BaseException as error:
                 stopped = StoreError("the graph was stopped while a checkpoint was being saved")

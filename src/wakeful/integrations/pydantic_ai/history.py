@@ -7,6 +7,7 @@ from pydantic_ai.messages import ModelMessage, ModelMessagesTypeAdapter
 
 from wakeful.agents import saved
 from wakeful.engine.actions import Call
+from wakeful.engine.knowledge import Knowledge
 from wakeful.ledger.store import Ledger
 
 FORMAT = "pydantic-ai.1"
@@ -16,7 +17,8 @@ FORMAT = "pydantic-ai.1"
 class History:
     messages: list[ModelMessage] = field(default_factory=list)
     events: list[int] = field(default_factory=list)
-    tainted: bool = False
+    # What the runs behind these messages had been exposed to.
+    known: Knowledge = field(default_factory=Knowledge)
     # This run's messages are saved already, as after a crash at its very end.
     is_kept: bool = False
 
@@ -29,7 +31,8 @@ class History:
             if event.seq < (call.input.began or 0) and event.content:
                 history.messages += ModelMessagesTypeAdapter.validate_json(event.content)
                 history.events.append(event.seq)
-                history.tainted |= data.tainted
+                exposure = Knowledge(tainted=data.tainted, carried=data.carried)
+                history.known = history.known.plus(exposure)
         return history
 
     async def keep(self, ledger: Ledger, call: Call, every: list[ModelMessage]) -> None:

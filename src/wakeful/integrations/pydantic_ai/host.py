@@ -18,7 +18,7 @@ from wakeful.agents.hosting import ASK_HUMAN, Hosting, Terms
 from wakeful.agents.workflow import Workflow
 from wakeful.engine import providers
 from wakeful.engine.actions import Call, Failed, NotDone, Outcome, Succeeded
-from wakeful.engine.knowledge import TAINT
+from wakeful.engine.knowledge import NOTHING
 from wakeful.engine.sessions import SESSION
 from wakeful.errors import InvalidInput, StoreError
 from wakeful.integrations.pydantic_ai.durability import Durability, model_of
@@ -147,7 +147,8 @@ class _Host:
         try:
             task = await self._go_on(call, ledger)
             if units := await self._guest.next_units():
-                return Succeeded({"calls": units}, learnt=TAINT if self._history.tainted else None)
+                known = self._history.known
+                return Succeeded({"calls": units}, learnt=None if known == NOTHING else known)
         except Dropped as error:
             return NotDone(str(error))
         try:
