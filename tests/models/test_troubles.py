@@ -54,7 +54,14 @@ CASES = {
         ("chat", Failure(200, body="<html>Sign in to this network</html>")),
         ("anthropic", Failure(200, body="<html>Sign in to this network</html>")),
     ],
-    Trouble.AUTH: [("anthropic", Failure(403, "Your key may not use this."))],
+    Trouble.AUTH: [
+        ("anthropic", Failure(403, "Your key may not use this.")),
+        ("chat", Failure(400, "Incorrect API key provided. You can obtain one in the console.")),
+        ("chat", Failure(400, "API key expired. Please renew the API key.")),
+        ("chat", Failure(400, "API key not valid. Please pass a valid API key.")),
+        ("anthropic", Failure(400, "This organization has been disabled.")),
+        ("chat", Failure(401, "Your account has been flagged for review.")),
+    ],
     Trouble.REFUSED: [
         ("chat", Failure(400, "The response was filtered.", "content_filter")),
         ("responses", Failure(400, "Your prompt may violate our usage policy.", "invalid_prompt")),

@@ -27,6 +27,12 @@ _BILLING = re.compile(
     r"|spend(ing)? limit",
     re.IGNORECASE,
 )
+# xAI and Gemini refuse a key with a 400, and Anthropic a suspended account.
+_BAD_KEY = re.compile(
+    r"(incorrect|invalid) api[ _]key|api[ _]key (is |has )?(not valid|invalid|expired)"
+    r"|organization has been disabled",
+    re.IGNORECASE,
+)
 # The codes and words with which OpenAI, Azure, Anthropic, Gemini, OpenRouter, Alibaba, DeepSeek and
 # Moonshot refuse what a request says.
 _REFUSAL = re.compile(
@@ -108,9 +114,11 @@ def _sort(error: ai.ModelAPIError, status: int | None, said: str) -> Trouble:
         return Trouble.RATE_LIMIT
     if status in (400, 403) and _BILLING.search(said):
         return Trouble.BILLING
+    if status == 401 or (status == 400 and _BAD_KEY.search(said)):
+        return Trouble.AUTH
     if (status or 0) < 500 and _REFUSAL.search(f"{said} {_code(error.body)}"):
         return Trouble.REFUSED
-    if status in (401, 403) or isinstance(error, ai.ModelAuthenticationError):
+    if status == 403 or isinstance(error, ai.ModelAuthenticationError):
         return Trouble.AUTH
     too_long = isinstance(error, ai.ModelContextWindowExceededError) or _OVERFLOW.search(said)
     if too_long or status == 413:
