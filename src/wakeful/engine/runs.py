@@ -30,8 +30,10 @@ class RunRolledBack(EventData, frozen=True):
     """The run may not go on, since it would take its undone steps for done."""
 
     run: int
-    # Whether that befell one of its children, while its own work stands.
+    # Whether that befell a child run that it builds on, while its own work stands.
     for_child: bool = False
+    # Whether that child is not its own, but an earlier one of a run above it.
+    for_sibling: bool = False
 
 
 def run_of_input(session: Stream[Session], seq: int) -> int:
@@ -135,13 +137,15 @@ def mark_rolled_back(session: Stream[Session], run: int) -> None:
         session.append(RunRolledBack(run), key=_rollback_key(run))
 
 
-def stop_for_rolled_back_child(tx: Transaction, session: Stream[Session], run: int) -> None:
-    """Keep a run from building on what its child did. One that is open is blocked."""
+def stop_for_rolled_back_child(
+    tx: Transaction, session: Stream[Session], run: int, *, for_sibling: bool = False
+) -> None:
+    """Keep a run from building on a child's work that is undone. One that is open is blocked."""
     if _rollback_of(session, run) is not None:
         return
-    session.append(RunRolledBack(run, for_child=True), key=_rollback_key(run))
+    session.append(RunRolledBack(run, True, for_sibling), key=_rollback_key(run))
     id_ = run_id(session.id, run)
-    reason = f"a child of {id_} was rolled back, so it would go on from work that is undone"
+    reason = f"{id_} would go on from the work of a child run that was rolled back"
     if session.state.run is not None and session.state.run.id == run:
         reason += f"; run `wakeful cancel {id_}`, and send its message again"
         session.append(ev.RunParked(run, ROLLED_BACK, blocked=True), Account(reason=reason))
@@ -180,6 +184,7 @@ def retry(tx: Transaction, session: Stream[Session], run: int) -> bool:
 def _refuse_if_rolled_back(session: Stream[Session], run: int) -> None:
     if (rolled_back := _rollback_of(session, run)) is not None:
         whose = "a child of " if rolled_back.for_child else ""
+        whose = "work that led to " if rolled_back.for_sibling else whose
         message = f"{whose}{run_id(session.id, run)} was rolled back; send its message again"
         raise Conflict(message)
 

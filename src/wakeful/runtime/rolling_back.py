@@ -4,6 +4,7 @@ import asyncio
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from sqlalchemy import select
@@ -64,7 +65,9 @@ class Rollback:
     runs: list[str] = field(default_factory=list)
     cancelled: list[str] = field(default_factory=list)
     blocked: list[str] = field(default_factory=list)
-    """Open runs above those that are rolled back. They would go on from work that is undone."""
+    """Open runs that would go on from work that is undone: those above the runs that are rolled
+    back, and the children that they started afterwards.
+    """
     retracted: list[Fact] = field(default_factory=list)
     restored: list[Fact] = field(default_factory=list)
     wakeups: list[str] = field(default_factory=list)
@@ -154,8 +157,38 @@ class Roller:
         for (stream, run), name in above.items():
             if (await self._ledger.head(SESSION, name)).state.input_of(run) is not None:
                 self.report.blocked.append(run_id(stream, run))
+        later = [place for place in await self._later_children() if place not in above]
+        self.report.blocked += (run_id(*place) for place in later)
         if not self.report.dry_run:
             await self._change(list(above), runs.stop_for_rolled_back_child)
+            await self._change(later, partial(runs.stop_for_rolled_back_child, for_sibling=True))
+
+    async def _later_children(self) -> list[Position]:
+        """The open runs that were started once a rolled-back child's result was known above it."""
+        stories = [story for story, _ in self._runs.values()]
+        parents = [s.received.parent for s in stories if not await self._trail.is_copy(s.input)]
+        sessions, seen = list[str](), set[ev.Parent]()
+        while parents:
+            if (parent := parents.pop()) is None or not parent.runs or parent in seen:
+                continue
+            seen.add(parent)
+            head = await self._ledger.head(SESSION, parent.session)
+            place = (head.id, parent.runs[-1][1])
+            if place in self._runs or (story := await self._trail.story(place)) is None:
+                continue
+            parents.append(story.received.parent)
+            if not story.ended and (act := story.acts.get(parent.effect)) and act.outcome:
+                since = (e.wait for e in head.state.effects.values() if e.id > act.outcome.seq)
+                sessions += (wait.name for wait in since if wait and wait.on == "child")
+        found: dict[Position, None] = {}
+        while sessions:
+            head = await self._ledger.head(SESSION, sessions.pop())
+            # A child is its session's first run. One that checks gates does none of the work.
+            input_ = head.state.input_of(1)
+            if input_ is not None and input_.task is None and (head.id, 1) not in self._runs:
+                found[head.id, 1] = None
+                sessions += head.state.children()
+        return list(found)
 
     async def _mark_ended(self) -> None:
         """A marked run cannot be retried, and leaves the model's view."""

@@ -134,3 +134,39 @@ async def test_open_runs_above_a_rolled_back_child_are_blocked_and_listed(databa
         assert [(await f.get_run(run.run)).code for run in above] == ["rolled_back"] * 2
         assert [each.tool for each in f.outbox] == ["book", "undo:book"]
         assert [alert.code for alert in (await f.status()).alerts] == ["rolled_back"] * 2
+
+
+async def test_a_child_that_was_started_on_a_rolled_back_childs_result_is_blocked_too(database_url):
+    @tool(undo=lambda: None)
+    async def act(what: str) -> str:
+        return what
+
+    @workflow
+    async def trip(ctx, part: str):
+        async def book_and_pay():
+            await ctx.run("a", "book")
+            return await ctx.run("a", "settle")
+
+        if part == "all":
+            return await ctx.gather(ctx.run("a", "pack"), book_and_pay())
+        if part == "settle":
+            return await ctx.run("a", "pay")
+        if part != "book":
+            await ctx.sleep("1h")
+        return await ctx.call(act, part)
+
+    agent = Agent(name="a", workflow="trip", tools=["act"])
+    code = {"agents": [agent], "tools": [act], "workflows": [trip]}
+    async with fleet(None, **code, database_url=database_url) as f:
+        await f.send("a", "all")
+        await f.settle()
+        [booked] = await f.runs(status="succeeded")
+        blocked = (await f.rollback(booked.run)).blocked
+        await f.advance("2h")
+        assert [each.arguments["what"] for each in f.outbox if each.tool == "act"] == [
+            "book",
+            "pack",
+        ]
+        assert len(blocked) == 3 and {run.run for run in await f.runs(status="parked")} == {
+            *blocked
+        }
