@@ -10,6 +10,9 @@ import pytest
 
 from tests.fakes.openai import FakeOpenAI
 from wakeful import Agent, Runtime, workflow
+from wakeful.durations import MINUTE
+from wakeful.engine.events import ProviderFault
+from wakeful.engine.provider_health import PROVIDER, Health, ProviderFailed, ProviderProbed
 from wakeful.models.catalog import Models
 from wakeful.models.messages import ModelError, Reply, Text, Trouble
 from wakeful.testing import fleet
@@ -181,6 +184,27 @@ async def test_one_request_that_always_fails_holds_up_nobody_and_fails_in_the_en
         assert (await (await f.send("a", "fine", user="ann")).wait()).status == "succeeded"
 
 
+@pytest.mark.slow
+async def test_two_requests_that_always_fail_hold_up_others_only_once(service):
+    async with service.open() as f:
+        service.fail(only=lambda model, request: request.message == "poison")
+        for user in ("ann", "cy"):
+            await f.send("a", "poison", user=user)
+        await f.advance("5m")
+        await f.send("a", "fine", user="bob")
+        await f.advance("25m")
+        for _ in range(3):
+            asked = len(service.requests)
+            await f.send("a", "fine", user="bob")
+            await f.settle()
+            assert [run.status for run in await f.runs("a/@bob", limit=1)] == ["succeeded"]
+            await f.advance("20m")
+            assert len(service.requests) - asked < 20
+        service.mend()
+        await f.advance("5m")
+        assert await tally(f) == {("succeeded", None): 6}
+
+
 async def test_one_models_outage_leaves_another_alone_and_its_fallback_answers(service):
     async with service.open(Agent(name="b", model=SPARE), fallback=[SPARE]) as f:
         service.fail(only=lambda model, request: model == MAIN)
@@ -201,6 +225,31 @@ async def test_with_every_model_down_the_first_to_return_answers(service):
         service.fail(only=lambda model, request: model == MAIN)
         await f.advance("6m")
         assert [run.output for run in await f.runs()] == [SPARE] * 5
+
+
+async def test_the_last_fallback_is_reached_although_each_failure_takes_minutes(service):
+    def slowly(model, request):
+        if model == "ollama:last":
+            return None
+        service.fleet._clock.set(service.fleet._clock.now() + 6 * MINUTE)
+        failed = len(service.requests) < 9
+        return ModelError(Trouble.OUTAGE, "the gateway timed out") if failed else None
+
+    async with service.open(fallback=[SPARE, "ollama:last"]) as f:
+        service.trouble = slowly
+        await (await f.send("a", "x")).wait()
+        assert [model for _, model, _ in service.requests] == [MAIN, SPARE, "ollama:last"]
+
+
+def test_probes_that_are_only_slow_to_be_answered_do_not_make_a_blip_last():
+    def after(health, *news):
+        for data in news:
+            health = PROVIDER.reduce(health, mock.Mock(data=data, at=0))
+        return health
+
+    failed = ProviderFailed(ProviderFault(Trouble.OUTAGE), "a/first", 1)
+    health = after(Health(), failed, *(ProviderProbed(f"a/{n}") for n in range(3)))
+    assert not health.is_lasting and after(health, failed).is_lasting
 
 
 async def test_an_agent_with_a_key_of_its_own_has_a_record_of_its_own(service):

@@ -113,8 +113,12 @@ class ModelProgram:
     ) -> tuple[int, Estimate]:
         """The first model that may be called. With none, the call waits for any of them."""
         size, tried = self._expected_size(turn), list[str]()
+        # A failure may take so long that the models before it are due another probe. Those after
+        # it go first, or the last of them would never have a turn.
+        first = _next_after_failure(turn, call, models)
         for choice, model in models.items():
-            if providers.admits(step.tx, step.session, provider := call.provider_of(model)):
+            provider = call.provider_of(model)
+            if choice >= first and providers.admits(step.tx, step.session, provider):
                 return choice, call.estimate(model, size, tried)
             tried.append(model)
             if not providers.allows_fallback(step.tx, provider):
@@ -189,3 +193,12 @@ class ModelProgram:
 
     def close(self) -> None:
         """It holds nothing that needs closing."""
+
+
+def _next_after_failure(turn: Turn, call: ModelCall, models: Mapping[int, str]) -> int:
+    """The place of the model after the one that has just failed, or else of the first."""
+    if turn.setback is None or turn.setback.code not in providers.WAITED_OUT:
+        return 0
+    failed = (each for each, model in models.items() if call.provider_of(model) == turn.provider)
+    following = next(failed, -1) + 1
+    return following if following <= max(models) else 0

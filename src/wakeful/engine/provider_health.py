@@ -76,7 +76,7 @@ class CallsReleased(EventData, frozen=True):
 
 
 class Suspect(Value, frozen=True):
-    """A run whose request failed while the provider was serving others."""
+    """A run whose request was among the first to fail, and has not been answered since."""
 
     started: int
     failures: int
@@ -89,9 +89,12 @@ class Health(Value, frozen=True):
     fault: ProviderFault | None = None
     probes: int = 0
     until: int = 0
-    # The only session that has failed so far. The fault may be its request's, so another may probe.
+    has_failed_again: bool = False
+    # The session that failed first, for as long as only suspects have failed since. The fault may
+    # lie in their requests, so any other may probe at once.
     alone: str | None = None
     suspects: dict[str, Suspect] = {}  # noqa: RUF012
+    has_new_suspect: bool = False
 
     waiting: int = 0
     released_through: int = 0
@@ -113,7 +116,8 @@ class Health(Value, frozen=True):
         """Whether the trouble is more than a blip."""
         if self.fault is None:
             return False
-        if self.probes >= QUICK_PROBES or self.is_account_trouble:
+        # Probes that are still being answered, however many, show nothing yet.
+        if (self.probes >= QUICK_PROBES and self.has_failed_again) or self.is_account_trouble:
             return True
         # Whoever works near a rate limit is told to wait a minute all the time.
         return self.fault.retry_after > (2 * MINUTE if self.alone else 15 * SECOND)
@@ -129,6 +133,10 @@ class Health(Value, frozen=True):
     def suspect(self, session: str, started: int) -> Suspect | None:
         found = self.suspects.get(session)
         return found if found is not None and found.started == started else None
+
+    def is_isolated(self, session: str) -> bool:
+        """Whether the session's trouble may be its own, and not the provider's."""
+        return self.alone is not None and (self.alone == session or session in self.suspects)
 
     def ready_at(self, session: str, run: Run) -> int:
         """The time from which the session's open run may call."""
@@ -160,6 +168,8 @@ def _reduce(health: Health, event: Event) -> Health:
     match data := event.data:
         case ProviderFailed():
             return _involve(_fail(health, data, event), data.session)
+        case ProviderProbed(session) if health.is_isolated(session) and session != health.alone:
+            return replace(health, probes=health.probes + 1)  # A suspect keeps its own time.
         case ProviderProbed(session):
             # The next is timed from this one's start, so a probe that hangs holds up nobody.
             probes, alone = health.probes + 1, session if health.alone == session else None
@@ -199,14 +209,35 @@ def _fail(health: Health, failed: ProviderFailed, event: Event) -> Health:
         until = max(until, event.at + PROBE_DELAYS_MS[-1])
     opened = replace(health, fault=fault, until=until)
     if health.fault is not None:
-        return opened if health.alone == session else replace(opened, alone=None)
-    if opened.is_told_to_wait:
-        return replace(opened, alone=session)
+        return _fail_again(opened, failed, event)
+    opened = replace(opened, alone=session)
     earlier = health.suspect(session, failed.started)
     failures = earlier.failures if earlier else 0
     suspect = Suspect(failed.started, failures + 1, event.at + _delay(failures))
+    return _accuse(opened, session, suspect)
+
+
+def _fail_again(health: Health, failed: ProviderFailed, event: Event) -> Health:
+    session, health = failed.session, replace(health, has_failed_again=True)
+    if health.alone == session:
+        return health
+    earlier = health.suspect(session, failed.started)
+    if health.alone is not None and earlier is not None and not health.is_told_to_wait:
+        return _accuse(health, session, replace(earlier, until=event.at + _delay(health.probes)))
+    health = replace(health, alone=None)
+    if earlier is not None or health.has_new_suspect:
+        return health
+    # This may be one more bad request, and no outage. Each spell of trouble adds only one such
+    # suspect, so that a real outage leaves few calls that try by themselves.
+    suspect = Suspect(failed.started, 0, event.at)
+    return _accuse(replace(health, has_new_suspect=True), session, suspect)
+
+
+def _accuse(health: Health, session: str, suspect: Suspect) -> Health:
+    if health.is_told_to_wait:
+        return health
     suspects = [*_acquit(health, session).suspects.items(), (session, suspect)]
-    return replace(opened, alone=session, suspects=dict(suspects[-MAX_SUSPECTS:]))
+    return replace(health, suspects=dict(suspects[-MAX_SUSPECTS:]))
 
 
 def _acquit(health: Health, session: str) -> Health:
@@ -221,6 +252,7 @@ def _involve(health: Health, session: str) -> Health:
 def _close(health: Health) -> Health:
     """The spell of trouble is over only once the line is empty too."""
     health = replace(health, fault=None, probes=0, until=0, alone=None)
+    health = replace(health, has_failed_again=False, has_new_suspect=False)
     return health if health.waiting else replace(health, woken=0, agents=(), has_waited=False)
 
 

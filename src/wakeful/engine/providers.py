@@ -101,7 +101,7 @@ def hold_back(tx: Transaction, session: Stream[Session], effect: Effect) -> None
     for record in records:
         health = record.state
         # A run that is in trouble by itself needs no turn, and keeps its own time.
-        if health.fault is None or health.alone == session.name:
+        if health.fault is None or health.is_isolated(session.name):
             times.append(health.ready_at(session.name, run))
         else:
             record.append(CallQueued(session.name, effect.id))
