@@ -76,10 +76,13 @@ async def apply(
         cli.terminal.json(changes)
         return
     cli.warn(changes.warnings)
-    lines = [Styled(f"+ {name}", "green") for name in changes.added]
+    taken = changes.renamed.values()
+    lines = [Styled(f"+ {name}", "green") for name in changes.added if name not in taken]
     lines += [Styled(f"~ {name}", "yellow") for name in changes.changed]
     lines += [Styled(f"~ {old} is renamed {new}", "yellow") for old, new in changes.renamed.items()]
-    lines += [Styled(f"- {name}", "red") for name in changes.removed]
+    for name in changes.removed:
+        which = ", the separate agent that had this name until now" if name in taken else ""
+        lines.append(Styled(f"- {name}{which}", "red"))
     lines += [Styled(f"- {each}", "red") for each in changes.dropped]
     if changes.code_changed:
         lines.append(Styled("~ the code in tools/", "yellow"))
