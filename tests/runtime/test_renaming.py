@@ -335,3 +335,18 @@ async def test_the_key_can_be_added_after_the_file_was_renamed_without_it(
         assert (await fleet.get_run(waiting.run)).session == "new/main"
         assert [each.trigger for each in await fleet.triggers.list()] == ["new:hourly"]
         assert (await fleet.status()).healthy and (await fleet.verify()).ok
+
+
+@pytest.mark.parametrize(("declared", "warned"), [("", True), (', renamed_from="pay"', False)])
+async def test_apply_warns_of_a_renamed_tool_that_would_lose_its_unique_values(
+    folder, database_url, declared, warned
+):
+    folder.agent("clerk", tools=["pay", "price"])
+    async with testing.fleet(folder.path, database_url=database_url) as fleet:
+        await (await fleet.send("clerk", PAY)).wait()
+        code = (folder.path / "tools/shop.py").read_text().replace("def price", "def cost")
+        code = code.replace('"order")\ndef pay', f'"order"{declared})\ndef settle')
+        folder.write("tools/shop.py", code)
+        folder.agent("clerk", tools=["settle", "cost"])
+        warnings = (await fleet.apply(plan=True)).warnings
+        assert ['renamed_from="pay"' in each for each in warnings] == [True] * warned

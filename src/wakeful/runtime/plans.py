@@ -14,10 +14,11 @@ from wakeful.engine.control import (
 )
 from wakeful.engine.names import Names
 from wakeful.engine.sessions import run_id
+from wakeful.engine.unique import UNIQUE
 from wakeful.ledger.schema import effects, runs, streams
 from wakeful.ledger.store import Ledger
 from wakeful.project import Project
-from wakeful.runtime import removing, rules
+from wakeful.runtime import listings, removing, rules
 from wakeful.runtime.records import Dropped, Plan, Touched
 
 MOST_TOUCHED = 1000
@@ -50,6 +51,7 @@ async def plan_of(
     code_changed, touched = bool(before.agents) and before.code != change.code, []
     if changed or change.removed or code_changed:
         touched = await _touched(ledger, project, change, {*changed, *change.removed}, code_changed)
+    lost = await _lost_tools(ledger, project, before, changed) if code_changed else []
     # A model that is new to the fleet shows as its agent's change.
     old, new = before.rules.prices, change.rules.prices
     repriced = any(old.get(n) != new.get(n) and (n in old or not changed) for n in {*old, *new})
@@ -63,12 +65,37 @@ async def plan_of(
         and (repriced or rules.settings_of(before.rules) != rules.settings_of(change.rules)),
         policies_changed=before.rules.policies != change.rules.policies,
         open_runs=touched,
-        warnings=[*map(str, project.warnings), *change.warnings],
+        warnings=[*map(str, project.warnings), *change.warnings, *lost],
         renamed={was(name): now(name) for name in change.agents if was(name) != now(name)},
         absent=absent,
         dropped=dropped,
         needs_remove=removing.unconfirmed(dropped, removed, remove),
     )
+
+
+async def _lost_tools(
+    ledger: Ledger, project: Project, before: Control, changed: Collection[str]
+) -> list[str]:
+    """Warn of each tool that has left the code while it has `unique` values."""
+    earlier = {name: before.agents[name] for name in changed if name in before.agents}
+    definitions = (await listings.definitions(ledger, earlier)).values()
+    listed = {tool for each in definitions for tool in each.get("tools", ())}
+    warnings = []
+    for tool in sorted(listed - project.code.tools_by_any_name.keys()):
+        values = select(streams.c.id).where(
+            streams.c.fleet == ledger.fleet,
+            streams.c.kind == UNIQUE.name,
+            streams.c.agent == "",
+            # The names that begin with `TOOL:`, as a range of the index.
+            (streams.c.name >= f"{tool}:") & (streams.c.name < f"{tool};"),
+            streams.c.seq > 0,
+        )
+        if await ledger.database.fetch(values.limit(1)):
+            warnings.append(
+                f'the tool "{tool}" is gone from the code, and has "unique" values; if it was '
+                f'renamed, give the new one renamed_from="{tool}", or it will act on them again'
+            )
+    return warnings
 
 
 async def _touched(
