@@ -33,7 +33,7 @@ def look(opened):
 
 async def test_an_erased_run_is_not_told_again(opened, look):
     await opened.send("echo", "a secret", user="bo")
-    assert "echo/main succeeded" in await look()
+    assert "echo/@bo succeeded" in await look()
     assert (await opened.erase(user="bo")).events
     assert await look() == ""
 

@@ -18,9 +18,9 @@ def test_a_run_parks_for_approval_and_a_later_worker_posts_once(wakeful, office,
     os.environ["WAKEFUL_DATABASE_URL"] = database_url
     run = wakeful.json("run", "poster", "hello", "--user", "ann", exits=3)
     assert run.keys() >= {"session", "run", "status", "output", "reason"}
-    assert (run["session"], run["status"], run["user"]) == ("poster/main", "parked", "ann")
+    assert (run["session"], run["status"], run["user"]) == ("poster/@ann", "parked", "ann")
     [approval] = wakeful.json("approvals")
-    assert (approval["session"], approval["tool"]) == ("poster/main", "post")
+    assert (approval["session"], approval["tool"]) == ("poster/@ann", "post")
     assert approval["arguments"] == {"text": "hello"}
     assert "1 approval pending" in wakeful("worker", "--until-idle").err and not posted(office)
 

@@ -70,6 +70,7 @@ AGENTS = [
         "buyer",
         "Follows suppliers, and keeps the shelves stocked.",
         tools=["read_page", "place_order"],
+        policy={"tainted": {"allow": ["place_order"]}},
         memory=SHARED,
         triggers=[
             {"name": "low-stock", "event": "stock.low", "message": "Restock {{ event.item }}"}

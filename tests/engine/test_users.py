@@ -51,7 +51,19 @@ async def test_another_users_session_is_refused(key):
     async with desks(None) as f:
         with pytest.raises(InvalidInput, match="another user's"):
             await f.send("ear", "x", session=key, user="bob")
-        assert await f.runs() == []
+        with pytest.raises(InvalidInput, match="another user's"):
+            await f.signal(f"ear/{key}", "go", user="bob")
+        assert await f.sessions() == []
+
+
+async def test_only_someone_who_acts_for_the_fleet_signals_another_users_run():
+    async with desks(None) as f:
+        waiting = await f.send("ear", user="ann")
+        with pytest.raises(InvalidInput, match="another user's"):
+            await f.signal("ear", "go", user="bob", run=waiting.run)
+        await f.signal("ear", "go", "signed", by="bob", run=waiting.run)
+        assert (await waiting.wait()).output == "signed"
+        assert [e.actor for e in await f.log("ear/@ann") if e.type == "signal.received"] == ["bob"]
 
 
 async def test_a_users_result_is_delivered_unless_they_named_their_own_session():

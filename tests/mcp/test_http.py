@@ -88,7 +88,7 @@ async def test_only_a_refusal_shows_that_a_write_did_not_happen(site, web, statu
 
 async def test_a_wrong_token_or_a_server_that_is_gone_fails_the_call(site, web, monkeypatch):
     async with site.open() as f:
-        monkeypatch.setenv("PHRASE", "wrong")
+        monkeypatch.setenv("PHRASE", "the-wrong-one")
         assert "it answered HTTP 401" in (await call(f, "m.write", text="x")).output
         monkeypatch.delenv("PHRASE")
         assert "${PHRASE}, which is not set" in (await call(f, "m.write", text="x")).output

@@ -16,6 +16,7 @@ from starlette.datastructures import Headers
 from tests.parsers.inputs import REFUSED, edited, made_of, outcome, seeded
 from wakeful.channels.carrier import LONGEST_RETRY_AFTER, Unavailable
 from wakeful.channels.slack import _as_typed, _marked_up, is_signed
+from wakeful.engine.names import NO_RENAMES
 from wakeful.ledger.archive import format as export
 from wakeful.ledger.ids import public_id
 from wakeful.ledger.schema import runs
@@ -90,7 +91,10 @@ def test_any_body_is_json_or_is_refused(text):
 @seeded()
 @given(edited([f"1800000000000:{public_id('run', 5, 7)}", "1800000000000:a/main"]))
 def test_any_cursor_gives_values_that_a_database_can_hold_or_is_refused(cursor):
-    for filters in (outcome(rows_before, runs, cursor), outcome(sessions_before, cursor)):
+    for filters in (
+        outcome(rows_before, runs, cursor),
+        outcome(sessions_before, NO_RENAMES, cursor),
+    ):
         for each in () if filters is REFUSED else filters:
             for value in each.compile().params.values():
                 assert 0 <= value < 2**63 if isinstance(value, int) else b"\0" not in value.encode()

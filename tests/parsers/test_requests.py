@@ -14,7 +14,7 @@ from tests.parsers.inputs import edited, seeded
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     async def prepare(server):
-        return await server.admin.send("echo", "hi")
+        return await server.admin.send("echo", "hi", session="main")
 
     with served_in_a_thread(write_office(tmp_path_factory.mktemp("office")), prepare) as each:
         yield each

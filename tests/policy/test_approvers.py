@@ -114,4 +114,4 @@ async def test_a_model_is_told_of_an_edit_and_erasing_its_user_removes_it(shop):
         told = await outcome(f, run)
         assert "ann changed the arguments" in told and "NL-IBAN-7" in told
         await f.erase(user="bob")
-        assert "NL-IBAN-7" not in str(await f.log("clerk/main"))
+        assert "NL-IBAN-7" not in str(await f.log("clerk/@bob"))

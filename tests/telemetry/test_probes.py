@@ -1,5 +1,6 @@
 import asyncio
 import contextlib
+from datetime import timedelta
 
 import httpx2
 import pytest
@@ -70,7 +71,8 @@ async def test_metrics_tell_of_work_that_another_server_did(serving, database_ur
     assert seen["spend_today_usd asker script:replies.yaml"] == spent.usd > 0
     assert seen["tokens_today asker script:replies.yaml output"] == spent.output_tokens
     assert (seen["alerts run_failed"], seen["healthy"], seen["unknown_effects"]) == (1, 0, 0)
-    assert seen["next_wake_timestamp_seconds"] == approval.expires_at.timestamp()
+    # The queue behind the approval is looked at after a day, long before that expires.
+    assert seen["next_wake_timestamp_seconds"] == (approval.expires_at - timedelta(6)).timestamp()
     assert (seen["due session"], seen["held"], seen["workers"]) == (0, 0, 1)
 
 

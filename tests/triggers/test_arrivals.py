@@ -32,7 +32,7 @@ async def test_the_same_agent_has_the_same_tools_memory_and_policy_whatever_wake
         name="a",
         model="ollama:unused",
         tools=["allowed", "forbidden"],
-        policy={"deny": "forbidden"},
+        policy={"deny": "forbidden", "tainted": "allow"},
         memory={"read": "team/ops"},
         triggers=[{"name": next(iter(source)), **source} for source in sources],
     )

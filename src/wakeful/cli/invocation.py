@@ -1,6 +1,5 @@
 """One use of the command: its project, its output, and how it was spelled."""
 
-import asyncio
 import contextlib
 import os
 import shutil
@@ -193,6 +192,8 @@ def _project_above(folder: Path) -> Path | None:
 
 async def _apply_implicitly(runtime: "Runtime", *, works: bool) -> list[str]:
     """Returns what a person should be told."""
+    import asyncio
+
     from wakeful.engine.control import absence_of
     from wakeful.runtime import applying
 

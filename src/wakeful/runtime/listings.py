@@ -191,11 +191,11 @@ def rows_before(table: Table, cursor: str | None) -> list[Filter]:
     return [time <= at, tuple_(time, table.c.seq, table.c.stream) < (at, place[1], place[0])]
 
 
-async def sessions_before(ledger: Ledger, cursor: str | None) -> list[Filter]:
+def sessions_before(names: Names, cursor: str | None) -> list[Filter]:
     if cursor is None:
         return []
     at, written = _read_cursor(cursor)
-    name = (await agent_names(ledger)).stored(written)
+    name = names.stored(written)
     return [streams.c.updated_at <= at, tuple_(streams.c.updated_at, streams.c.name) < (at, name)]
 
 

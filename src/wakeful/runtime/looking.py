@@ -41,7 +41,7 @@ class Looking(ABC):
     ) -> list[r.Session]:
         """The most recently active sessions."""
         ledger, agent, own = self._parts.ledger, await self._known(agent), await self._own(of)
-        earlier = await listings.sessions_before(ledger, before)
+        earlier = listings.sessions_before(await lookup.agent_names(ledger), before)
         return await listings.list_sessions(ledger, agent, limit, *earlier, among=own)
 
     async def runs(

@@ -275,14 +275,16 @@ class Runtime(Archiving, Delivering, Governing, Looking, Recourse):
         user: str | None = None,
         idempotency_key: str | None = None,
         run: str | None = None,
+        by: str | None = None,
     ) -> str:
         """Deliver a signal, and return the session that keeps it until something waits for it.
 
         Args:
             run: The only run that may take it. It is refused if that run has ended.
+            by: Who sends it in place of `user`, such as a manager. They may signal any session.
         """
         return await sending.signal(
-            self._parts.ledger, session, name, value, user, idempotency_key, run
+            self._parts.ledger, session, name, value, user, idempotency_key, run, by
         )
 
     async def publish(

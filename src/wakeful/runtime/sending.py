@@ -30,7 +30,13 @@ class Address(Struct, frozen=True):
         user = _as_user(user)
         chosen = check_label("session", default_key(user) if key is None else key)
         address = cls(check_name("agent", agent), chosen, user, key is None and user is not None)
-        refuse_own(address.session)
+        owner = refuse_own(address.session).split("/")[1]
+        if user is not None and owner.startswith(PERSONAL) and owner != own_key(user):
+            raise InvalidInput(
+                f"the session {quoted(address.session)} is another user's; those of "
+                f"{quoted(user)} are {agent}/{own_key(user)} and what lies under it",
+                code="forbidden",
+            )
         return address
 
     @property
@@ -85,13 +91,6 @@ async def send(
     untrusted: bool,
 ) -> tuple[Place, str]:
     """Return the run, and its session under the agent's current name."""
-    owner = to.key.partition("/")[0]
-    if to.user is not None and owner.startswith(PERSONAL) and owner != own_key(to.user):
-        raise InvalidInput(
-            f"the session {quoted(to.session)} is another user's; those of {quoted(to.user)} are "
-            f"{to.agent}/{own_key(to.user)} and what lies under it",
-            code="forbidden",
-        )
     if steer and untrusted:
         raise InvalidInput("an untrusted message cannot steer; it needs a run of its own to taint")
     delivery, key = ev.Delivery(plain("message", message)), _key("input", idempotency_key, to.user)
@@ -123,6 +122,7 @@ async def signal(
     user: str | None,
     idempotency_key: str | None,
     run: str | None,
+    by: str | None,
 ) -> str:
     """Return the session that has the signal."""
     agent, slash, chosen = written.partition("/")
@@ -134,17 +134,18 @@ async def signal(
             raise InvalidInput(f"{run} is a run of {place.session}, and not of {written}")
         to = Address.of(agent, its_key, user)
     received = ev.SignalReceived(check_label("signal name", name), place.seq if place else None)
-    value, key = plain("signal", value), _key("signal", idempotency_key, to.user)
+    author = _as_user(by) or to.user
+    value, key = plain("signal", value), _key("signal", idempotency_key, author)
 
     def decide(tx: Transaction) -> str:
         if (earlier := (stored := to.stored(tx)).find(tx, key)) is not None:
             session = earlier[0]
         else:
             session = tx.open(SESSION, _signalled(tx, stored))
-            runs.signal(session, received, value, key.digest if key else None, to.user)
+            runs.signal(session, received, value, key.digest if key else None, author)
         return control_of(tx).state.names.current(session.name)
 
-    return await ledger.write(decide, *to.needs(ledger, key), actor=actor_for(to.user))
+    return await ledger.write(decide, *to.needs(ledger, key), actor=actor_for(author))
 
 
 def _signalled(tx: Transaction, to: Address) -> str:

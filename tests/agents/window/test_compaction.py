@@ -109,7 +109,7 @@ async def test_a_summary_that_times_out_is_empty_or_is_cut_off_is_never_accepted
             await f.send("a", f"filler {number} " + "chat " * 25)
         await asked.wait()
         f._clock.set(f._clock.now() + 600_000)
-        await f.settle()
+        await f.advance("1s")
 
         assert len(sent.summaries) == 3
         assert [each["summary"] for each in await compactions(f)] == [None]

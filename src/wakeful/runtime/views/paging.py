@@ -39,7 +39,10 @@ async def sessions(
     names = await agent_names(ledger)
     agent, having = names.stored(agent), names.stored(having)
     among = _named(ledger, agent, having, key) if having or key else None
-    which = (streams.c.seq > 0, *await listings.sessions_before(ledger, before or None))
+    which = (
+        streams.c.seq > 0,
+        *listings.sessions_before(await agent_names(ledger), before or None),
+    )
     listed = await listings.list_sessions(ledger, agent or None, PAGE + 1, *which, among=among)
     return _page(listed, PAGE)
 

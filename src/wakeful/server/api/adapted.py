@@ -125,8 +125,11 @@ async def signal(
     Args:
         run: The only run that may take it. It is refused if that run has ended.
     """
-    user = access.acting_as(caller)
-    await runtime.signal(session, name, value, user=user, idempotency_key=idempotency_key, run=run)
+    user = by = access.acting_as(caller)
+    if access.has_role(caller, "administer") and (run is not None or "/" in session):
+        user = None  # An admin may signal another user's session.
+    key = idempotency_key
+    await runtime.signal(session, name, value, user=user, idempotency_key=key, run=run, by=by)
 
 
 async def check(runtime: Runtime, caller: Caller) -> list[str]:
