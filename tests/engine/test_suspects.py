@@ -7,13 +7,15 @@ from wakeful import Agent, Context, tool, workflow
 
 __all__ = ["machines"]
 
+CROWD = [f"page{number}" for number in range(12)]
+
 
 class Office:
     """Its tools run until they are let go."""
 
     def __init__(self, machines):
         self.machines, self.running, self.calls = machines, [], []
-        self.finish = {name: asyncio.Event() for name in ("parse", "scan", "mail")}
+        self.finish = {name: asyncio.Event() for name in ("parse", "scan", "mail", *CROWD)}
 
         async def work(name):
             self.calls.append(name)
@@ -53,7 +55,7 @@ class Office:
         lost = await self.start()
         for name in names:
             await lost.send("a", name, session=name)
-        while len(self.running) < len(names):
+        while len(self.running) < max(len(names), 1):
             await self.settle(lost)
         await kill(lost)
         await self.machines.pass_time(10)
@@ -81,7 +83,7 @@ async def test_a_long_suspect_call_holds_others_up_only_for_a_while(machines):
     successor = await office.start()
     await successor.send("a", "mail", session="mail")
 
-    await office.settle(successor, 9)
+    await office.settle(successor, 4)
     assert office.running == ["parse"]
     await office.settle(successor, 1)
 
@@ -105,3 +107,42 @@ async def test_a_suspect_waits_for_the_once_calls_of_the_worker_that_takes_over(
     await office.settle(successor)
 
     assert office.running == ["parse"]
+
+
+async def test_after_one_death_only_once_calls_wait_for_a_suspect(machines):
+    office = Office(machines)
+    await office.lose("parse")
+    successor = await office.start()
+
+    await successor.send("a", "mail", session="mail")
+    await successor.send("a", "scan", session="scan")
+    await office.settle(successor)
+
+    assert sorted(office.running) == ["parse", "scan"]
+
+
+async def test_after_two_deaths_everything_waits_for_a_suspect(machines):
+    office = Office(machines)
+    await office.lose("parse")
+    await office.lose()
+    successor = await office.start()
+
+    await successor.send("a", "scan", session="scan")
+    await office.settle(successor)
+    assert office.running == ["parse"]
+    office.finish["parse"].set()
+    await office.settle(successor)
+
+    assert office.running == ["scan"]
+
+
+async def test_many_calls_that_one_death_cut_short_go_on_together(machines):
+    office = Office(machines)
+    await office.lose(*CROWD)
+
+    successor = await office.start()
+    await office.settle(successor)
+
+    assert sorted(office.running) == sorted(CROWD)
+    logs = [await successor.log(f"a/{name}") for name in CROWD]
+    assert all("trial.ended" in [entry.type for entry in log] for log in logs)

@@ -22,7 +22,7 @@ class RunInterrupted(EventData, frozen=True):
 
 @event_type("trial.started")
 class TrialStarted(EventData, frozen=True):
-    """Until the trial ends, the worker with this claim runs no other run's code."""
+    """Until the trial ends, the worker with this claim runs no code but that of runs on trial."""
 
     run: int
     epoch: int

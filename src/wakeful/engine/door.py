@@ -87,6 +87,8 @@ class Door(Struct):
     authorities: Sequence[Agent]
     revision: int
     launches: list[Launch]
+    # While a call that may kill the worker is tried, a new `once` call is left ready for `resume`.
+    postpones_once_calls: bool = False
     # Whether a new call has been held. The program cannot have heard of that yet.
     _held: bool = False
 
@@ -97,7 +99,9 @@ class Door(Struct):
         tool = action.name if action else ascii(request.tool[:64])[1:-1]
         arguments, ruling = self._assess_new(action, tool, request)
         attempt = None
-        if isinstance(ruling, _Go):
+        is_once = isinstance(action, External) and action.effect == "once"
+        is_postponed = self.postpones_once_calls and is_once and isinstance(ruling, _Go)
+        if isinstance(ruling, _Go) and not is_postponed:
             if isinstance(room := self._room(ruling, request.estimate, request.timeout), Grant):
                 attempt = self._attempt(ruling, None, room, request.estimate)
             else:
@@ -117,7 +121,8 @@ class Door(Struct):
             request.mark,
         )
         effect = self.session.append(requested, arguments or None, user=self.input.user).seq
-        self._carry_out(effect, ruling, arguments)
+        if not is_postponed:
+            self._carry_out(effect, ruling, arguments)
         return effect
 
     def _redone(self, step: str, arguments: Any) -> ev.Identity | None:

@@ -1,6 +1,10 @@
 """Gives a suspect the worker to itself, so that if it kills the process again it dies alone.
 
-While any suspect wants or has a turn, other sessions record their outcomes and start nothing.
+While any suspect wants or has a turn, no other `once` call starts, since a death would make it
+unknown. One lost worker is most often an ordinary kill, so its suspects may go together, and its
+calls hold up nothing else. For a trial, or a call that has lost several workers, other sessions
+record their outcomes and start nothing.
+
 Every wait here is bounded, since most suspects are innocent. The bounds grow with each worker
 that a suspect has lost, so a guilty one is soon alone however busy the fleet is.
 """
@@ -13,16 +17,19 @@ from enum import Enum, auto
 from wakeful.clock import Clock, Timer
 from wakeful.durations import MINUTE, SECOND
 from wakeful.engine.flights import Flights
+from wakeful.engine.state import Effect
 
 # These three are for a suspect that has lost one worker.
 # How long a call waits for other suspects, before they all go together.
 MAX_QUEUE_MS = 2 * SECOND
 # How long a suspect waits for the `once` calls in flight to end.
-MAX_DRAIN_MS = 5 * SECOND
+MAX_DRAIN_MS = 2 * SECOND
 # How long other sessions wait for a suspect that has started.
-MAX_TURN_MS = 10 * SECOND
+MAX_TURN_MS = 5 * SECOND
 GROWTH = 3
 MAX_WAIT_MS = 5 * MINUTE
+# After one loss, more suspect calls than this go together at once, since few would get a turn.
+MAX_QUEUED_CALLS = 8
 
 # In place of an effect's id, for the trial of a run's own code.
 TRIAL = 0
@@ -47,6 +54,11 @@ class _Suspect:
     waits_for_calls: bool = True
     timers: list[Timer] = field(default_factory=list)
 
+    @property
+    def is_exclusive(self) -> bool:
+        """Whether all other work waits for it, and not only `once` calls."""
+        return self.effect == TRIAL or self.losses > 1
+
 
 class Isolation:
     def __init__(self, clock: Clock, flights: Flights, wake: Callable[[int], None]) -> None:
@@ -56,12 +68,20 @@ class Isolation:
         self._trials: dict[_Suspect, None] = {}
         self._calls: dict[_Suspect, None] = {}
         self._active: dict[_Suspect, None] = {}
+        self._exclusive: set[_Suspect] = set()
+        # The streams that wait to run at all, and those that wait to start a call.
         self._held: dict[int, None] = {}
+        self._held_calls: dict[int, None] = {}
         self._review_is_due = False
 
     @property
-    def is_closed(self) -> bool:
+    def has_suspects(self) -> bool:
         return bool(self._trials or self._calls or self._active)
+
+    @property
+    def is_closed(self) -> bool:
+        """Whether only a session whose turn it is may run its code."""
+        return bool(self._exclusive)
 
     def ask(self, stream: int, effect: int, losses: int) -> Turn:
         """Asking again changes nothing, so a decision may ask. Its turn wakes the stream."""
@@ -70,20 +90,22 @@ class Isolation:
             suspect = suspects[effect] = _Suspect(stream, effect, losses)
             self._after(suspect, MAX_DRAIN_MS, self._stop_draining)
             if effect == TRIAL:
-                self._trials[suspect] = None
-                self._after(suspect, 2 * MAX_DRAIN_MS, self._end)
+                self._enter(suspect, self._trials)
+                self._after(suspect, MAX_DRAIN_MS + MAX_TURN_MS, self._end)
             else:
-                self._calls[suspect] = None
+                self._enter(suspect, self._calls)
                 self._after(suspect, MAX_QUEUE_MS, self._stop_queueing)
         return suspect.turn
 
-    def is_waiting(self, stream: int, effect: int) -> bool:
-        suspect = self._suspects.get(stream, {}).get(effect)
-        return suspect is not None and suspect.turn is Turn.WAITING
+    def must_wait(self, stream: int, effect: Effect) -> bool:
+        """Whether an effect that is due is a suspect before its turn, or a `once` call."""
+        if (suspect := self._suspects.get(stream, {}).get(effect.id)) is not None:
+            return suspect.turn is Turn.WAITING
+        return self.has_suspects and effect.effect == "once" and effect.status == "ready"
 
     def hold(self, stream: int) -> None:
-        """Wake the stream once no suspect is left."""
-        self._held[stream] = None
+        """Wake the stream once the worker is open again, or if it is, once no suspect is left."""
+        (self._held if self.is_closed else self._held_calls)[stream] = None
 
     def keep(self, stream: int, effects: Collection[int]) -> None:
         """After each step: of this stream's suspects, only these still need their turn."""
@@ -95,7 +117,7 @@ class Isolation:
                     self._dismiss(suspect)
             if not suspects:
                 del self._suspects[stream]
-        elif not self.is_closed:
+        elif not self.has_suspects:
             return
         self._review_soon()
 
@@ -117,9 +139,15 @@ class Isolation:
     def _stop_draining(self, suspect: _Suspect) -> None:
         suspect.ready, suspect.waits_for_calls = True, False
 
+    def _enter(self, suspect: _Suspect, place: dict[_Suspect, None]) -> None:
+        place[suspect] = None
+        if suspect.is_exclusive:
+            self._exclusive.add(suspect)
+
     def _start(self, suspect: _Suspect) -> None:
         self._dismiss(suspect)
-        suspect.turn, self._active[suspect] = Turn.ACTIVE, None
+        suspect.turn = Turn.ACTIVE
+        self._enter(suspect, self._active)
         self._after(suspect, MAX_TURN_MS, self._end)
         self._wake(suspect.stream)
 
@@ -132,6 +160,7 @@ class Isolation:
             suspect.timers.pop().cancel()
         for place in (self._trials, self._calls, self._active):
             place.pop(suspect, None)
+        self._exclusive.discard(suspect)
 
     def _review_soon(self) -> None:
         if not self._review_is_due:
@@ -141,17 +170,37 @@ class Isolation:
     def _review(self) -> None:
         self._review_is_due = False
         if not self.is_closed:
-            held, self._held = self._held, {}
-            for stream in held:
-                self._wake(stream)
+            self._release(self._held)
+        if not self.has_suspects:
+            self._release(self._held_calls)
+        elif self._trials:
+            # Trials go first. They take milliseconds, and start no call for the next to wait for.
+            self._start_trials()
+        elif not any(suspect.effect == TRIAL for suspect in self._active):
+            self._start_calls()
+
+    def _release(self, held: dict[int, None]) -> None:
+        for stream in held:
+            self._wake(stream)
+        held.clear()
+
+    def _start_trials(self) -> None:
+        """Those after one loss go together, so that all of them take a few commits."""
+        if any(suspect.losses > 1 for suspect in self._active):
             return
-        if any(suspect.effect == TRIAL for suspect in self._active):
-            return
-        drained = not self._flights.has_once_calls
-        # Trials go first. They take milliseconds, and start no call for the next to wait for.
-        for suspect in list(self._trials or self._calls):
-            if self._active and suspect.effect == TRIAL:
-                return
-            has_room = not self._active or not suspect.waits_for_suspects
-            if suspect.ready and has_room and (drained or not suspect.waits_for_calls):
+        ready = self._ready_among(self._trials)
+        if together := [suspect for suspect in ready if suspect.losses == 1]:
+            for suspect in together:
                 self._start(suspect)
+        elif ready and not self._active:
+            self._start(ready[0])
+
+    def _start_calls(self) -> None:
+        is_crowd = not self.is_closed and len(self._calls) + len(self._active) > MAX_QUEUED_CALLS
+        for suspect in self._ready_among(self._calls):
+            if is_crowd or not self._active or not suspect.waits_for_suspects:
+                self._start(suspect)
+
+    def _ready_among(self, suspects: Collection[_Suspect]) -> list[_Suspect]:
+        drained = not self._flights.has_once_calls
+        return [each for each in suspects if each.ready and (drained or not each.waits_for_calls)]

@@ -1,7 +1,8 @@
 """What becomes of the runs and calls that a lost worker held, until each is cleared.
 
-A run's code gets a trial: between two commits, and with no other run's code running, the worker
-replays it and rehearses its next step. Only a worker lost inside a trial counts against the run.
+A run's code gets a trial: between two commits, and with other work held, the worker replays it and
+rehearses its next step. Only a worker lost inside a trial counts against the run. The first trials
+after a loss go together, and later ones alone.
 So the evidence is in the log for any machine to read, and the ordinary step pays nothing for it.
 """
 
@@ -83,7 +84,7 @@ def admit(session: Stream[Session], isolation: Isolation) -> Admission:
         crashes = run.crashes
         if crashes.failed_trials >= MAX_FAILED_TRIALS:
             times = crashes.failed_trials
-            park(session, f"{times} workers in a row died or hung while running only its code")
+            park(session, f"{times} workers in a row died or hung while trying its code")
             return Admission.GO
         if run.blocked:
             return Admission.GO

@@ -61,7 +61,7 @@ class Step:
         self._door: Door | None = None
         self._running: Agent | None = None
         self._program: Program | None = None
-        self._behind = self._rehearsing = False
+        self._behind = self._rehearsing = self._has_held_calls = False
         self._has_had_a_run = session.state.run is not None
 
     # What a program may do.
@@ -127,6 +127,9 @@ class Step:
                 break
             if len(session.appended) >= MOST_EVENTS_A_STEP:
                 return Next.AGAIN
+        if self._has_held_calls:
+            self._shift.isolation.hold(session.id)
+            return Next.WAIT
         if any(map(self._is_flying, session.state.effects.values())):
             return Next.WAIT
         if able:
@@ -218,7 +221,8 @@ class Step:
         )
         authorities = [self._running] if task == DELIVER else list(defined)
         context = (authorities, self._control.state.revision, self.launches)
-        self._door = Door(self.tx, self.session, run.input, program.action, *context)
+        postpones = self._shift.isolation.has_suspects and not self._rehearsing
+        self._door = Door(self.tx, self.session, run.input, program.action, *context, postpones)
         return True
 
     def _attend_to_due_effects(self) -> None:
@@ -232,9 +236,9 @@ class Step:
             return
         session.preload([e.arguments_at for e in due if e.status in ("ready", "unknown")])
         for effect in sorted(due, key=lambda effect: (effect.due or now, effect.id)):
-            if not self._rehearsing and self._shift.isolation.is_waiting(session.id, effect.id):
-                continue
-            if effect.status == "unknown":
+            if not self._rehearsing and self._shift.isolation.must_wait(session.id, effect):
+                self._has_held_calls = True
+            elif effect.status == "unknown":
                 self.launches += recovery.check(self.tx, session, effect, self._shift)
             elif effect.status != "ready":
                 waits.end_wait(self.tx, session, effect)
