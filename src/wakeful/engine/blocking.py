@@ -15,7 +15,7 @@ from types import CodeType, FrameType
 from typing import TypeVar
 
 from wakeful.engine.activation import SessionActivation
-from wakeful.engine.flights import LAUNCH, Flights, Launch
+from wakeful.engine.flights import TASK_OWNER, Flights, Launch, TaskOwner
 from wakeful.engine.resting import Resting
 
 F = TypeVar("F", bound=Callable[..., object])
@@ -27,6 +27,9 @@ _IN_ACTIVATION = {
     method.__code__
     for method in (SessionActivation.run, SessionActivation._decide, SessionActivation._rehearse)
 }
+# The files of pdb and its kin, and of the debugger in VS Code and PyCharm.
+_DEBUGGERS = (f"{os.sep}bdb.py", f"{os.sep}pydevd.py")
+_IMPORTER = "<frozen importlib"
 _DRIVERS: set[CodeType] = set()
 
 
@@ -48,6 +51,7 @@ class Blocker:
     # For a run's own code: Wakeful's frame that called it, which is a new one for each call.
     caller: FrameType | None = None
     activation: SessionActivation | None = None
+    is_importing: bool = False
 
     def __str__(self) -> str:
         if self.launch is not None:
@@ -63,7 +67,7 @@ def find_blocker(thread: int) -> Blocker | None:
     if (top := sys._current_frames().get(thread)) is None:
         return None
     frames = [frame for frame, _ in traceback.walk_stack(top)][::-1]
-    if any(frame.f_globals.get("__name__") == "bdb" for frame in frames):
+    if any(frame.f_code.co_filename.endswith(_DEBUGGERS) for frame in frames):
         return None
     own = [frame for frame in frames if not frame.f_code.co_filename.startswith(_LIBRARIES)]
     launch = None
@@ -71,13 +75,16 @@ def find_blocker(thread: int) -> Blocker | None:
         code = frame.f_code
         if code is asyncio.Handle._run.__code__:
             # This finds the call behind a task that a tool has started.
-            launch = frame.f_locals["self"]._context.get(LAUNCH)
+            launch = frame.f_locals["self"]._context.get(TASK_OWNER, TaskOwner()).launch
             own = [each for each in own if each in frames[index:]]
         elif code is Flights._fly.__code__:
             launch = frame.f_locals["flight"].launch
         elif code in _IN_ACTIVATION or code is Resting._drop.__code__:
             activation = frame.f_locals["self"] if code in _IN_ACTIVATION else None
-            return Blocker(_place(own, top), bool(own), None, _caller(frames[index:]), activation)
+            inner = frames[index:]
+            is_importing = any(each.f_code.co_filename.startswith(_IMPORTER) for each in inner)
+            place = _place(own, top)
+            return Blocker(place, bool(own), None, _caller(inner), activation, is_importing)
     return Blocker(_place(own, top), bool(own), launch)
 
 
@@ -85,7 +92,7 @@ def _caller(frames: list[FrameType]) -> FrameType | None:
     for frame in frames:
         if frame.f_code in _DRIVERS:
             return frame
-        if frame.f_code.co_filename.startswith("<frozen importlib"):
+        if frame.f_code.co_filename.startswith(_IMPORTER):
             return None  # Wakeful is loading a library, which is no run's fault.
         if not frame.f_code.co_filename.startswith(_WAKEFUL):
             return frame.f_back

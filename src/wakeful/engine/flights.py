@@ -33,16 +33,27 @@ class Launch(Struct, frozen=True):
     too_early: bool = False
 
 
-# The call that the running task is part of.
-LAUNCH: ContextVar[Launch] = ContextVar("launch")
-
-
 class _Flight(Struct, eq=False):
     launch: Launch
     deadline: int
     task: "asyncio.Task[None] | None" = None
     timer: Timer | None = None
     reported: bool = False
+
+
+class TaskOwner(Struct):
+    """The flight that a task works for. A task that serves several in turn changes it."""
+
+    flight: _Flight | None = None
+
+    @property
+    def launch(self) -> Launch | None:
+        """None once the call has ended, since a task that it started may live on."""
+        flight = self.flight
+        return flight.launch if flight and flight.task and not flight.task.done() else None
+
+
+TASK_OWNER: ContextVar[TaskOwner] = ContextVar("task_owner")
 
 
 class Flights:
@@ -136,7 +147,7 @@ class Flights:
     async def _fly(self, flight: _Flight) -> None:
         action, call, now = flight.launch.action, flight.launch.call, self._clock.now()
         outcome: Outcome
-        LAUNCH.set(flight.launch)
+        TASK_OWNER.set(TaskOwner(flight))
         try:
             if call.effect.status == "checking":
                 if flight.launch.wait:

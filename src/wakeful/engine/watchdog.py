@@ -2,13 +2,16 @@
 
 It keeps the lease, says whose code is blocking, and interrupts that code once its time is up.
 It counts its own ticks and not the clock's time, so a process that was suspended blames nobody.
+Ticks count for less while a busy machine holds the code back.
 """
 
 import asyncio
 import contextlib
 import ctypes
 import logging
+import sys
 import threading
+import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import ClassVar, Protocol
 
@@ -29,6 +32,10 @@ MAX_RUNNING_MS = 10 * SECOND
 MAX_STOPPING_MS = 5 * SECOND
 # How long the lease is kept for code that is neither a run's nor a call's.
 MAX_BLOCKED_MS = MINUTE
+# The share of a core at which a tick counts in full, and below which the thread is only waiting.
+FULL_SHARE, IDLE_SHARE = 0.5, 0.02
+# A tick counts for at least this much, so that an endless loop is found on any machine.
+MIN_TICK_WEIGHT = 1 / 6
 
 
 class Process(Protocol):
@@ -43,6 +50,13 @@ class Process(Protocol):
     def restart(self) -> None: ...
 
 
+def tick_weight(share: float, *, is_importing: bool) -> float:
+    """How much a tick counts against code whose thread has had this share of a core."""
+    if is_importing:
+        return MIN_TICK_WEIGHT  # A large library is slow once, and breaks if it is interrupted.
+    return 1 if share < IDLE_SHARE else min(max(share / FULL_SHARE, MIN_TICK_WEIGHT), 1)
+
+
 class Watchdog:
     process: ClassVar[Process | None] = None
 
@@ -53,6 +67,9 @@ class Watchdog:
         # A renewal may wait for a lock that the blocked loop holds, so it has its own thread.
         self._renewer = ThreadPoolExecutor(1, thread_name_prefix="wakeful-lease")
         self._renewal: Future[None] | None = None
+        self._cpu_clock, self._cpu_seconds = None, 0.0
+        if sys.platform == "linux":
+            self._cpu_clock = time.pthread_getcpuclockid(self._thread)
         self._forget()
 
     def start(self) -> None:
@@ -71,7 +88,8 @@ class Watchdog:
         self._blocker: Blocker | None = None
         self._logged: set[str] = set()
         # How long the loop has been blocked, the same code has run, and it has been overdue.
-        self._blocked_ms = self._running_ms = self._overdue_ms = 0
+        self._blocked_ms = self._overdue_ms = 0
+        self._running_ms = 0.0
 
     def _watch(self) -> None:
         while not self._stopped.wait(TICK_MS / 1000) and not self._loop.is_closed():
@@ -84,12 +102,20 @@ class Watchdog:
                 self._attend(blocker)
         self._renewer.shutdown(wait=False)
 
+    def _share_of_a_core(self) -> float:
+        """What the loop's thread has had since the last look. Only Linux can tell."""
+        if self._cpu_clock is None:
+            return 1
+        before, self._cpu_seconds = self._cpu_seconds, time.clock_gettime(self._cpu_clock)
+        return (self._cpu_seconds - before) * SECOND / TICK_MS
+
     def _attend(self, blocker: Blocker) -> None:
         last, self._blocker = self._blocker, blocker
         if last is None or last.caller is not blocker.caller or last.launch is not blocker.launch:
             self._running_ms = self._overdue_ms = 0
         self._blocked_ms += TICK_MS
-        self._running_ms += TICK_MS
+        weight = tick_weight(self._share_of_a_core(), is_importing=blocker.is_importing)
+        self._running_ms += TICK_MS * weight
         if self._blocked_ms < MIN_REPORTED_MS:
             return
         # Other code, such as an import on a busy machine, is not worth a warning so soon.

@@ -17,6 +17,7 @@ from wakeful.agents.context import StepFailed
 from wakeful.agents.hosting import ASK_HUMAN
 from wakeful.engine.actions import Call, Failed, Outcome
 from wakeful.engine.events import Estimate
+from wakeful.engine.flights import TASK_OWNER, TaskOwner
 
 # Turns of the loop in which calls that the agent makes side by side get to join one batch.
 GATHERING_TURNS = 25
@@ -55,6 +56,8 @@ class Guest:
         self._counts: Counter[str] = Counter()
         self._news = asyncio.Event()
         self._working = 0
+        # The watchdog holds the agent's own code to the deadline of the step that moves it.
+        self._owner = TaskOwner()
         self._closed = False
 
     @property
@@ -86,9 +89,11 @@ class Guest:
 
         async def main() -> Any:
             CURRENT.set(self)
+            TASK_OWNER.set(self._owner)
             return await run()
 
         self._require_open()
+        self._owner.flight = TASK_OWNER.get().flight
         if self._task is None:
             self._task = asyncio.create_task(main())
             self._task.add_done_callback(self._note_end)
@@ -126,6 +131,7 @@ class Guest:
             return Failed(reason, CHANGED, final=True)
         context = waiting.context.copy()
         context.run(CURRENT.set, None)
+        context.run(TASK_OWNER.set, TASK_OWNER.get())
         self._working += 1
         try:
             return await asyncio.create_task(waiting.work(call), context=context)
