@@ -246,6 +246,15 @@ async def test_a_webhook_is_signed_and_repeats_under_one_id(reporting):
     assert await desk.statuses() == ["delivered", "failed", "retrying"]
 
 
+async def test_a_message_that_breaks_its_receiver_does_not_hold_up_the_rest_for_long(reporting):
+    with Receiver() as receiver:
+        hook = {"webhook": {"url": f"{receiver.url}/hook", "secret": "HOOK"}}
+        desk = await reporting(keys={"deliver": "webhook"}, channels=hook)
+        receiver.faults["hook"].extend([500] * 21)
+        await report(desk, "poison", "fine", wait="2h")
+    assert await desk.statuses() == ["failed", "delivered"]
+
+
 async def test_messages_wait_out_a_long_outage_under_one_alert(reporting):
     desk = await reporting("telegram", on_failure={"deliver": "file:alerts.txt"})
     desk.fake.faults["sendMessage"].extend([429] * 30)

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from wakeful.channels import slack, telegram
 from wakeful.channels.carrier import Carrier, Outside, Refused, Unanswered, Unavailable
 from wakeful.channels.messages import Message, divide
-from wakeful.channels.sinks import File, Terminal, Webhook
+from wakeful.channels.sinks import RECEIVER_FAILED, File, Terminal, Webhook
 from wakeful.channels.spec import FILE, TERMINAL, ChannelSpec, Routes
 from wakeful.durations import MINUTE, SECOND
 from wakeful.engine.actions import (
@@ -42,6 +42,8 @@ _CARRIERS: dict[str, Callable[[ChannelSpec, Outside], Carrier]] = {
 }
 # Seconds between looks at a service that is failing.
 LOOKS = (1, 4, 15, 40)
+# A message on which its receiver keeps failing holds up the later ones for about an hour.
+MAX_500S = 20
 
 
 def tool_name(kind: str) -> str:
@@ -116,7 +118,8 @@ class _Send(External):
             return Unsure(str(error))
         except WakefulError as error:
             if isinstance(error, Unavailable):
-                return Failed(str(error), error.code, error.retry_after)
+                is_poison = error.code == RECEIVER_FAILED and call.effect.failures >= MAX_500S
+                return Failed(str(error), error.code, error.retry_after, final=is_poison)
             return Failed(str(error), "refused", final=error.code != "store")
 
     async def _sent_before_restore(

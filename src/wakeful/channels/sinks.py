@@ -34,6 +34,10 @@ def _page(message: Message, *heading: str) -> str:
     return well_formed("\n".join([f"--- {title}", *(f"  {line}" for line in lines), ""]))
 
 
+# The receiver is up, and its own code has failed, perhaps on this message alone.
+RECEIVER_FAILED = "receiver_failed"
+
+
 class Webhook(Carrier):
     """As Standard Webhooks has it. The receiver drops repeats by `webhook-id`."""
 
@@ -62,7 +66,8 @@ class Webhook(Carrier):
         response = await self._outside.post("the webhook", url, content=body, headers=headers)
         problem = f"the webhook answered {(status := response.status_code)}"
         if status >= 500 or status in (408, 425, 429):
-            raise Unavailable(problem, response.headers.get("retry-after"))
+            code = RECEIVER_FAILED if status == 500 else None
+            raise Unavailable(problem, response.headers.get("retry-after"), code)
         if status >= 300:
             raise Refused(problem)
 
