@@ -5,6 +5,7 @@ from msgspec.structs import replace
 
 from wakeful.agents.drift import DriftSpec
 from wakeful.agents.window.events import ALONE, COMPACT, MODEL, REBRIEFING, Compacted, Noted, Runs
+from wakeful.agents.window.withdrawals import TURNED_DOWN, is_left_unanswered
 from wakeful.engine import events as ev
 from wakeful.engine.events import Value
 from wakeful.engine.providers import WAITED_OUT, WAITING
@@ -57,6 +58,8 @@ class Turn(Value, frozen=True):
     # Whether a person has ever written in the session, and whether its last run was refused.
     has_person: bool = False
     was_refused: bool = False
+    # Whether a run has been left unanswered since the model's last reply.
+    has_unanswered: bool = False
 
     # The model call or compaction that is open, and the step and provider of the latest.
     asking: int | None = None
@@ -120,11 +123,14 @@ def reduce(turn: Turn, event: Event) -> Turn:
                 compacted = turn.compacted if start < event.seq and run in dict(turn.view) else 0
                 return replace(kept, view=((run, start),), compacted=compacted)
             view = (*_without(run, turn.view), (run, start))
+            kept = replace(kept, has_unanswered=turn.has_unanswered)
             summed_up = {"compacted": turn.compacted, "compactions": turn.compactions}
             return replace(
                 kept, view=view, size=turn.size, was_refused=turn.was_refused, **summed_up
             )
-        case ev.RunEnded(run, code=code) if turn.returning or code == Trouble.REFUSED:
+        case ev.RunEnded(run, status, code) if turn.returning or status != ev.RunStatus.SUCCEEDED:
+            if turn.view and turn.view[-1][0] == run and is_left_unanswered(data):
+                turn = replace(turn, has_unanswered=True)
             was_refused = turn.was_refused or code == Trouble.REFUSED
             return replace(turn, returning=_without(run, turn.returning), was_refused=was_refused)
         case ev.RunUnblocked():
@@ -180,8 +186,11 @@ def _answered(turn: Turn, settled: ev.EffectSettled, event: Event) -> Turn:
         ratio = min(max(used.input * 1000 // used.counted, LEAST_RATIO), MOST_RATIO)
         turn = replace(turn, ratio=ratio, size=used.input + used.output)
     if settled.status == "succeeded":
-        turn = replace(turn, was_refused=False, refused_steps=())
+        turn = replace(turn, was_refused=False, has_unanswered=False, refused_steps=())
         return replace(turn, reply=event.seq, bad_replies=0, resizes=0)
+    if code in TURNED_DOWN and turn.has_unanswered:
+        # Those runs may be the cause. They leave the view, and the model is asked again.
+        return replace(turn, has_unanswered=False)
     if code == Trouble.REFUSED:
         turn = replace(turn, refused_steps=(*turn.refused_steps, turn.step))
     if code in (FULL, Trouble.OVERFLOW):

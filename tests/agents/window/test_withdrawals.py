@@ -32,6 +32,21 @@ async def test_a_refused_run_spoils_no_later_one(sent, database_url, trouble):
             await f.restart()
 
 
+@pytest.mark.parametrize("trouble", [Trouble.REFUSED, Trouble.REJECTED])
+async def test_a_run_that_was_cancelled_before_its_refusal_spoils_no_later_one(sent, trouble):
+    async with desk({"say": "ok", "repeat": 2}) as f:
+        await ask(f, "hello")
+        sent.meddle = filtering("BADWORD", Trouble.OUTAGE)
+        waiting = await (await f.send("a", "BADWORD")).wait()
+        await f.cancel(waiting.run)
+        await f.advance("1m")
+        sent.meddle = filtering("BADWORD", trouble)
+        for _ in range(2):
+            assert await status_of(f, "fine") == "succeeded"
+            assert "hello" in sent.last and "would not take it" in sent.last
+            await f.restart()
+
+
 async def test_the_note_names_what_a_refused_run_had_done_and_a_retry_brings_it_back(sent):
     sent.meddle = filtering("deleted BADWORD")
     async with desk(*on("clear", call("delete", path="BADWORD")), "ok") as f:
@@ -41,6 +56,21 @@ async def test_the_note_names_what_a_refused_run_had_done_and_a_retry_brings_it_
         sent.meddle = None
         await (await f.retry(refused.run)).wait()
         assert "clear up" in sent.last and "would not take it" not in sent.last
+
+
+async def test_the_note_names_a_call_whose_outcome_is_unknown(sent):
+    @tool
+    async def pay() -> str:
+        raise TimeoutError
+
+    agent = Agent(name="a", tools=["pay"])
+    steps = [*on("settle", call("pay")), "ok"]
+    async with fleet(None, agents=[agent], tools=[pay], model=steps) as f:
+        unsure = await (await f.send("a", "settle up")).wait()
+        assert unsure.code == "unknown"
+        await f.rollback(unsure.run)
+        await ask(f)
+        assert "you had called: pay" in sent.last and "settle up" not in sent.last
 
 
 async def test_the_fallback_is_tried_for_a_refusal(tmp_path):

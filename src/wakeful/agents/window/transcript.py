@@ -12,7 +12,14 @@ from msgspec import Struct
 from wakeful.agents.window.events import ALONE, MODEL, REBRIEFING, Compacted, Cut, Noted, Runs
 from wakeful.agents.window.items import Item, preview, reply_item, said
 from wakeful.agents.window.spec import ContextSpec, Section
-from wakeful.agents.window.withdrawals import SUMMARY_DROPPED, Withdrawal, note_on, withdrawal_by
+from wakeful.agents.window.withdrawals import (
+    SUMMARY_DROPPED,
+    TURNED_DOWN,
+    Withdrawal,
+    is_left_unanswered,
+    note_on,
+    withdrawal_by,
+)
 from wakeful.artifacts.workspace import INPUTS, RESULTS, Artifact
 from wakeful.clock import iso
 from wakeful.durations import MINUTE
@@ -70,9 +77,9 @@ class Exchange:
     told_time: int = 0
     # The compaction that took its beginning out of view.
     cut: Cut | None = None
-    # Why it has left the view, and the tools with which it had changed something by then.
+    # Why it has left the view, and the tools with which it may have changed something.
     withdrawn: Withdrawal | None = None
-    acted_with: list[str] = field(default_factory=list)
+    acted_with: dict[int, str] = field(default_factory=dict)
     # False for a run that a workflow did, before the agent was given a model.
     asked: bool = False
     # The scopes that it may hold something of.
@@ -97,7 +104,7 @@ class Exchange:
 
     def in_order(self) -> list[Item]:
         if self.withdrawn is not None:
-            return [said(note_on(self.withdrawn, self.acted_with), self.run)]
+            return [said(note_on(self.withdrawn, self.acted_with.values()), self.run)]
         late = self.first_asked_at - self.received_at >= LONG_WAIT
         now = [_time_note(self.first_asked_at, self.run)] if late else []
         return [*self.opening, *now, *self.items, *self.ending]
@@ -122,6 +129,8 @@ class Transcript:
         self._exchanges: dict[int, Exchange] = {}
         # Open effects: the run and request of each, and for a tool the place of its result.
         self._open: dict[int, tuple[Exchange, ev.EffectRequested, int]] = {}
+        # The runs that were left unanswered since the model's last reply.
+        self._unanswered: set[int] = set()
         # Most runs start right after their input, which then need not be fetched.
         self._received: Event | None = None
         self._whole = False
@@ -158,7 +167,7 @@ class Transcript:
     async def _start_again(self, view: Runs, compacted: int) -> None:
         self._whole, self._open, self._history = False, {}, History([], (), [])
         self._exchanges = {run: Exchange(run, start) for run, start in view}
-        self._received = None
+        self._received, self._unanswered = None, set()
         if compacted:
             await self._resume_from((await self._events([compacted]))[0])
         self._seq = min(run if run == start - 1 else start for run, start in view) - 1
@@ -221,6 +230,8 @@ class Transcript:
                 exchange.admit_waiting()
                 exchange.ending = [said(ENDINGS[status], event.seq)] if status in ENDINGS else []
                 exchange.withdraw(withdrawal_by(data))
+                if is_left_unanswered(data):
+                    self._unanswered.add(data.run)
             case RunRolledBack(for_child=True):
                 exchange.ending.append(said(CHILD_ROLLED_BACK, event.seq))
             case RunRolledBack():
@@ -236,6 +247,14 @@ class Transcript:
         for exchange in self._exchanges.values():
             if exchange.asked and exchange.start < latest.start:
                 exchange.withdraw("refused")
+
+    def _judge_unanswered(self, latest: Exchange, settled: ev.EffectSettled) -> None:
+        """A reply clears them. After a refusal, the request is made again without them."""
+        if settled.code in TURNED_DOWN:
+            for run in (self._unanswered - {latest.run}) & self._exchanges.keys():
+                self._exchanges[run].withdraw("refused")
+        if settled.code in TURNED_DOWN or settled.status == "succeeded":
+            self._unanswered.clear()
 
     def _drop_summary(self, cause: Withdrawal, event: Event) -> None:
         """Nothing says which of a summary's words came of one run, so all of it goes."""
@@ -272,6 +291,8 @@ class Transcript:
             exchange.first_asked_at = exchange.first_asked_at or event.at
         elif data.step.isdecimal() and not exchange.erased:
             place = exchange.results_from + int(data.step)
+            if data.effect != "read":
+                exchange.acted_with[event.seq] = data.tool
         elif data.tool not in (BRIEFING, REBRIEFING):
             return
         self._open[event.seq] = (exchange, data, place)
@@ -290,11 +311,12 @@ class Transcript:
         if exchange.erased:
             return
         succeeded = settled.status == "succeeded"
-        if succeeded and request.effect != "read":
-            exchange.acted_with.append(request.tool)
+        if not succeeded and settled.code != "unknown":
+            exchange.acted_with.pop(settled.effect, None)
         if succeeded and request.step == ALONE:
             self._withdraw_earlier(exchange, event)
         if request.tool == MODEL:
+            self._judge_unanswered(exchange, settled)
             _add_answer(exchange, settled, event)
         elif request.step.isdecimal():
             self._add_result(exchange, place, request.tool, settled, event)

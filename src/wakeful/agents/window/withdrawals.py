@@ -1,14 +1,16 @@
 """Why a run leaves the model's view, and the note that stands in its place."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import Literal
 
-from wakeful.engine.events import RunEnded
+from wakeful.engine.events import RunEnded, RunStatus
 from wakeful.models.messages import Trouble
 
 Withdrawal = Literal["erased", "refused", "rolled_back"]
 
 MAX_TOOLS_NAMED = 10
+# The failures in which a provider turns down what a request holds.
+TURNED_DOWN = (Trouble.REFUSED, Trouble.REJECTED)
 
 _NOTES: dict[Withdrawal, str] = {
     "erased": "An earlier request and the work on it have been erased.",
@@ -26,7 +28,12 @@ def withdrawal_by(ended: RunEnded) -> Withdrawal | None:
     return "refused" if ended.code in (Trouble.REFUSED, Trouble.REJECTED, Trouble.OUTAGE) else None
 
 
-def note_on(cause: Withdrawal, acted_with: Sequence[str]) -> str:
+def is_left_unanswered(ended: RunEnded) -> bool:
+    """Such a run stays in view, though the provider may never have accepted its last words."""
+    return ended.status != RunStatus.SUCCEEDED and withdrawal_by(ended) is None
+
+
+def note_on(cause: Withdrawal, acted_with: Iterable[str]) -> str:
     """It names the tools that the run acted with, so that the model does not act again blindly."""
     tools = ", ".join(list(dict.fromkeys(acted_with))[:MAX_TOOLS_NAMED])
     acted = f" For it you had called: {tools}." if tools and cause != "erased" else ""
