@@ -172,6 +172,20 @@ async def test_a_key_that_has_worked_is_waited_for_even_by_a_person(service, tro
         assert ((await handle.wait()).status, await alerts(f)) == ("succeeded", [])
 
 
+async def test_a_mistyped_new_key_fails_none_of_the_messages_that_were_waiting(service):
+    async with service.open() as f:
+        await (await f.send("a", "hello")).wait()
+        service.fail(Trouble.AUTH, 401)
+        for text in ("one", "two"):
+            await f.send("a", text)
+        await f.advance("2m")
+        with mock.patch.object(Models, "access_to", return_value="mistyped"):
+            await f.advance("10m")
+            service.mend()
+            await f.advance("5m")
+        assert await tally(f) == {("succeeded", None): 3}
+
+
 async def test_one_request_that_always_fails_holds_up_nobody_and_fails_in_the_end(service):
     async with service.open() as f:
         service.fail(only=lambda model, request: request.message == "poison")
@@ -277,10 +291,11 @@ async def test_cancelled_and_paused_runs_do_not_hold_up_the_line(service):
         assert await alerts(f) == []
 
 
-async def test_the_alert_ends_once_nobody_calls_the_provider(service):
+@pytest.mark.parametrize("waiting", [1, 2])
+async def test_the_alert_ends_once_nobody_calls_the_provider(service, waiting):
     async with service.open() as f:
         service.fail()
-        await crowd(f, 2)
+        await crowd(f, waiting)
         await f.advance("10m")
         for run in await f.runs():
             await f.cancel(run.run)

@@ -7,7 +7,7 @@ and one at a time probes. Once a probe is answered, the line is let go at a risi
 
 from msgspec.structs import replace
 
-from wakeful.durations import DAY, MINUTE, SECOND
+from wakeful.durations import MINUTE, SECOND
 from wakeful.engine.alerts import AlertCleared, AlertRaised, alert_rows
 from wakeful.engine.events import ProviderFault, Value
 from wakeful.engine.sessions import agent_of
@@ -21,8 +21,8 @@ PROBE_DELAYS_MS = tuple(seconds * SECOND for seconds in (1, 2, 4, 30, 120, 295))
 # The probes for which an outage counts as a blip, and is worth no alert.
 QUICK_PROBES = 3
 MAX_SUSPECTS = 64
-# How long trouble stays on record once nobody probes, if calls waited for it and if none did.
-LAPSE_AFTER_WAITING_MS, LAPSE_MS = 10 * MINUTE, DAY
+# How long trouble stays on record once a probe is due and nobody makes it.
+LAPSE_MS = 10 * MINUTE
 
 
 @event_type("provider.failed")
@@ -101,9 +101,8 @@ class Health(Value, frozen=True):
     # The calls let go since the last probe, and when the next may be.
     woken: int = 0
     release_at: int = 0
-    # Those whose calls have failed or waited in this spell of trouble, and whether any has waited.
+    # Those whose calls have failed or waited in this spell of trouble.
     agents: tuple[str, ...] = ()
-    has_waited: bool = False
     alert: int | None = None
 
     @property
@@ -127,7 +126,7 @@ class Health(Value, frozen=True):
         if self.waiting:
             return max(self.until, self.release_at)
         if self.fault is not None:
-            return self.until + (LAPSE_AFTER_WAITING_MS if self.has_waited else LAPSE_MS)
+            return self.until + LAPSE_MS
         return None
 
     def suspect(self, session: str, started: int) -> Suspect | None:
@@ -185,7 +184,7 @@ def _reduce(health: Health, event: Event) -> Health:
         case CallQueued(session):
             through = health.released_through if health.waiting else event.seq - 1
             health = replace(health, waiting=health.waiting + 1, released_through=through)
-            return _involve(replace(health, has_waited=True), session)
+            return _involve(health, session)
         case CallsReleased(through, left, woken):
             health = replace(
                 health,
@@ -253,7 +252,7 @@ def _close(health: Health) -> Health:
     """The spell of trouble is over only once the line is empty too."""
     health = replace(health, fault=None, probes=0, until=0, alone=None)
     health = replace(health, has_failed_again=False, has_new_suspect=False)
-    return health if health.waiting else replace(health, woken=0, agents=(), has_waited=False)
+    return health if health.waiting else replace(health, woken=0, agents=())
 
 
 PROVIDER = Kind(

@@ -1,5 +1,6 @@
 """Holds model calls back while their provider is in trouble, and keeps its record up to date."""
 
+from wakeful.durations import MINUTE
 from wakeful.engine import events as ev
 from wakeful.engine.alerts import AlertCleared, alert
 from wakeful.engine.events import Account, Estimate, Input, ProviderFault
@@ -27,6 +28,8 @@ TIMEOUT = "timeout"
 WAITED_OUT = (Trouble.RATE_LIMIT, Trouble.OUTAGE, Trouble.AUTH, Trouble.BILLING, TIMEOUT)
 # A request that fails so often, while others are served in between, will never be answered.
 MAX_LONE_FAILURES = 20
+# After this long, the sender of a message is no longer there to hear that a key is wrong.
+MAX_PERSON_WAIT_MS = MINUTE
 
 _STATES: dict[str, str] = {
     Trouble.RATE_LIMIT: "is over its rate limit",
@@ -51,9 +54,10 @@ def code_of(fault: ProviderFault | None) -> str:
     return Trouble.BILLING.value if fault and fault.trouble == Trouble.BILLING else WAITING
 
 
-def _is_bad_key(health: Health, trouble: str, run: Run) -> bool:
+def _is_bad_key(health: Health, trouble: str, run: Run, now: int) -> bool:
     """A key that has never worked is a mistake in the set-up, which a person should hear of."""
-    return trouble == Trouble.AUTH and not health.has_worked and has_person_waiting(run.input)
+    is_watched = has_person_waiting(run.input) and now - run.input.at < MAX_PERSON_WAIT_MS
+    return trouble == Trouble.AUTH and not health.has_worked and is_watched
 
 
 def admits(tx: Transaction, session: Stream[Session], provider: str | None) -> bool:
@@ -61,13 +65,13 @@ def admits(tx: Transaction, session: Stream[Session], provider: str | None) -> b
     if provider is None or (run := session.state.run) is None:
         return True
     health = tx.observe(PROVIDER, provider).state
-    if health.fault is not None and _is_bad_key(health, health.fault.trouble, run):
+    if health.fault is not None and _is_bad_key(health, health.fault.trouble, run, tx.now):
         return True
     return health.ready_at(session.name, run) <= tx.now
 
 
 def has_bad_key(tx: Transaction, provider: str, trouble: str, run: Run) -> bool:
-    return _is_bad_key(tx.observe(PROVIDER, provider).state, trouble, run)
+    return _is_bad_key(tx.observe(PROVIDER, provider).state, trouble, run, tx.now)
 
 
 def is_poison(tx: Transaction, session: Stream[Session], provider: str) -> bool:
@@ -158,7 +162,7 @@ def _on_attempt_ended(tx: Transaction, before: Head[Session], event: Event) -> N
         return
     health, fault = tx.observe(PROVIDER, estimate.provider).state, ev.fault_of(ended)
     news: EventData | None = None
-    if fault and run and not _is_bad_key(health, fault.trouble, run):
+    if fault and run and not _is_bad_key(health, fault.trouble, run, tx.now):
         # A crowd that was in flight when the trouble began adds nothing, one by one.
         if attempt.probe or health.alone or not health.fault:
             news = ProviderFailed(fault, before.name, run.started)
