@@ -46,7 +46,7 @@ platforms: install-dev ## Check types as on macOS and Windows, to find calls tha
 	    --cache-dir .mypy_cache/SYSTEM --follow-imports silent --exclude '($(LINUX_ONLY))\.py'
 
 soak: install-dev ## Run the simulator over 10,000 seeds, then real workers through 200 faults
-	$(BIN)/python -m tests.simulator --seeds 10000
+	$(BIN)/python -m tests.simulator --seeds 10000 --jobs 2
 	$(BIN)/python -m tests.soak
 
 bench: install-dev ## Run the benchmarks

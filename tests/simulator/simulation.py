@@ -3,6 +3,8 @@
 import asyncio
 import contextlib
 import contextvars
+import functools
+import inspect
 import logging
 import math
 import random
@@ -25,6 +27,8 @@ STORM = 23.0
 LONGEST_CALM = 400.0
 # A simulated fleet has no folder to name its credential in.
 SETTINGS = Settings(credentials={"hook": {"env": "UNUSED"}})
+# Every process of every seed reads the same functions' source for the digest of its code.
+_source_of = functools.lru_cache(maxsize=1024)(inspect.getsource)
 
 
 class Simulation(logging.Handler):
@@ -68,6 +72,7 @@ class Simulation(logging.Handler):
         with (
             mock.patch("wakeful.ledger.store.database_at", self._open_database),
             mock.patch("wakeful.project.settings.Settings", lambda: SETTINGS),
+            mock.patch("inspect.getsource", _source_of),
             mock.patch("wakeful.ledger.sqlite.SLOW", math.inf),
             mock.patch("wakeful.engine.lease.Heartbeat.interval", BEAT),
             mock.patch.multiple(log, handlers=[self], propagate=False),
