@@ -11,7 +11,7 @@ from wakeful.agents.external import ExternalBuiltIn
 from wakeful.agents.window.events import ALONE, MODEL
 from wakeful.agents.window.offer import SEARCH_HISTORY
 from wakeful.agents.window.transcript import StoredReply
-from wakeful.agents.window.withdrawals import withdrawal_by
+from wakeful.agents.window.withdrawals import TURNED_DOWN, is_left_unanswered, withdrawal_by
 from wakeful.clock import iso
 from wakeful.engine import events as ev
 from wakeful.engine.actions import Authority, Call, Outcome, Succeeded
@@ -89,6 +89,7 @@ class _Past:
     def __init__(self) -> None:
         self.runs = defaultdict[int, _Run](_Run)
         self._requests: dict[int, ev.EffectRequested] = {}
+        self._unanswered: set[int] = set()
         self._latest = _Run()
 
     def place(self, event: Event) -> tuple[int, str] | None:
@@ -107,6 +108,8 @@ class _Past:
                 self._latest.has_started, self._latest.withdrawn = True, False
             case ev.RunEnded():
                 self.runs[data.run].withdrawn |= withdrawal_by(data) is not None
+                if is_left_unanswered(data) and self.runs[data.run] is self._latest:
+                    self._unanswered.add(data.run)
             case RunRolledBack(for_child=False):
                 self.runs[data.run].withdrawn = True
             case ev.RunSteered():
@@ -118,6 +121,12 @@ class _Past:
                 if request.step == ALONE and data.status == "succeeded":
                     for other in self.runs.values():
                         other.withdrawn |= other is not run and other.has_started
+                if request.tool == MODEL and (
+                    data.status == "succeeded" or data.code in TURNED_DOWN
+                ):
+                    for unanswered in self._unanswered - {request.run}:
+                        self.runs[unanswered].withdrawn |= data.code in TURNED_DOWN
+                    self._unanswered.clear()
                 run.tainted |= request.untrusted or learnt.tainted
                 run.scopes.update(learnt.scopes)
                 run.carried.update(learnt.carried)
