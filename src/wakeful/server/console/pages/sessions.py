@@ -5,7 +5,7 @@ import secrets
 
 from fastapi import Response
 
-from wakeful.engine.sessions import agent_of, own_key
+from wakeful.engine.sessions import PERSONAL, agent_of, own_key
 from wakeful.errors import NotFound, WakefulError
 from wakeful.names import quoted
 from wakeful.runtime.lookup import session_name
@@ -60,6 +60,7 @@ async def session(visit: Visit) -> Response:
     last = min(last, now.seq)
     entries = await sessions.window(visit.ledger, now.stream, last, EVENTS_A_PAGE)
     is_model, looks = definition is not None and "workflow" not in definition, visit.may("look")
+    owner = now.session.split("/")[1]
     return await visit.page(
         "session",
         standing=now,
@@ -68,6 +69,7 @@ async def session(visit: Visit) -> Response:
         held=(await visit.parts.control()).holds(agent_of(now.session)),
         definition=definition,
         is_model=is_model,
+        is_anothers=visit.user and owner.startswith(PERSONAL) and owner != own_key(visit.user),
         raw=[e for e in entries if e.seq > last - EVENTS_A_PAGE]
         if looks and visit.text("raw")
         else None,
