@@ -20,7 +20,7 @@ from wakeful.runtime import listings
 from wakeful.runtime.demand import Workload, takes
 from wakeful.runtime.parts import Parts
 from wakeful.runtime.records import AgentStatus, Alert, Status
-from wakeful.triggers.watch import FAILING
+from wakeful.triggers.records import FAILING
 
 OVERDUE = MINUTE
 MOST_SHOWN = 100

@@ -9,11 +9,10 @@ from wakeful.ledger.transaction import Stream, Transaction, for_each
 from wakeful.triggers import events as ev
 from wakeful.triggers.clocks import note_missed, pass_over_rested_slots
 from wakeful.triggers.firing import slot_key
-from wakeful.triggers.records import clear, drop_waiting
+from wakeful.triggers.records import FAILING, clear, drop_waiting
 from wakeful.triggers.schedule import latest_slot, next_slot
 from wakeful.triggers.spec import TriggerSpec
 from wakeful.triggers.state import TRIGGER, Trigger, read_spec
-from wakeful.triggers.watch import FAILING
 
 
 def arm(tx: Transaction, wanted: Mapping[str, TriggerSpec], earlier: Iterable[str]) -> None:

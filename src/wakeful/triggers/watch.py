@@ -9,7 +9,6 @@ from wakeful.ledger.transaction import Stream, Transaction, for_each
 from wakeful.triggers import events as ev
 from wakeful.triggers import outages, pausing, stalls
 from wakeful.triggers.events import Occurrence
-from wakeful.triggers.records import FAILING as FAILING
 from wakeful.triggers.records import clear, flag, note_room
 from wakeful.triggers.schedule import latest_slot, next_slot
 from wakeful.triggers.spec import TriggerSpec, When
