@@ -58,6 +58,16 @@ async def test_the_note_names_what_a_refused_run_had_done_and_a_retry_brings_it_
         assert "clear up" in sent.last and "would not take it" not in sent.last
 
 
+async def test_a_cancelled_run_that_leaves_the_view_leaves_the_search_too(sent):
+    steps = (*on("find", call("search_history", query="zebra")), {"say": "ok", "repeat": 2})
+    async with desk(*steps) as f:
+        sent.meddle = filtering("BADWORD", Trouble.OUTAGE)
+        await f.cancel((await (await f.send("a", "zebra BADWORD")).wait()).run)
+        await f.advance("1m")
+        sent.meddle = filtering("BADWORD")
+        assert await status_of(f, "fine") == await status_of(f, "find it") == "succeeded"
+
+
 async def test_the_note_names_a_call_whose_outcome_is_unknown(sent):
     @tool
     async def pay() -> str:
