@@ -231,6 +231,14 @@ async def test_one_models_outage_leaves_another_alone_and_its_fallback_answers(s
         assert (await (await f.send("a", "x")).wait()).output == MAIN
 
 
+async def test_a_model_that_stays_down_raises_an_alert_though_its_fallback_answers(service):
+    async with service.open(fallback=[SPARE], triggers=[{"name": "t", "every": "1h"}]) as f:
+        service.fail(only=lambda model, request: model == MAIN)
+        await f.advance("4h")
+        assert await tally(f) == {("succeeded", None): 4}
+        assert await alerts(f) == ["provider"]
+
+
 async def test_with_every_model_down_the_first_to_return_answers(service):
     async with service.open(fallback=[SPARE]) as f:
         service.fail()

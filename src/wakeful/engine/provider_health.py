@@ -7,7 +7,7 @@ and one at a time probes. Once a probe is answered, the line is let go at a risi
 
 from msgspec.structs import replace
 
-from wakeful.durations import MINUTE, SECOND
+from wakeful.durations import DAY, MINUTE, SECOND
 from wakeful.engine.alerts import AlertCleared, AlertRaised, alert_rows
 from wakeful.engine.events import ProviderFault, Value
 from wakeful.engine.sessions import agent_of
@@ -21,8 +21,9 @@ PROBE_DELAYS_MS = tuple(seconds * SECOND for seconds in (1, 2, 4, 30, 120, 295))
 # The probes for which an outage counts as a blip, and is worth no alert.
 QUICK_PROBES = 3
 MAX_SUSPECTS = 64
-# How long trouble stays on record once a probe is due and nobody makes it.
-LAPSE_MS = 10 * MINUTE
+# How long trouble stays on record once a probe is due and nobody makes it. Before its alert it
+# stays longer, so that the failures of an agent which calls rarely, and has a fallback, add up.
+LAPSE_MS, LAPSE_AFTER_ALERT_MS = DAY, 10 * MINUTE
 
 
 @event_type("provider.failed")
@@ -126,7 +127,7 @@ class Health(Value, frozen=True):
         if self.waiting:
             return max(self.until, self.release_at)
         if self.fault is not None:
-            return self.until + LAPSE_MS
+            return self.until + (LAPSE_MS if self.alert is None else LAPSE_AFTER_ALERT_MS)
         return None
 
     def suspect(self, session: str, started: int) -> Suspect | None:
