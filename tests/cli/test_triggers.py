@@ -29,7 +29,7 @@ OPENED = '{"action": "opened", "number": 7}'
 def hooked(office):
     (office / "agents/bot.md").write_text(AGENT)
     (office / "wakeful.yaml").write_text("credentials: {hook: {file: secret}}\n")
-    (office / "secret").write_text("sesame\n")
+    (office / "secret").write_text("open-sesame-0123456789\n")
 
 
 def outputs(wakeful):
@@ -142,7 +142,7 @@ def test_a_taken_port_is_one_line_unless_it_is_the_default(wakeful, office, monk
 def test_a_webhook_that_got_202_outlives_a_kill(wakeful, spawn):
     server = spawn("serve", "--port", "0", "--paused", "--json")
     [hook] = json.loads(server.stdout.readline())["hooks"]
-    headers = {"Authorization": "Bearer sesame"}
+    headers = {"Authorization": "Bearer open-sesame-0123456789"}
     answer = httpx2.post(hook["url"], content=OPENED, headers=headers, trust_env=False)
     server.kill()
     server.wait()

@@ -116,7 +116,7 @@ async def test_everything_works_through_pgbouncer(postgres_url, pgbouncer, depot
     assert (await asked.wait(through_parks=True)).status == "succeeded"
 
     erased = await desk.erase(user="ann")
-    assert "a-secret" not in str(await desk.log("asker/main")), erased
+    assert "a-secret" not in str(await desk.log(asked.session)), erased
     assert len({*notes(depot.root)}) == len(notes(depot.root)) == sent + 1
     assert (await desk.verify()).ok and (await desk.rebuild()).ok
     for worker in workers:

@@ -126,7 +126,7 @@ async def test_a_parked_run_resumes_from_s3_and_erasing_reaches_there(database_u
         fact = await runtime.memory.add("report", scope="fleet", value=LARGE[:40_000], user="ann")
         assert await runtime._parts.ledger.blobs.move_out() == 2
     async with Runtime(None, database_url=database_url, **code) as runtime:
-        await runtime.signal("keeper", "go")
+        await runtime.signal(run.session, "go")
         assert (await (await runtime.handle(run.run)).wait(through_parks=True)).output == len(LARGE)
         assert await runtime.memory.search("report") == [fact]
         assert (await runtime.erase(user="ann")).warning is None

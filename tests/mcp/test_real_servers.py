@@ -23,7 +23,8 @@ async def test_an_agent_converts_a_time_and_makes_a_commit(site, bubblewrap):
     git = {"command": installed("mcp-server-git"), "args": ["--repository", "../repo"]}
     site.server("git", git, workspace="../repo", trust_hints=True)
     site.server("time", {"command": installed("mcp-server-time")})
-    site.agent(model="script:s.yaml", tools=["git.*", "time.convert_time"])
+    policy = {"tainted": {"allow": ["git.git_commit"]}}
+    site.agent(model="script:s.yaml", tools=["git.*", "time.convert_time"], policy=policy)
     zones = {"source_timezone": "UTC", "time": "12:00", "target_timezone": "Asia/Tokyo"}
     steps = [
         {"call": "git.git_add", "args": {"repo_path": ".", "files": ["notes"]}},
