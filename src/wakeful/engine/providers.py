@@ -158,17 +158,20 @@ def _on_attempt_ended(tx: Transaction, before: Head[Session], event: Event) -> N
     assert isinstance(ended, ev.EffectSettled | ev.EffectDeferred)
     effect, run = before.state.effects[ended.effect], before.state.run
     estimate, attempt, used = effect.request.estimate, effect.attempt, ended.used
-    if estimate is None or estimate.provider is None or attempt is None or not effect.in_flight:
+    if estimate is None or estimate.provider is None or attempt is None:
         return
     health, fault = tx.observe(PROVIDER, estimate.provider).state, ev.fault_of(ended)
+    succeeded = isinstance(ended, ev.EffectSettled) and ended.status == "succeeded"
+    is_first = succeeded and not health.has_worked
+    # An outcome that comes late is old news, unless it is the first to show that the key works.
+    if not (effect.in_flight or is_first):
+        return
     news: EventData | None = None
     if fault and run and not _is_bad_key(health, fault.trouble, run, tx.now):
         # A crowd that was in flight when the trouble began adds nothing, one by one.
         if attempt.probe or health.alone or not health.fault:
             news = ProviderFailed(fault, before.name, run.started)
     elif used and used.counted and not fault:
-        succeeded = isinstance(ended, ev.EffectSettled) and ended.status == "succeeded"
-        is_first = succeeded and not health.has_worked
         is_news = is_first or health.fault or before.name in health.suspects
         # A call that got in before a rate limit does not show that the limit has passed.
         if is_news and (attempt.probe or not health.is_told_to_wait):
