@@ -6,6 +6,7 @@ from tests.simulator.feature import Feature
 from tests.simulator.features.errands import steps_of
 from tests.simulator.simulation import BEAT
 from wakeful.engine import events as ev
+from wakeful.engine.crashes import EffectReturned, RunInterrupted, TrialEnded
 
 AWAKE = "nothing due stays asleep"
 HEARD = "no acknowledged signal is lost"
@@ -26,6 +27,8 @@ class Waits(Feature):
     def __init__(self, sim):
         super().__init__(sim)
         self._sent, self._signals = set(), {}
+        # When a lost worker's run was taken over, or a suspect gave the worker back to the rest.
+        self._recoveries = []
 
     def step(self, ref):
         if self.random.random() < 0.4:
@@ -38,6 +41,8 @@ class Waits(Feature):
                 for tool, arguments in steps_of(entry.run):
                     if tool == "wait_for":
                         self._send_soon(entry.stream, arguments["name"])
+            case RunInterrupted() | TrialEnded() | EffectReturned():
+                self._recoveries.append(entry.event.at)
             case ev.SignalReceived(name):
                 place = (entry.stream, name)
                 self.require(place not in self._signals, "a signal is kept once", name)
@@ -80,7 +85,8 @@ class Waits(Feature):
         for effect in self.history.effects.values():
             for event, following in zip(effect.events, effect.events[1:], strict=False):
                 if (due := self._due(effect, event)) is not None:
-                    late = following.at - max(due, event.at, self.sim.settled_at)
+                    held_until = (at for at in self._recoveries if at <= following.at)
+                    late = following.at - max(due, event.at, self.sim.settled_at, *held_until)
                     self.require(late <= LATEST, AWAKE, f"{effect.id} was {late:.0f} ms late")
 
     def _due(self, effect, event):
