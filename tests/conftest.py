@@ -15,7 +15,7 @@ from wakeful.cli.lifetime import ALLOCATIONS_BETWEEN_COLLECTIONS
 REQUIRE_SERVERS = os.environ.get("WAKEFUL_REQUIRE_SERVERS") == "1"
 
 # Where the databases differ most. Elsewhere, a test's repeat on PostgreSQL is among the slow tests.
-QUICK_ON_BOTH = {"crashes", "engine", "ledger", "releases"}
+QUICK_ON_BOTH = {"crashes", "ledger", "releases"}
 
 # Matched by shape, so that a provider added to Pydantic AI is covered too.
 OUTSIDE_SETTING = re.compile(
