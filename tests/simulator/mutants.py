@@ -17,6 +17,7 @@ from wakeful.engine.flights import Flights
 from wakeful.engine.idempotency import IdempotencyKey
 from wakeful.engine.sessions import MAIN, SESSION
 from wakeful.engine.spending import ZERO, Tally
+from wakeful.engine.state import wake_at
 from wakeful.engine.step import Step
 from wakeful.engine.unique import UNIQUE
 from wakeful.ledger.transaction import Stream, Transaction
@@ -96,6 +97,16 @@ def no_care_in_pruning():
     return mock.patch.multiple(
         "wakeful.runtime.retention.holds", holds=lambda *_, **__: (), is_at_rest=lambda state: True
     )
+
+
+def no_timely_wake():
+    """A parked run is woken a quarter of a minute after its time."""
+
+    def late(session):
+        due = wake_at(session)
+        return due + MINUTE // 4 if due and session.run and session.run.parked else due
+
+    return mock.patch("wakeful.engine.sessions.wake_at", late)
 
 
 def no_doubt_after_a_timeout():

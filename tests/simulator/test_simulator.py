@@ -9,7 +9,16 @@ import pytest
 from tests.simulator import mutants
 from tests.simulator.__main__ import main
 from tests.simulator.batch import EXPECTED, describe_failure, simulate
-from tests.simulator.features import approvals, budgets, effects, ledger, providers, pruning, users
+from tests.simulator.features import (
+    approvals,
+    budgets,
+    effects,
+    ledger,
+    providers,
+    pruning,
+    users,
+    waits,
+)
 
 QUICK = 40
 # Any change to the engine gives every seed a new story, so a test goes on until it has seen enough.
@@ -50,9 +59,10 @@ def test_a_seed_tells_the_same_story_in_any_process_and_after_any_other_seed():
         (mutants.no_epoch_check, ledger.HOLDER),
         (mutants.no_intent_commit, effects.INTENT),
         (mutants.no_redecision, approvals.CANCELLED),
-        pytest.param(mutants.no_second_look_at_policy, approvals.ALLOWED, marks=pytest.mark.slow),
+        (mutants.no_second_look_at_policy, approvals.ALLOWED),
         (mutants.no_reservations, budgets.WITHIN),
-        pytest.param(mutants.no_care_in_pruning, pruning.KEPT, marks=pytest.mark.slow),
+        (mutants.no_timely_wake, waits.AWAKE),
+        (mutants.no_care_in_pruning, pruning.KEPT),
     ],
 )
 @pytest.mark.slow
