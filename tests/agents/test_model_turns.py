@@ -225,6 +225,7 @@ async def test_the_model_is_told_that_a_failed_request_is_over_until_it_is_retri
         assert len(f.outbox) == 1
 
 
+@pytest.mark.slow
 async def test_the_view_holds_the_latest_200_runs_at_most_and_the_log_keeps_them_all(seen):
     async with playing("ok") as f:
         for number in range(205):

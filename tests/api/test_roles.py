@@ -38,6 +38,7 @@ async def routes_of(server):
     return [(verb.upper(), path) for path, verbs in paths.items() for verb in verbs]
 
 
+@pytest.mark.slow
 async def test_every_route_admits_only_its_roles_and_no_token_of_another_fleet(
     office, database_url
 ):

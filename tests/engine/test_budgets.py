@@ -166,6 +166,7 @@ async def test_passing_four_fifths_of_a_budget_is_signalled_once(provider):
 # Days.
 
 
+@pytest.mark.slow
 async def test_a_hundred_parallel_sessions_stay_within_one_budget_across_a_restart(provider):
     provider.usage = Usage(600, 400)
     provider.configure("limits: {usd_per_day: 0.1}", a="")

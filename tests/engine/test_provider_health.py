@@ -97,6 +97,7 @@ async def test_five_hundred_sessions_wait_out_a_day_under_one_alert(service, dat
     assert len([r for r in caplog.records if r.getMessage().startswith("alert:")]) == 1
 
 
+@pytest.mark.slow
 async def test_a_queue_and_a_schedule_go_on_after_an_outage_and_a_restart(service, database_url):
     clock = Agent(name="clock", model=MAIN, triggers=[{"name": "t", "every": "10m"}])
     async with service.open(clock, url=database_url) as f:
@@ -115,6 +116,7 @@ async def test_a_queue_and_a_schedule_go_on_after_an_outage_and_a_restart(servic
         assert (await f.status()).healthy and (await f.verify()).faults == ()
 
 
+@pytest.mark.slow
 async def test_a_crowd_that_is_told_to_wait_comes_back_spread_out(service):
     used = Counter()
 
@@ -186,6 +188,7 @@ async def test_a_mistyped_new_key_fails_none_of_the_messages_that_were_waiting(s
         assert await tally(f) == {("succeeded", None): 3}
 
 
+@pytest.mark.slow
 async def test_one_request_that_always_fails_holds_up_nobody_and_fails_in_the_end(service):
     async with service.open() as f:
         service.fail(only=lambda model, request: request.message == "poison")

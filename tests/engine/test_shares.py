@@ -63,6 +63,7 @@ async def all_at_once(runtime):
     await runtime.resume()
 
 
+@pytest.mark.slow
 async def test_limits_for_an_agent_and_the_fleet_hold_across_two_workers(desk, database_url):
     agents = {"a": {"concurrency": 2}, "b": {}}
     async with desk.fleet(agents, limit=5, database_url=database_url) as f:
@@ -119,6 +120,7 @@ async def test_under_a_limit_agents_take_turns_whoever_has_waited_longest(desk, 
         assert desk.order[:5] == ["storm", "calm", "storm", "calm", "storm"]
 
 
+@pytest.mark.slow
 async def test_one_agents_storm_of_fires_does_not_hold_up_anothers(desk, monkeypatch):
     monkeypatch.setattr(shares, "LANE_CROWDED", 16)
     desk.open.set()

@@ -10,10 +10,13 @@ from wakeful import Agent, Done, Runtime, WornOut, tool
 from wakeful.clock import SetClock
 from wakeful.engine import flights
 from wakeful.engine import worker as worker_module
+from wakeful.engine.events import Account, EffectDeferred
 from wakeful.engine.lease import Heartbeat
+from wakeful.engine.sessions import SESSION
 from wakeful.ledger.claims import Claims
 from wakeful.ledger.database import Transient
 from wakeful.ledger.store import Ledger
+from wakeful.models.messages import ModelError, Reply, Text, Trouble
 from wakeful.models.script import Script
 from wakeful.runtime.parts import World
 
@@ -89,6 +92,7 @@ async def next_entry(runtime, *types):
                 return
 
 
+@pytest.mark.slow
 async def test_a_call_far_longer_than_the_lease_is_not_started_again(machines):
     bank = Bank()
     first = await machines.start(bank.pay)
@@ -293,7 +297,46 @@ async def test_a_model_call_waits_for_as_long_as_its_history_is_out_of_reach(mac
     assert (await runtime.get_run(run.run)).output == "paid"
 
 
+async def test_a_first_answer_that_comes_late_still_shows_that_the_key_works(machines, monkeypatch):
+    asked, answer = asyncio.Event(), asyncio.Event()
+
+    async def slow_then_refusing(script, request, on_text):
+        if asked.is_set():
+            raise ModelError(Trouble.AUTH, "HTTP 401")
+        asked.set()
+        await answer.wait()
+        return Reply((Text("fine"),), "ollama:unused")
+
+    monkeypatch.setattr(Script, "reply", slow_then_refusing)
+    stalled = await machines.start()
+    run = await stalled.send("a")
+    await asked.wait()
+    stalled._working.worker._shift.draining = True  # It claims nothing more.
+    await machines.pass_time(60)
+    other = await machines.start(work=False)
+    await other.pause("a")
+    await other.work(until_idle=True)
+
+    def put_off(tx):
+        """As a takeover does, in the moment before the next attempt starts."""
+        session = tx.open(SESSION, "a/main")
+        (call,) = session.state.effects
+        session.append(EffectDeferred(call, tx.now, "interrupted"), Account(reason="lost"))
+
+    await other._parts.ledger.write(put_off, actor="test")
+    answer.set()
+    await next_entry(other, "effect.settled")
+    await other.resume("a")
+    await other.work(until_idle=True)
+    assert (await other.get_run(run.run)).output == "fine"
+
+    run = await other.send("a")
+    await other.work(until_idle=True)
+    assert (await other.get_run(run.run)).code == "provider"
+
+
 @pytest.mark.parametrize(("late", "alerts"), [(0, 1), (1, 0)], ids=["that attempt", "the next"])
+@pytest.mark.slow
 async def test_a_late_success_alerts_only_if_that_attempt_was_judged_not_done(
     machines, late, alerts
 ):

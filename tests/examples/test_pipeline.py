@@ -53,6 +53,7 @@ async def test_through_crashes_and_an_outage_each_hour_is_reported_once_and_in_o
     assert [n for n, hour in enumerate(hours, 1) if "Read the error log" in hour] == [4]
 
 
+@pytest.mark.slow
 async def test_the_sample_hours_are_reported_once_though_backfilled_twice_with_a_crash(project):
     hours = ("collector:hourly", "2025-01-06T10:00Z", "2025-01-06T12:00Z")
     async with fleet(project) as running:
@@ -68,6 +69,7 @@ async def test_the_sample_hours_are_reported_once_though_backfilled_twice_with_a
     assert "- broken_links: 1 (+1), most for `/sale`" in troubled
 
 
+@pytest.mark.slow
 async def test_an_hour_that_a_failed_stage_held_back_is_reported_after_a_retry(project):
     log = (project / "access.log").rename(project / "elsewhere.log")
     async with fleet(project) as running:

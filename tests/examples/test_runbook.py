@@ -38,6 +38,7 @@ async def page(running):
     return handle
 
 
+@pytest.mark.slow
 async def test_changes_are_made_once_under_a_grant_and_an_approval_and_undone_days_later(
     project, cluster
 ):

@@ -1,5 +1,6 @@
 """`langgraph-checkpoint-conformance`, from the installed package, inside a step of a real run."""
 
+import pytest
 from langgraph.checkpoint.conformance import checkpointer_test, validate
 
 from wakeful import Agent
@@ -24,6 +25,7 @@ class Forgetful(Saver):
             yield each
 
 
+@pytest.mark.slow
 async def test_the_checkpointer_has_every_required_capability(database_url):
     reports = []
 

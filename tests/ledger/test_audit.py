@@ -85,6 +85,7 @@ async def put_back(ledger, contents):
     await ledger.database.transact(put_back)
 
 
+@pytest.mark.slow
 async def test_verify_names_each_harm_to_the_log_and_nothing_covers_it_up(ledger, forgeries):
     sound = await contents_of(ledger)
     for statement, message in BEYOND_MENDING:
@@ -98,6 +99,7 @@ async def test_verify_names_each_harm_to_the_log_and_nothing_covers_it_up(ledger
         await put_back(ledger, sound)
 
 
+@pytest.mark.slow
 async def test_verify_only_reports_a_wrong_projection_and_rebuild_mends_it(ledger, forgeries):
     sound = await contents_of(ledger)
     for statement, message in MENDABLE:

@@ -41,6 +41,7 @@ async def test_a_call_that_hangs_is_unknown_at_its_deadline_and_its_server_is_en
         await until(lambda: not site.processes())
 
 
+@pytest.mark.slow
 async def test_many_runs_share_one_server_and_leave_no_orphans(site):
     site.mock(effects={"*": "read"}, idle="1m")
     site.mock("busy", idle="1m")

@@ -34,6 +34,7 @@ async def five(f):
     return await asyncio.gather(*(call(f, "m.write", key, text=key) for key in "abcde"))
 
 
+@pytest.mark.slow
 async def test_five_sessions_that_meet_expiry_together_refresh_once(site, issuer):
     await wakeful(site, "login", "m")
     assert issuer.asked["scope"] == "notes"
@@ -107,6 +108,7 @@ async def test_a_write_that_is_lost_after_a_refresh_is_unknown(site, issuer):
     assert site.diary().count("write") == 1
 
 
+@pytest.mark.slow
 async def test_a_write_whose_result_is_lost_to_a_revocation_is_unknown(site, issuer):
     await wakeful(site, "login", "m")
     async with site.open() as f:

@@ -141,6 +141,7 @@ async def texts(f):
     return sorted(fact.text for fact in await f.memory.search(""))
 
 
+@pytest.mark.slow
 async def test_erased_content_survives_in_no_derived_fact_transcript_or_file(database_url):
     async with opened(database_url) as f:
         await say(f, f"tell you what: {SECRET} {'.' * 40_000}", "writer")
@@ -437,6 +438,7 @@ async def test_it_takes_one_fact_or_one_user(f):
     assert (await f.erase(user="nobody")).events == 0
 
 
+@pytest.mark.slow
 async def test_erasing_a_statement_that_was_made_often_is_not_quadratic(monkeypatch):
     reads, record = [], Scope.record
     monkeypatch.setattr(erasing, "EVENTS_A_COMMIT", 10)

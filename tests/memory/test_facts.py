@@ -113,6 +113,7 @@ async def test_better_matches_in_other_scopes_take_no_place_in_the_results(memor
     assert "long note" in (await found(memory, "fox", limit=1))[0]
 
 
+@pytest.mark.slow
 async def test_the_longest_fact_in_any_script_fits_the_index_of_postgresql(postgres_url):
     chance = random.Random(1)
     text = "".join(chr(chance.randrange(0x4E00, 0x9FFF)) for _ in range(100_000))

@@ -3,6 +3,8 @@
 import contextlib
 from collections import Counter
 
+import pytest
+
 from tests.simulator.disk import Disk
 from tests.simulator.features import memory
 from tests.simulator.features.ledger import Ledger
@@ -15,6 +17,7 @@ def simulate():
             yield Simulation(seed, disk, (memory.Memory, Ledger)).run()
 
 
+@pytest.mark.slow
 def test_no_fault_loses_a_write_or_lets_a_stale_action_through():
     counts = Counter()
     for sim in simulate():
@@ -25,6 +28,7 @@ def test_no_fault_loses_a_write_or_lets_a_stale_action_through():
     assert unseen == []
 
 
+@pytest.mark.slow
 def test_a_runtime_without_the_guard_is_caught(monkeypatch):
     monkeypatch.setattr("wakeful.memory.guard.staleness", lambda *_: None)
     assert any(getattr(sim.failure, "invariant", "") == memory.NOT_STALE for sim in simulate())

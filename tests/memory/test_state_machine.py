@@ -299,6 +299,7 @@ async def play(seed, folder, database_url=None):
     return met
 
 
+@pytest.mark.slow
 async def test_no_story_has_a_leak_a_stale_read_a_silent_contradiction_or_a_broken_chain(
     tmp_path, database_url
 ):

@@ -63,6 +63,7 @@ def test_any_text_is_an_agent_or_has_faults_on_its_lines(save, text):
 
 @seeded(40)
 @given(st.text(), made_of("---", "a: b", "\n", "# x", "```", "word "))
+@pytest.mark.slow
 def test_front_matter_and_instructions_read_back(save, description, body):
     body = body.encode(errors="replace").decode()
     text = f"---\ndescription: {json.dumps(description)}\n---\nHelp.\n{body}"

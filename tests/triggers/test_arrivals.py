@@ -16,6 +16,7 @@ async def deliver(fleet, n, delivery_id=None, **more):
     return fire.code or fire.outcome
 
 
+@pytest.mark.slow
 async def test_the_same_agent_has_the_same_tools_memory_and_policy_whatever_wakes_it(
     stage, database_url
 ):
@@ -146,6 +147,7 @@ async def test_what_arrives_during_a_pause_runs_in_order_afterwards(stage):
         assert await stage.outputs() == [str(n) for n in range(106)]
 
 
+@pytest.mark.slow
 async def test_releasing_one_fire_does_not_go_through_all_that_wait_behind_it(stage, monkeypatch):
     looks = []
     counting = property(lambda held: looks.append(1) or held.hold.occurrence)

@@ -163,6 +163,7 @@ async def test_a_run_that_needs_no_write_does_not_end_the_alert_for_a_day(stage,
         assert await stage.alerts() == []
 
 
+@pytest.mark.slow
 async def test_a_chain_of_one_off_wakeups_keeps_one_alert_until_the_tool_works(stage, forge):
     stage.define(agent=MODEL_AGENT | {"tools": ["post", "schedule_wakeup"]})
     again = {"call": "schedule_wakeup", "args": {"message": "again", "after": "8h"}}

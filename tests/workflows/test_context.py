@@ -273,6 +273,7 @@ async def test_code_that_catches_everything_cannot_swallow_parking(flows):
         assert (await run.wait()).output == "signalled"
 
 
+@pytest.mark.slow
 async def test_a_parked_workflow_holds_no_coroutine(flows):
     alive = weakref.WeakSet()
 

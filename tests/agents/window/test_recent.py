@@ -8,6 +8,7 @@ HOURLY = [{"name": "t", "every": "1h"}]
 STEPS = (summary("All was well."), call("fetch", words=350), "Nothing new.")
 
 
+@pytest.mark.slow
 async def test_an_hourly_agent_sees_its_last_runs_and_a_summary_and_can_search_the_rest(sent):
     async with desk(*STEPS, window=100_000, triggers=HOURLY) as f:
         await f.advance("3d")
