@@ -1,8 +1,11 @@
 """Only an explicit apply deletes an agent, and a process that only sends takes nothing away."""
 
+import asyncio
+
 import pytest
 
 from wakeful import Agent, Conflict, InvalidInput, Runtime, testing, workflow
+from wakeful.runtime import removing
 
 HOOK = {"name": "hook", "webhook": "token", "secret": "hook", "message": "{{ event.text }}"}
 ORDERS = {"name": "orders", "event": "orders", "message": "order {{ event }}"}
@@ -115,6 +118,28 @@ async def test_an_explicit_apply_lists_all_that_would_go_and_needs_remove_for_it
         assert (await fleet.apply(remove=["billing"])).dropped == plan.dropped
         assert (await fleet.get_run(parked.run)).code == "agent_removed"
         assert await fleet.triggers.list() == [] and (await fleet.verify()).ok
+
+
+@pytest.mark.parametrize("in_the_same_commit", [False, True])
+async def test_an_input_that_comes_while_an_apply_is_under_way_needs_remove_too(
+    shop, database_url, monkeypatch, in_the_same_commit
+):
+    look, sent = removing.open_work, []
+
+    async def look_and_send(*arguments):
+        found = await look(*arguments)
+        sent.append(asyncio.ensure_future(fleet.send("other", {"tool": "pay", "order": "7"})))
+        await (asyncio.sleep(0) if in_the_same_commit else sent[0])
+        return found
+
+    shop.agent("other", **ASKS)
+    async with testing.fleet(shop.path, database_url=database_url) as fleet:
+        shop.delete("other")
+        monkeypatch.setattr(removing, "open_work", look_and_send)
+        with pytest.raises(Conflict, match="--remove other") as refusal:
+            await fleet.apply()
+        run = await (await sent[0]).wait()
+        assert run.run in str(refusal.value) and run.status == "parked"
 
 
 @pytest.mark.parametrize("waiting", ["wakeup", "queued", "held"])

@@ -97,7 +97,8 @@ class PostgresLink:
         return [HeadRow._make(row) for rows in found[-len(reads) :] for row in rows]
 
     async def join(self, query: str, pairs: Sequence[Values]) -> list[Values]:
-        second: Element = "bytea" if isinstance(pairs[0][1], bytes) else "bigint"
+        elements: dict[type, Element] = {bytes: "bytea", str: "text"}
+        second = elements.get(type(pairs[0][1]), "bigint")
         wanted = f"unnest($1::bigint[], $2::{second}[]) AS w(column1, column2)"
         statement = Statement(
             query.format(wanted=wanted).encode(), _arrays(("bigint", second), pairs)

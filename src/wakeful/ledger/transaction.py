@@ -50,7 +50,11 @@ class NeedKey(NamedTuple):
     key: bytes
 
 
-Need = NeedStream | NeedEvent | NeedKey
+class NeedOpenRuns(NamedTuple):
+    agent: str
+
+
+Need = NeedStream | NeedEvent | NeedKey | NeedOpenRuns
 
 
 class Missing(BaseException):
@@ -73,6 +77,7 @@ class Loaded:
     unreadable: dict[int, StoreError] = field(default_factory=dict)
     events: dict[Position, Event | None] = field(default_factory=dict)
     keys: dict[tuple[int, bytes], int | None] = field(default_factory=dict)
+    open_runs: dict[str, list[Position]] = field(default_factory=dict)
 
 
 class Appended(Struct, frozen=True, gc=False):
@@ -146,6 +151,12 @@ class Transaction:
         if stream.head.name != name or stream.head.kind is not kind:
             raise Unreadable(f'the names "{name}" and "{stream.name}" collide; choose another')
         return stream
+
+    def open_runs(self, agent: str) -> list[Position]:
+        """The agent's runs that had not ended once the locks were held."""
+        if agent not in self.loaded.open_runs:
+            raise Missing(NeedOpenRuns(agent))
+        return self.loaded.open_runs[agent]
 
     def id_of(self, kind: Kind[Any], name: str) -> int:
         return stream_id(self.loaded.fleet, kind.name, name)

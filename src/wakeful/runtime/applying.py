@@ -149,6 +149,8 @@ async def apply(
         if plan_only:
             return before, change, list(changed), dropped
         removed = list(map(before.names.current, change.removed))
+        unasked = [name for name in change.removed if before.names.current(name) not in remove]
+        dropped += removing.latecomers(tx, unasked, open_work)
         if busy := removing.unconfirmed(dropped, removed, remove):
             raise removing.refusal(dropped, busy)
         if change.names != before.names:

@@ -16,7 +16,7 @@ from wakeful.engine.topics import TOPIC
 from wakeful.errors import Conflict
 from wakeful.ledger.schema import effects, runs, streams
 from wakeful.ledger.store import Ledger
-from wakeful.ledger.transaction import NeedStream, Stream, Transaction
+from wakeful.ledger.transaction import NeedStream, Stream, Transaction, for_each
 from wakeful.runtime import listings
 from wakeful.runtime.records import Dropped
 from wakeful.triggers.schedule import describe
@@ -66,6 +66,23 @@ async def open_work(ledger: Ledger, names: Names, agents: Collection[str]) -> li
         id_, detail = effect_id(row.stream, row.seq), f'pending for "{row.tool}"'
         dropped.append(Dropped(names.current(row.agent), "approval", id_, detail))
     return dropped
+
+
+def latecomers(tx: Transaction, agents: Collection[str], known: Sequence[Dropped]) -> list[Dropped]:
+    """The open runs of these agents that came after `open_work` looked."""
+    found: dict[str, str] = {}
+    for_each(agents, lambda a: found.update({run_id(*run): a for run in tx.open_runs(a)}))
+    # What this same commit receives is not in the table yet.
+    for head in tx.loaded.heads.values():
+        if head.kind is SESSION and head.agent in agents:
+            inputs = [*head.state.queue, *([head.state.run.input] if head.state.run else ())]
+            found |= {run_id(head.id, each.run): head.agent for each in inputs}
+    names, listed = control_of(tx).state.names, {each.name for each in known}
+    return [
+        Dropped(names.current(agent), "run", id_, "received just now")
+        for id_, agent in found.items()
+        if id_ not in listed
+    ]
 
 
 def what_waits(tx: Transaction, triggers: Collection[str], agents: Sequence[str]) -> list[Dropped]:
