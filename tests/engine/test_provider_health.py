@@ -174,6 +174,38 @@ async def test_a_key_that_has_worked_is_waited_for_even_by_a_person(service, tro
         assert ((await handle.wait()).status, await alerts(f)) == ("succeeded", [])
 
 
+@pytest.mark.parametrize("trouble", [Trouble.AUTH, Trouble.OUTAGE])
+async def test_a_slow_call_from_before_the_trouble_does_not_end_its_alert(service, caplog, trouble):
+    asked, answer, quick = asyncio.Event(), asyncio.Event(), service.model
+
+    def model(name):
+        async def reply(request, on_text):
+            if request.message != "slow":
+                return await quick(name).reply(request, on_text)
+            asked.set()
+            await answer.wait()
+            return Reply((Text("at last"),), name)
+
+        return mock.Mock(reply=reply)
+
+    service.model = model
+    async with service.open() as f:
+        await (await f.send("a", "hello")).wait()
+        await f.send("a", "slow", session="slow")
+        clock = f._clock
+        working = asyncio.create_task(f.settle())
+        await asked.wait()
+        service.fail(trouble)
+        await f.send("a", "again")
+        while not await alerts(f):
+            clock.set(clock.now() + 1000)
+        answer.set()
+        await working
+        await f.advance("2m")
+        assert await tally(f) == {("succeeded", None): 2, ("parked", "provider"): 1}
+    assert len([r for r in caplog.records if r.getMessage().startswith("alert:")]) == 1
+
+
 async def test_a_mistyped_new_key_fails_none_of_the_messages_that_were_waiting(service):
     async with service.open() as f:
         await (await f.send("a", "hello")).wait()

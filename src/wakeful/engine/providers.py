@@ -173,8 +173,9 @@ def _on_attempt_ended(tx: Transaction, before: Head[Session], event: Event) -> N
             news = ProviderFailed(fault, before.name, run.started)
     elif used and used.counted and not fault:
         is_news = is_first or health.fault or before.name in health.suspects
-        # A call that got in before a rate limit does not show that the limit has passed.
-        if is_news and (attempt.probe or not health.is_told_to_wait):
+        # A call that got in before a rate limit or lasting trouble does not show that it is over.
+        needs_probe = health.is_told_to_wait or (health.is_lasting and not is_first)
+        if is_news and (attempt.probe or not needs_probe):
             news = ProviderAnswered(before.name, succeeded)
     elif attempt.probe:
         news = ProbeDue(before.name)
